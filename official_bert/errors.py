@@ -1,0 +1,13 @@
+"""The exceptions that users are meant to see."""
+
+
+class BertError(ValueError):
+    """A fault the user can mend. The message names the file, the place, the cause and a remedy."""
+
+
+class Interrupted(Exception):
+    """A signal stopped a run, which saved its state first."""
+
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message)
+        self.exit_status = 128 + signal_number

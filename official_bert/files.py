@@ -1,0 +1,162 @@
+"""File operations on local paths and on URLs such as `gs://`.
+
+URLs go through `tf.io.gfile`. Local paths do not, so that reading text needs no TensorFlow.
+"""
+
+import contextlib
+import glob as local_glob
+import io
+import os
+import shutil
+from collections.abc import Iterator
+from typing import IO, Any
+
+from official_bert.errors import BertError
+
+PARTIAL_SUFFIX = ".partial"
+
+
+def is_url(path: str) -> bool:
+    return "://" in path
+
+
+def _gfile() -> Any:
+    import tensorflow as tf
+
+    return tf.io.gfile
+
+
+def exists(path: str) -> bool:
+    return _gfile().exists(path) if is_url(path) else os.path.exists(path)
+
+
+def is_dir(path: str) -> bool:
+    return _gfile().isdir(path) if is_url(path) else os.path.isdir(path)
+
+
+def size(path: str) -> int:
+    return _gfile().stat(path).length if is_url(path) else os.path.getsize(path)
+
+
+def list_dir(path: str) -> list[str]:
+    """The sorted names in a folder; none if it does not exist."""
+    if not is_dir(path):
+        return []
+    names = _gfile().listdir(path) if is_url(path) else os.listdir(path)
+    return sorted(name.rstrip("/") for name in names)
+
+
+def make_dirs(path: str) -> None:
+    if is_url(path):
+        _gfile().makedirs(path)
+    elif os.path.exists(path) and not os.path.isdir(path):
+        raise BertError(f"{path} is a file, but a folder is needed there. Choose another path.")
+    elif path:
+        os.makedirs(path, exist_ok=True)
+
+
+def remove(path: str) -> None:
+    """Removes a file or a whole folder, if it is there."""
+    if is_dir(path):
+        (_gfile().rmtree if is_url(path) else shutil.rmtree)(path)
+    elif exists(path):
+        (_gfile().remove if is_url(path) else os.remove)(path)
+
+
+def rename(source: str, target: str) -> None:
+    if is_url(target):
+        _gfile().rename(source, target, overwrite=True)
+    else:
+        os.replace(source, target)
+
+
+def same_path(first: str, second: str) -> bool:
+    if is_url(first) or is_url(second):
+        return first.rstrip("/") == second.rstrip("/")
+    return os.path.realpath(first) == os.path.realpath(second)
+
+
+def expand(patterns: str) -> list[str]:
+    """The files named by comma-separated paths and globs. Each must match something."""
+    paths: list[str] = []
+    for pattern in filter(None, map(str.strip, patterns.split(","))):
+        if is_url(pattern):
+            matches = _gfile().glob(pattern)
+        else:
+            pattern = os.path.expanduser(pattern)
+            matches = [pattern] if exists(pattern) else local_glob.glob(pattern, recursive=True)
+        if matches == [pattern] and is_dir(pattern):
+            raise BertError(f"{pattern} is a folder. Name its files: {os.path.join(pattern, '*')}")
+        found = sorted(m for m in matches if not is_dir(m) and not m.endswith(PARTIAL_SUFFIX))
+        if not found:
+            raise BertError(f"{pattern} matches no file. Check the path.")
+        paths += found
+    if not paths:
+        raise BertError(f"{patterns!r} names no file. Give paths or globs, parted by commas.")
+    return paths
+
+
+class _UrlReader(io.RawIOBase):
+    """Gives a `GFile` the standard interface that gzip and the text decoders need."""
+
+    def __init__(self, path: str) -> None:
+        self._file = _gfile().GFile(path, "rb")
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._file.seek(offset, whence)
+        return self._file.tell()
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._file.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+
+def open_binary(path: str) -> io.BufferedReader:
+    if not exists(path):
+        raise BertError(f"{path} does not exist. Check the path.")
+    if is_dir(path):
+        raise BertError(f"{path} is a folder, but a file is needed. Name a file in it.")
+    raw = _UrlReader(path) if is_url(path) else io.FileIO(path)
+    return io.BufferedReader(raw, buffer_size=1 << 16)
+
+
+@contextlib.contextmanager
+def replacing(path: str) -> Iterator[str]:
+    """Yields a scratch path, which becomes `path` only if the block succeeds."""
+    if is_dir(path):
+        raise BertError(f"{path} is a folder, but a file is to be written. Name a file in it.")
+    if not is_url(path):
+        if os.path.exists(path) and not os.path.isfile(path):  # a device or a pipe
+            yield path
+            return
+        path = os.path.realpath(path)
+    folder, name = os.path.split(path)
+    make_dirs(folder)
+    scratch = os.path.join(folder, f".{name}{PARTIAL_SUFFIX}")
+    try:
+        yield scratch
+        rename(scratch, path)
+    except OSError as error:
+        raise BertError(f"{path} could not be written: {error.strerror or error}.") from error
+    finally:
+        remove(scratch)
+
+
+@contextlib.contextmanager
+def writing(path: str) -> Iterator[IO[str]]:
+    """Opens a UTF-8 text file that appears whole or not at all."""
+    with replacing(path) as scratch:
+        if is_url(path):
+            with _gfile().GFile(scratch, "w") as stream:
+                stream.write("")  # a GFile is only created by its first write
+                yield stream
+        else:
+            with open(scratch, "w", encoding="utf-8", newline="\n") as stream:
+                yield stream

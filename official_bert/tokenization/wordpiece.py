@@ -1,0 +1,122 @@
+"""The WordPiece tokenizer."""
+
+import itertools
+import os
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, TypeVar
+
+from official_bert.tokenization import words
+from official_bert.tokenization.vocabulary import CLS, CONTINUATION, SEP, UNK, Vocabulary
+
+MAX_WORD_CHARACTERS = 200
+
+_MEMO_ENTRIES = 200_000
+_MEMO_KEY_CHARACTERS = 48
+
+Value = TypeVar("Value")
+
+
+class Encoding(NamedTuple):
+    """Piece `i` has id `ids[i]` and came from `text[starts[i]:ends[i]]`."""
+
+    ids: list[int]
+    starts: list[int]
+    ends: list[int]
+
+
+class _Memo(dict[str, Value]):
+    """Remembers a function's results in bounded memory. A hit costs one dict lookup, in C."""
+
+    def __init__(self, compute: Callable[[str], Value]) -> None:
+        self._compute = compute
+
+    def __missing__(self, key: str) -> Value:
+        value = self._compute(key)
+        if len(key) <= _MEMO_KEY_CHARACTERS:
+            if len(self) >= _MEMO_ENTRIES:
+                self.clear()
+            self[key] = value
+        return value
+
+
+class FullTokenizer:
+    """Cuts text into the pieces of a vocabulary. Special tokens in the text are ordinary text."""
+
+    def __init__(
+        self, vocab_file: str | os.PathLike[str] | Vocabulary, do_lower_case: bool = True
+    ) -> None:
+        self.vocabulary = (
+            vocab_file
+            if isinstance(vocab_file, Vocabulary)
+            else Vocabulary.from_file(os.fspath(vocab_file))
+        )
+        self.do_lower_case = do_lower_case
+        self.vocab = self.vocabulary.ids
+        self.inv_vocab = dict(enumerate(self.vocabulary.tokens))
+        self.cls_id = self.vocabulary.special_id(CLS)
+        self.sep_id = self.vocabulary.special_id(SEP)
+        self._unknown = (self.vocabulary.special_id(UNK),)
+        self._longest_piece = max(map(len, self.vocab))
+        # Real text repeats itself, so most chunks are looked up rather than cut.
+        self._word_ids = _Memo(self._cut_word)
+        self._chunk_ids = _Memo(self._cut_chunk)
+        self._chunk_pieces = _Memo(self._locate_pieces)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.vocabulary, self.do_lower_case)
+
+    def tokenize(self, text: str) -> list[str]:
+        return self.convert_ids_to_tokens(self.encode(text))
+
+    def encode(self, text: str) -> list[int]:
+        """The ids of the pieces, without `[CLS]` or `[SEP]`."""
+        per_chunk = map(self._chunk_ids.__getitem__, words.chunks(text))
+        return list(itertools.chain.from_iterable(per_chunk))
+
+    def encode_with_offsets(self, text: str) -> Encoding:
+        encoding = Encoding([], [], [])
+        for chunk in words.located_chunks(text):
+            origin = chunk.start()
+            for piece_id, start, end in self._chunk_pieces[chunk[0]]:
+                encoding.ids.append(piece_id)
+                encoding.starts.append(origin + start)
+                encoding.ends.append(origin + end)
+        return encoding
+
+    def convert_tokens_to_ids(self, tokens: Iterable[str]) -> list[int]:
+        return [self.vocab[token] for token in tokens]
+
+    def convert_ids_to_tokens(self, ids: Iterable[int]) -> list[str]:
+        return [self.inv_vocab[piece_id] for piece_id in ids]
+
+    def _cut_word(self, word: str) -> tuple[int, ...]:
+        """The longest pieces from the left, or one `[UNK]` if any part has no piece."""
+        if len(word) > MAX_WORD_CHARACTERS:
+            return self._unknown
+        ids, start, prefix = [], 0, ""
+        while start < len(word):
+            for end in range(min(len(word), start + self._longest_piece), start, -1):
+                piece_id = self.vocab.get(prefix + word[start:end])
+                if piece_id is not None:
+                    break
+            else:
+                return self._unknown
+            ids.append(piece_id)
+            start, prefix = end, CONTINUATION
+        return tuple(ids)
+
+    def _cut_chunk(self, chunk: str) -> tuple[int, ...]:
+        per_word = map(self._word_ids.__getitem__, words.word_texts(chunk, self.do_lower_case))
+        return tuple(itertools.chain.from_iterable(per_word))
+
+    def _locate_pieces(self, chunk: str) -> list[tuple[int, int, int]]:
+        pieces = []
+        for word in words.located_words(chunk, self.do_lower_case):
+            ids = self._word_ids[word.text]
+            first = 0
+            for index, piece_id in enumerate(ids):
+                length = len(self.inv_vocab[piece_id]) - (len(CONTINUATION) if index else 0)
+                last = len(word.text) if len(ids) == 1 else first + length
+                pieces.append((piece_id, word.starts[first], word.ends[last - 1]))
+                first = last
+        return pieces
