@@ -1,0 +1,145 @@
+"""A batch of token sequences, and the masks and gathers derived from it.
+
+Shapes: B sequences lie on a grid of R rows of width S. A row holds one sequence or several.
+Dense layers see the grid as one matrix of T tokens, and only attention sees the rows.
+"""
+
+from typing import NamedTuple
+
+import tensorflow as tf
+
+MASKED_SCORE = -10000.0
+
+
+class TokenBatch(NamedTuple):
+    token_ids: tf.Tensor  # [R, S]
+    segment_ids: tf.Tensor  # [R, S]
+    position_ids: tf.Tensor  # [R, S]
+    sequence_ids: tf.Tensor  # [R, S]: 0 on padding, else the same within a sequence
+    starts: tf.Tensor  # [B, 2]: row and column of each sequence's first token
+    lengths: tf.Tensor  # [B]: up to the last real token
+
+    @classmethod
+    def from_padded(
+        cls,
+        input_ids: tf.Tensor,
+        input_mask: tf.Tensor | None = None,
+        segment_ids: tf.Tensor | None = None,
+    ) -> "TokenBatch":
+        """The 2018 layout, each [B, S]: one sequence a row."""
+        ids = tf.cast(input_ids, tf.int32)
+        zeros = tf.zeros_like(ids)
+        mask = zeros + 1 if input_mask is None else tf.cast(input_mask, tf.int32)
+        positions = zeros + tf.range(tf.shape(ids)[1])
+        rows = tf.range(tf.shape(ids)[0])
+        return cls(
+            token_ids=ids,
+            segment_ids=zeros if segment_ids is None else tf.cast(segment_ids, tf.int32),
+            position_ids=positions,
+            sequence_ids=mask,
+            starts=tf.stack([rows, tf.zeros_like(rows)], axis=1),
+            lengths=tf.reduce_max((positions + 1) * mask, axis=1),
+        )
+
+
+class Batch(NamedTuple):
+    """What a task sees of its examples. Every target and weight leads with the B dimension."""
+
+    tokens: TokenBatch
+    targets: dict[str, tf.Tensor]
+    loss_weights: dict[str, tf.Tensor]
+
+
+class GridLayout:
+    """Computes every cell of the grid, padding too. All shapes are static, as XLA needs."""
+
+    def __init__(self, tokens: TokenBatch, heads: int) -> None:
+        self.tokens, self._heads = tokens, heads
+        self._set_grid(tokens.sequence_ids)
+
+    def _set_grid(self, sequence_ids: tf.Tensor) -> None:
+        self._rows, self._width = tf.unstack(tf.shape(sequence_ids))
+        queries, keys = sequence_ids[:, None, :, None], sequence_ids[:, None, None, :]
+        # A padding cell looks at the real tokens of its row, as it did in the 2018 release.
+        visible = (keys > 0) & (tf.equal(queries, keys) | tf.equal(queries, 0))
+        self.attention_bias = tf.where(visible, 0.0, MASKED_SCORE)  # [R, 1, S, S]
+
+    def flatten(self, grid: tf.Tensor) -> tf.Tensor:
+        """[R, S] to [T]."""
+        return tf.reshape(grid, [-1])
+
+    def split_heads(self, hidden: tf.Tensor) -> tf.Tensor:
+        """[T, heads * size] to [R, heads, S, size]."""
+        shape = [self._rows, self._width, self._heads, hidden.shape[-1] // self._heads]
+        return tf.transpose(tf.reshape(hidden, shape), [0, 2, 1, 3])
+
+    def merge_heads(self, per_head: tf.Tensor) -> tf.Tensor:
+        """[R, heads, S, size] to [T, heads * size]."""
+        merged = tf.transpose(per_head, [0, 2, 1, 3])
+        return tf.reshape(merged, [-1, self._heads * per_head.shape[-1]])
+
+    def _token_at(self, cells: tf.Tensor) -> tf.Tensor:
+        return cells
+
+    def index(self, positions: tf.Tensor) -> tf.Tensor:
+        """Positions within each sequence, [B, N], to indices into the T tokens."""
+        rows, columns = self.tokens.starts[:, :1], self.tokens.starts[:, 1:]
+        return self._token_at(rows * self._width + tf.minimum(columns + positions, self._width - 1))
+
+    def first_tokens(self) -> tf.Tensor:
+        """The index of each sequence's `[CLS]`, [B]."""
+        return self.index(tf.zeros([1, 1], tf.int32))[:, 0]
+
+    def per_sequence(self, values: tf.Tensor, fill: float = 0.0) -> tf.Tensor:
+        """[T, N] to [B, S, N], with `fill` past the end of each sequence."""
+        positions = tf.range(tf.shape(self.tokens.token_ids)[1])[None]
+        real = positions < self.tokens.lengths[:, None]
+        gathered = tf.gather(values, self.index(positions))
+        return tf.where(real[..., None], gathered, tf.cast(fill, values.dtype))
+
+
+class CompactLayout(GridLayout):
+    """Computes real tokens only. T differs from batch to batch."""
+
+    def __init__(self, tokens: TokenBatch, heads: int) -> None:
+        self.tokens, self._heads = tokens, heads
+        rows = tf.reduce_max(tf.concat([[1], tokens.starts[:, 0] + 1], 0))
+        width = tf.reduce_max(tf.concat([[1], tokens.starts[:, 1] + tokens.lengths], 0))
+        sequence_ids = tokens.sequence_ids[:rows, :width]
+        self._set_grid(sequence_ids)
+        # Column 0 always counts, so that a row of nothing but padding still has a first token.
+        kept = tf.reshape((sequence_ids > 0) | tf.equal(tf.range(width), 0), [-1])
+        self._cell_of_token = tf.cast(tf.where(kept)[:, 0], tf.int32)  # [T]
+        # A padding cell borrows the token before it. Attention masks it, and nothing reads it.
+        self._token_of_cell = tf.cumsum(tf.cast(kept, tf.int32)) - 1  # [R * S]
+        # Gathers that pad and transpose in one pass.
+        head, cells = tf.range(heads), self._cell_of_token[:, None]
+        grid = tf.reshape(self._token_of_cell, [self._rows, 1, self._width])
+        self._to_heads = grid * heads + head[:, None]  # [R, heads, S]
+        self._from_heads = (cells // width * heads + head) * width + cells % width  # [T, heads]
+
+    def flatten(self, grid: tf.Tensor) -> tf.Tensor:
+        return tf.gather(tf.reshape(grid[: self._rows, : self._width], [-1]), self._cell_of_token)
+
+    def _token_at(self, cells: tf.Tensor) -> tf.Tensor:
+        return tf.gather(self._token_of_cell, cells)
+
+    def split_heads(self, hidden: tf.Tensor) -> tf.Tensor:
+        @tf.custom_gradient
+        def split(flat: tf.Tensor) -> tuple[tf.Tensor, object]:
+            vectors = tf.reshape(flat, [-1, flat.shape[-1] // self._heads])
+            # Padding cells have no gradient, so the way back is a gather too, not a slow scatter.
+            return tf.gather(vectors, self._to_heads), self.merge_heads
+
+        return split(hidden)
+
+    def merge_heads(self, per_head: tf.Tensor) -> tf.Tensor:
+        size = per_head.shape[-1]
+        gathered = tf.gather(tf.reshape(per_head, [-1, size]), self._from_heads)
+        return tf.reshape(gathered, [-1, self._heads * size])
+
+
+def lay_out(tokens: TokenBatch, heads: int) -> GridLayout:
+    """Skips padding, except where XLA is compiling and shapes must not depend on values."""
+    compiling = tf.__internal__.get_enclosing_xla_context() is not None
+    return GridLayout(tokens, heads) if compiling else CompactLayout(tokens, heads)

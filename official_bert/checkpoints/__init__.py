@@ -1,0 +1,1 @@
+"""File formats of weights, tables of their names, and the model folder."""

@@ -1,0 +1,77 @@
+"""An `output_dir` as a self-contained model: weights, config, vocabulary and metadata."""
+
+import dataclasses
+import logging
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from official_bert import files, text_files
+from official_bert.checkpoints import bundle
+from official_bert.checkpoints.metadata import METADATA_FILE, Metadata
+from official_bert.checkpoints.source import CONFIG_FILE, VOCAB_FILE
+from official_bert.errors import BertError
+from official_bert.modeling import BertConfig
+from official_bert.tokenization.vocabulary import Vocabulary
+
+log = logging.getLogger(__name__)
+
+_CHECKPOINTS_KEPT = 5
+
+
+def write_config(path: str, config: BertConfig) -> None:
+    """With the 2018 keys only, so that any BERT code reads it."""
+    content = config.to_dict()
+    del content["gelu_form"], content["layer_norm_eps"]
+    text_files.write_json(path, dict(sorted(content.items())))
+
+
+def newest_sound(prefixes: Mapping[int, str]) -> tuple[int, bundle.Bundle]:
+    """The newest checkpoint whose checksums hold. If none does, the oldest one's fault is raised."""
+    *newer, oldest = sorted(prefixes, reverse=True)
+    for step in newer:
+        try:
+            (checkpoint := bundle.Bundle(prefixes[step])).verify()
+            return step, checkpoint
+        except BertError:
+            log.warning(f"{prefixes[step]} is damaged. Falling back to the checkpoint before it.")
+    return oldest, bundle.Bundle(prefixes[oldest])
+
+
+class ModelFolder:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._stem = self.file("model.ckpt")
+
+    def file(self, name: str) -> str:
+        return os.path.join(self.path, name)
+
+    def checkpoints(self) -> dict[int, str]:
+        """Prefixes by rising step."""
+        return bundle.numbered_bundles(self._stem)
+
+    def describe(self, config: BertConfig, vocabulary: Vocabulary | None, known: Metadata) -> None:
+        """Writes all but the weights. Call it first, so that no checkpoint stands without it."""
+        write_config(self.file(CONFIG_FILE), config)
+        if vocabulary and not files.same_path(vocabulary.path, self.file(VOCAB_FILE)):
+            vocabulary.save(self.file(VOCAB_FILE))
+        arithmetic: dict[str, Any] = {
+            "gelu_form": config.gelu_form,
+            "layer_norm_eps": config.layer_norm_eps,
+        }
+        dataclasses.replace(known, **arithmetic).save(self.file(METADATA_FILE))
+
+    def save_weights(self, weights: Mapping[str, Any], step: int) -> None:
+        bundle.write_bundle(f"{self._stem}-{step}", {**weights, "global_step": np.int64(step)})
+        kept = bundle.keep_bundles(self._stem, step, _CHECKPOINTS_KEPT)
+        lines = [f'all_model_checkpoint_paths: "model.ckpt-{number}"' for number in kept]
+        newest = f'model_checkpoint_path: "model.ckpt-{step}"'
+        text_files.write_lines(self.file(bundle.STATE_FILE), [newest, *lines])
+
+    def remove_model(self) -> None:
+        bundle.keep_bundles(self._stem, last_step=-1, count=1)
+        for name in files.list_dir(self.path):
+            if name in (bundle.STATE_FILE, METADATA_FILE) or name.startswith("events.out.tfevents."):
+                files.remove(self.file(name))

@@ -1,0 +1,76 @@
+"""What a model folder records beside its config: `official_bert.json`."""
+
+import dataclasses
+import typing
+from typing import Any
+
+from official_bert import text_files
+from official_bert.errors import BertError
+
+METADATA_FILE = "official_bert.json"
+FORMAT_VERSION = 1
+
+PRETRAINING = "pretraining"
+CLASSIFICATION = "classification"
+REGRESSION = "regression"
+QUESTION_ANSWERING = "question_answering"
+
+ANSWERING_SETTINGS = (
+    "max_seq_length",
+    "doc_stride",
+    "max_query_length",
+    "max_answer_length",
+    "version_2_with_negative",
+    "null_score_diff_threshold",
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Metadata:
+    """None means not known, as in a 2018 checkpoint, or of no use to the task."""
+
+    task: str | None = None
+    task_name: str | None = None
+    labels: list[str] | None = None
+    text_pair: bool | None = None
+    do_lower_case: bool | None = None
+    max_seq_length: int | None = None
+    # The two config values that a 2018 bert_config.json has no key for.
+    gelu_form: str | None = None
+    layer_norm_eps: float | None = None
+    # Question answering.
+    doc_stride: int | None = None
+    max_query_length: int | None = None
+    max_answer_length: int | None = None
+    version_2_with_negative: bool | None = None
+    null_score_diff_threshold: float | None = None
+
+    def save(self, path: str) -> None:
+        known = {key: value for key, value in dataclasses.asdict(self).items() if value is not None}
+        text_files.write_json(path, {"format_version": FORMAT_VERSION, **known})
+
+    @classmethod
+    def from_file(cls, path: str) -> "Metadata":
+        content = text_files.read_json_object(path)
+        check_version(path, content.pop("format_version", None), FORMAT_VERSION)
+        types = {field.name: field.type for field in dataclasses.fields(cls)}
+        for key, value in content.items():
+            if key not in types or not _has_type(value, typing.get_args(types[key])[0]):
+                raise BertError(f"{path}: {key} cannot be {value!r}. Restore the file.")
+        return cls(**content)
+
+
+def _has_type(value: Any, expected: Any) -> bool:
+    if typing.get_origin(expected) is list:
+        return isinstance(value, list) and all(isinstance(item, str) for item in value)
+    return value is None or type(value) is expected or (expected is float and type(value) is int)
+
+
+def check_version(path: str, found: Any, newest: int) -> None:
+    if type(found) is not int or found < 1:
+        raise BertError(f"{path} has no valid format_version. Restore the file.")
+    if found > newest:
+        raise BertError(
+            f"{path} has format version {found}, but this release reads up to {newest}. "
+            "Upgrade official_bert."
+        )

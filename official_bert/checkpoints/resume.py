@@ -1,0 +1,114 @@
+"""Resume state: `resume/state-<step>` holds weights, optimizer, step and the run's settings."""
+
+import contextlib
+import json
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import filelock
+
+from official_bert import files
+from official_bert.checkpoints import bundle
+from official_bert.checkpoints.folder import ModelFolder, newest_sound
+from official_bert.checkpoints.metadata import check_version
+from official_bert.errors import BertError
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+START_AFRESH = "Use another --output_dir, or add --overwrite_output_dir to start afresh."
+
+_STATES_KEPT = 2
+_RUN_TENSOR = "run"  # JSON, inside the checkpoint so that the two are written as one
+_DIGESTS = ("training data", "init_checkpoint")
+
+
+class ResumeState:
+    def __init__(self, folder: ModelFolder) -> None:
+        self._folder = folder
+        self._path = folder.file("resume")
+        self._stem = os.path.join(self._path, "state")
+
+    def states(self) -> dict[int, str]:
+        return bundle.numbered_bundles(self._stem)
+
+    @contextlib.contextmanager
+    def lock(self, writing: bool) -> Iterator[None]:
+        """Keeps other writers out. The system frees the lock however this process ends."""
+        with contextlib.ExitStack() as held:
+            if writing:
+                files.make_dirs(self._path)
+            if writing and not files.is_url(self._path):
+                try:
+                    held.enter_context(filelock.FileLock(f"{self._path}/lock", timeout=0))
+                except filelock.Timeout:
+                    raise BertError(
+                        f"Another run is training in {self._folder.path}. "
+                        "Wait for it, or use another --output_dir."
+                    ) from None
+            yield
+
+    def save(
+        self, state: Mapping[str, Any], step: int, num_steps: int, settings: Mapping[str, Any]
+    ) -> None:
+        run = {"format_version": FORMAT_VERSION, "num_steps": num_steps, "settings": settings}
+        bundle.write_bundle(f"{self._stem}-{step}", {**state, _RUN_TENSOR: json.dumps(run)})
+        bundle.keep_bundles(self._stem, step, _STATES_KEPT)
+
+    def remove(self) -> None:
+        bundle.keep_bundles(self._stem, last_step=-1, count=1)
+
+    def restore(
+        self, state: Mapping[str, Any], num_steps: int, settings: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """Fills `state` from the folder, if a run was begun there. Returns the run's settings.
+
+        A setting of None is not compared, and is taken from the earlier run.
+        """
+        if states := self.states():
+            step, saved = newest_sound(states)
+            run = json.loads(saved.read(_RUN_TENSOR).item())
+            check_version(saved.path, run.get("format_version"), FORMAT_VERSION)
+            self._refuse_changes(run, num_steps, settings)
+            settings = run["settings"]
+        elif checkpoints := self._folder.checkpoints():
+            step, saved = newest_sound(checkpoints)
+            if not any(name.endswith("/adam_m") for name in saved.shapes):
+                raise BertError(
+                    f"{self._folder.path} holds a model but no resume state. To train it further, "
+                    f"give it as --init_checkpoint. {START_AFRESH}"
+                )
+        else:
+            return dict(settings)
+        wanted = {
+            name: variable
+            for name, variable in state.items()
+            if name in saved.shapes or not name.startswith("loss_scale/")
+        }
+        for name, variable in wanted.items():
+            if saved.shapes.get(name) != tuple(variable.shape):
+                raise BertError(
+                    f"{saved.path} is from another kind of run: it has no {name} of shape "
+                    f"{list(variable.shape)}. {START_AFRESH}"
+                )
+        for name, variable in wanted.items():
+            variable.assign(saved.read(name))
+        log.info(f"Continuing from step {step}, saved in {saved.path}.")
+        return dict(settings)
+
+    def _refuse_changes(
+        self, run: Mapping[str, Any], num_steps: int, settings: Mapping[str, Any]
+    ) -> None:
+        before = run["settings"]
+        changes = [
+            f"the {name} differs" if name in _DIGESTS else f"{name} was {before[name]}, now {value}"
+            for name, value in settings.items()
+            if value is not None and name in before and before[name] != value
+        ]
+        if num_steps < run["num_steps"] and not changes:
+            changes.append(f"the number of steps was {run['num_steps']}, now {num_steps}")
+        if changes:
+            listed = "; ".join(changes[:4])
+            raise BertError(f"{self._folder.path} holds another run: {listed}.\n{START_AFRESH}")

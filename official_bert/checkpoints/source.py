@@ -1,0 +1,163 @@
+"""Opens whatever `--init_checkpoint` names, and settles the config, vocabulary and casing."""
+
+import dataclasses
+import logging
+import os
+import re
+from typing import Any
+
+from official_bert import files
+from official_bert.checkpoints import bundle, huggingface, metadata
+from official_bert.checkpoints.metadata import METADATA_FILE, Metadata
+from official_bert.checkpoints.safetensors_weights import SafetensorsWeights
+from official_bert.checkpoints.weights import LoadReport, Weights, load_weights
+from official_bert.errors import BertError
+from official_bert.modeling import BertConfig
+from official_bert.tokenization import FullTokenizer
+from official_bert.tokenization.vocabulary import Vocabulary, settle_casing
+
+log = logging.getLogger(__name__)
+
+CONFIG_FILE = "bert_config.json"
+VOCAB_FILE = "vocab.txt"
+
+_HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
+
+
+@dataclasses.dataclass(frozen=True)
+class Overrides:
+    """What a command says about a model, beyond naming it."""
+
+    config_file: str | None = None
+    vocab_file: str | None = None
+    do_lower_case: bool | None = None
+    allow_casing_mismatch: bool = False
+    grow_embeddings: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelSource:
+    """A stored model. Anything may be missing, and a model trained from scratch has no weights."""
+
+    weights: Weights | None = None
+    config: BertConfig | None = None
+    vocabulary: Vocabulary | None = None
+    metadata: Metadata = Metadata()
+
+    def require_config(self) -> BertConfig:
+        if self.config is None:
+            raise BertError(self._lacks(CONFIG_FILE, "--bert_config_file"))
+        return self.config
+
+    def tokenizer(self) -> FullTokenizer:
+        if self.vocabulary is None:
+            raise BertError(self._lacks(VOCAB_FILE, "--vocab_file"))
+        lower_case = settle_casing(self.vocabulary, None, self.metadata.do_lower_case)
+        return FullTokenizer(self.vocabulary, lower_case)
+
+    def _lacks(self, file_name: str, flag: str) -> str:
+        if self.weights is None:
+            return f"No model was given. Give --init_checkpoint, or {flag} to start from scratch."
+        return f"{self.weights.path} has no {file_name} beside it. Give {flag}."
+
+    def load_into(
+        self, model: Any, may_be_new: tuple[str, ...] = (), grow_vocabulary: bool = False
+    ) -> LoadReport:
+        """See `load_weights`."""
+        if self.weights is None:
+            raise BertError("No model was given. Give --init_checkpoint.")
+        return load_weights(model, self.weights, may_be_new, grow_vocabulary)
+
+    def check_input(self, max_seq_length: int, text_pair: bool = False) -> None:
+        if text_pair and self.require_config().type_vocab_size < 2:
+            raise BertError("The model's type_vocab_size is 1, so it cannot take pairs of texts.")
+        limit = self.require_config().max_position_embeddings
+        if max_seq_length > limit:
+            raise BertError(
+                f"max_seq_length is {max_seq_length}, but the model has {limit} positions. "
+                f"Use --max_seq_length={limit} or less."
+            )
+
+    def settled(self, overrides: Overrides) -> "ModelSource":
+        """This model with the overrides applied, checked to fit together."""
+        config, vocabulary, known = self.config, self.vocabulary, self.metadata
+        if overrides.config_file:
+            config = _with_arithmetic(BertConfig.from_json_file(overrides.config_file), known)
+        config = config or self.require_config()
+        if overrides.vocab_file:
+            vocabulary = Vocabulary.from_file(overrides.vocab_file)
+            own = self.vocabulary
+            if own and vocabulary.tokens[: len(own)] != own.tokens:
+                log.warning(f"{vocabulary.path} differs from the model's own {own.path}.")
+        if vocabulary and len(vocabulary) > config.vocab_size:
+            if not overrides.grow_embeddings:
+                raise BertError(
+                    f"{vocabulary.path} has {len(vocabulary):,} entries, but the model's vocab_size "
+                    f"is {config.vocab_size:,}. Use the model's own vocabulary, or train with "
+                    "--grow_embeddings to add rows for the new entries."
+                )
+            config = dataclasses.replace(config, vocab_size=len(vocabulary))
+        lower_case = known.do_lower_case
+        if vocabulary:
+            lower_case = settle_casing(
+                vocabulary, overrides.do_lower_case, lower_case, overrides.allow_casing_mismatch
+            )
+        known = dataclasses.replace(known, do_lower_case=lower_case)
+        return ModelSource(self.weights, config, vocabulary, known)
+
+
+def _with_arithmetic(config: BertConfig, known: Metadata) -> BertConfig:
+    """The GELU form and epsilon belong to the weights, whichever config file is used."""
+    return dataclasses.replace(
+        config,
+        gelu_form=known.gelu_form or config.gelu_form,
+        layer_norm_eps=known.layer_norm_eps or config.layer_norm_eps,
+    )
+
+
+def open_bundle(prefix: str) -> ModelSource:
+    """A 2018 checkpoint or one of ours, with whatever lies beside it."""
+
+    def beside(name: str) -> str | None:
+        path = os.path.join(os.path.dirname(prefix), name)
+        return path if files.exists(path) else None
+
+    metadata_file, config_file, vocab_file = map(beside, (METADATA_FILE, CONFIG_FILE, VOCAB_FILE))
+    known = Metadata.from_file(metadata_file) if metadata_file else Metadata()
+    config = _with_arithmetic(BertConfig.from_json_file(config_file), known) if config_file else None
+    vocabulary = Vocabulary.from_file(vocab_file) if vocab_file else None
+    return ModelSource(bundle.Bundle(prefix), config, vocabulary, known)
+
+
+def _open_huggingface(folder: str, name: str) -> ModelSource:
+    if files.is_url(folder):
+        raise BertError(f"{folder}: a Hugging Face folder must be on a local disk. Copy it there.")
+    config = BertConfig.from_json_file(os.path.join(folder, huggingface.CONFIG_FILE))
+    known = dataclasses.replace(
+        huggingface.read_metadata(folder),
+        gelu_form=config.gelu_form,
+        layer_norm_eps=config.layer_norm_eps,
+    )
+    has_classifier = known.task in (None, metadata.CLASSIFICATION, metadata.REGRESSION)
+    weights = SafetensorsWeights(folder, name, config.num_hidden_layers, has_classifier)
+    return ModelSource(weights, config, huggingface.read_vocabulary(folder), known)
+
+
+def open_model(name: str | os.PathLike[str]) -> ModelSource:
+    """A checkpoint prefix, a model folder of any known layout, or a Hugging Face hub name."""
+    name = os.path.expanduser(name)
+    if prefix := bundle.find_prefix(name):
+        return open_bundle(prefix)
+    folder = os.path.dirname(name) or "." if name.endswith(".safetensors") else name
+    if files.exists(os.path.join(folder, huggingface.CONFIG_FILE)):
+        return _open_huggingface(folder, name)
+    if files.is_dir(name):
+        raise BertError(
+            f"{name} holds no model: it has neither a checkpoint (*.index) nor a config.json. "
+            "Check the path."
+        )
+    if files.exists(name):
+        raise BertError(f"{name} is not a checkpoint. Name the model's folder, unpacked.")
+    if _HUB_NAME.fullmatch(name) and ".ckpt" not in name and not files.is_dir(name.split("/")[0]):
+        return _open_huggingface(huggingface.download(name), name)
+    raise BertError(f"There is no checkpoint {name}: {name}.index does not exist. Check the path.")

@@ -1,0 +1,135 @@
+"""Reads GLUE's tab-separated files. They have no quoting: a `"` is an ordinary character."""
+
+import dataclasses
+import itertools
+import math
+import os
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from official_bert import files, text_files
+from official_bert.data.examples import Examples
+from official_bert.data.glue_tasks import Table
+from official_bert.data.texts import TextPair, encode_texts, report_truncation
+from official_bert.errors import BertError
+from official_bert.tokenization import FullTokenizer
+
+_LABEL_SPELLINGS = {"contradictory": "contradiction"}  # in XNLI's translated training files
+_COLUMN_NAME = re.compile(
+    r"(#\d )?(string|sentence|question|text|premise|hypo(thesis)?|label|index|idx?|quality"
+    r"|language)[ _]?[12ab]?"
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Rows:
+    path: str
+    texts: list[TextPair]
+    labels: np.ndarray | None  # [N] class ids or scores
+
+    def encode(self, tokenizer: FullTokenizer, max_seq_length: int) -> Examples:
+        targets = None if self.labels is None else {"labels": self.labels}
+        examples, truncated = encode_texts(tokenizer, self.texts, max_seq_length, targets)
+        report_truncation(self.path, truncated, len(examples), max_seq_length)
+        return examples
+
+
+def _number(cell: str) -> float | None:
+    try:
+        value = float(cell)
+    except ValueError:
+        return None
+    return value if math.isfinite(value) else None
+
+
+def _label_value(cell: str, labels: Sequence[str] | None) -> float | None:
+    """A class id or a score; None if the cell holds neither."""
+    cell = cell.strip().lower()
+    if labels is None:
+        return _number(cell)
+    cell = _LABEL_SPELLINGS.get(cell, cell).removesuffix(".0")
+    return next((index for index, label in enumerate(labels) if label.lower() == cell), None)
+
+
+def _is_header(
+    first: list[str], second: list[str], table: Table, labels: Sequence[str] | None
+) -> bool:
+    """The 2018 release always dropped the first row, which lost an example if it was data."""
+    if table.label is not None and table.label < len(first):
+        if _label_value(first[table.label], labels) is not None:
+            return False
+        if table.has_header:
+            return True
+    names = [_COLUMN_NAME.fullmatch(cell.strip().lower()) for cell in first]
+    if names[0] or (any(names) and _number(first[0]) is None):
+        return True
+    # Names above numbers.
+    return any(
+        _number(above) is None and _number(below) is not None
+        for above, below in zip(first[:1], second[:1], strict=False)
+    ) and not any(_number(cell) is not None for cell in first)
+
+
+def _data_rows(
+    path: str, table: Table, labels: Sequence[str] | None
+) -> Iterator[tuple[int, list[str]]]:
+    """Line numbers and cells, without the header. Every row must have the first row's columns."""
+    lines = enumerate(text_files.read_lines(path), start=1)
+    rows = ((number, line.split("\t")) for number, line in lines if line.strip())
+    head = list(itertools.islice(rows, 2))
+    if not head:
+        return
+    first_line, first = head[0]
+    needed = max(*table.texts, table.label or 0) + (2 if table.label == -1 else 1)
+    while len(first) > needed and not first[-1].strip():
+        first.pop()
+    if len(first) < needed:
+        raise BertError(
+            f"{path}, line {first_line}: {len(first)} tab-separated column(s), but this task needs "
+            f"{needed}. Check --task_name, and that tabs part the columns."
+        )
+    if _is_header(first, head[-1][1], table, labels):
+        del head[0]
+    for number, cells in itertools.chain(head, rows):
+        if len(cells) < (len(first) if table.label == -1 else needed) or any(
+            cell.strip() for cell in cells[len(first) :]
+        ):
+            raise BertError(
+                f"{path}, line {number}: {len(cells)} column(s), but line {first_line} has "
+                f"{len(first)}. Look for a missing or stray tab, or a line break inside a text."
+            )
+        yield number, cells[: len(first)]
+
+
+def read_table(data_dir: str, table: Table, labels: Sequence[str] | None) -> Rows:
+    """`labels` gives the order of the class ids, and is None for a regression."""
+    path = os.path.join(data_dir, table.file)
+    if not files.exists(path):
+        raise BertError(f"{path} does not exist. Check --data_dir and --task_name.")
+    texts: list[TextPair] = []
+    values, languages = [], set()
+    for number, cells in _data_rows(path, table, labels):
+        if table.language:
+            languages.add(cells[0].strip())
+            if cells[0].strip() != table.language:
+                continue
+        texts.append((cells[table.texts[0]], cells[table.texts[1]] if table.texts[1:] else None))
+        if table.label is not None:
+            values.append(_label_value(cells[table.label], labels))
+            if values[-1] is None:
+                expected = f"one of {', '.join(labels)}" if labels else "a number such as 3.5"
+                raise BertError(
+                    f"{path}, line {number}: the label {cells[table.label][:40]!r} is not "
+                    f"{expected}. Correct it, or remove the row."
+                )
+    if not texts and languages:
+        raise BertError(
+            f"{path} has no rows in {table.language!r}. "
+            f"Use --xnli_language= one of {', '.join(sorted(languages)[:20])}."
+        )
+    if not texts:
+        raise BertError(f"{path} has no examples. Add rows, or check --data_dir.")
+    dtype = np.float32 if labels is None else np.int32
+    return Rows(path, texts, None if table.label is None else np.array(values, dtype))

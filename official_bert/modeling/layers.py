@@ -1,0 +1,82 @@
+"""Small layers that know the checkpoint names of their weights."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from official_bert.modeling import ops
+from official_bert.modeling.config import BertConfig
+
+
+class Part(keras.layers.Layer):
+    """A layer that makes its weights at once, and names them as the 2018 checkpoints do."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(autocast=False, **kwargs)
+        self.built = True
+
+    def parts(self) -> Mapping[str, Any]:
+        """Weights and layers by their name within this layer. An empty name adds no level."""
+        raise NotImplementedError
+
+    def add_matrix(self, name: str, shape: tuple[int, int], stddev: float) -> keras.Variable:
+        initializer = keras.initializers.TruncatedNormal(stddev=stddev)
+        return self.add_weight(name=name, shape=shape, initializer=initializer, autocast=False)
+
+    def add_vector(self, name: str, size: int, initializer: str = "zeros") -> keras.Variable:
+        return self.add_weight(name=name, shape=(size,), initializer=initializer, autocast=False)
+
+
+def named_weights(layer: Any, prefix: str = "") -> dict[str, keras.Variable]:
+    """Every weight of a layer, by its checkpoint name."""
+    weights = {}
+    for name, part in layer.parts().items():
+        path = "/".join(filter(None, (prefix, name)))
+        weights |= {path: part} if isinstance(part, keras.Variable) else named_weights(part, path)
+    return weights
+
+
+class Dense(Part):
+    def __init__(self, inputs: int, outputs: int, stddev: float, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.kernel = self.add_matrix("kernel", (inputs, outputs), stddev)
+        self.bias = self.add_vector("bias", outputs)
+
+    def parts(self) -> Mapping[str, Any]:
+        return {"kernel": self.kernel, "bias": self.bias}
+
+    def call(self, values: tf.Tensor) -> tf.Tensor:
+        product = tf.matmul(values, tf.cast(self.kernel, values.dtype))
+        return tf.nn.bias_add(product, tf.cast(self.bias, values.dtype))
+
+
+class LayerNorm(Part):
+    def __init__(self, config: BertConfig, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.epsilon = config.layer_norm_eps
+        self.gamma = self.add_vector("gamma", config.hidden_size, "ones")
+        self.beta = self.add_vector("beta", config.hidden_size)
+
+    def parts(self) -> Mapping[str, Any]:
+        return {"gamma": self.gamma, "beta": self.beta}
+
+    def call(self, values: tf.Tensor) -> tf.Tensor:
+        return ops.layer_norm(values, self.gamma, self.beta, self.epsilon)
+
+
+class ResidualOutput(Part):
+    """How attention and the feed-forward layer both end: dense, dropout, add, LayerNorm."""
+
+    def __init__(self, inputs: int, config: BertConfig, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.dropout_rate = config.hidden_dropout_prob
+        self.dense = Dense(inputs, config.hidden_size, config.initializer_range, name="dense")
+        self.norm = LayerNorm(config, name="layer_norm")
+
+    def parts(self) -> Mapping[str, Any]:
+        return {"dense": self.dense, "LayerNorm": self.norm}
+
+    def call(self, values: tf.Tensor, residual: tf.Tensor, *, seed: ops.Seed) -> tf.Tensor:
+        return self.norm(residual + ops.dropout(self.dense(values), self.dropout_rate, seed))

@@ -1,0 +1,1 @@
+"""Decoding and metrics. Needs no TensorFlow."""

@@ -1,0 +1,33 @@
+"""Pretraining metrics, under their `eval_results.txt` keys."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from official_bert.scoring.batches import batch_sums
+
+Arrays = Mapping[str, np.ndarray]
+
+
+def score_pretraining(
+    outputs: Arrays, targets: Arrays, count: int, batch_size: int
+) -> dict[str, float]:
+    """Over `count` records, wrapping round as the 2018 release did if there are fewer."""
+    weights = targets["masked_lm_weights"].astype(np.float64)
+    order = np.arange(count) % len(weights)
+    right = outputs["masked_lm_guess"] == targets["masked_lm_ids"]
+    losses, hits, totals = (
+        (values * weights).sum(axis=1)[order] for values in (outputs["masked_lm_loss"], right, 1)
+    )
+    batch_losses = batch_sums(losses, batch_size) / (batch_sums(totals, batch_size) + 1e-5)
+    scores = {
+        "loss": batch_losses.mean(),
+        "masked_lm_accuracy": hits.sum() / max(totals.sum(), 1e-5),
+        "masked_lm_loss": losses.sum() / max(totals.sum(), 1e-5),
+    }
+    if "next_sentence_loss" in outputs:
+        right = outputs["next_sentence_guess"] == targets["next_sentence_labels"]
+        scores["next_sentence_accuracy"] = right[order].mean()
+        scores["next_sentence_loss"] = outputs["next_sentence_loss"][order].mean(dtype=np.float64)
+        scores["loss"] += scores["next_sentence_loss"]
+    return {name: float(value) for name, value in scores.items()}

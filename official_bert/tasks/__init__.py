@@ -1,0 +1,1 @@
+"""A head and its loss, one file each."""

@@ -1,0 +1,62 @@
+"""Questions in, decoded answers out; and the files and scores that `run_squad.py` makes of them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from official_bert.data.squad import Question
+from official_bert.data.windows import Windows
+from official_bert.scoring import spans, squad
+
+
+def decode_answers(
+    questions: Sequence[Question],
+    windows: Windows,
+    outputs: Mapping[str, np.ndarray],
+    options: spans.DecodingOptions,
+) -> dict[str, spans.Decoded]:
+    """By question id. `outputs` are the predictor's, for `windows.examples`."""
+    cuts = windows.examples.offsets[1:-1]
+    starts, ends = (np.split(outputs[name], cuts) for name in ("start_logits", "end_logits"))
+    logits = list(map(spans.WindowLogits, starts, ends, *windows.parts.T.tolist()))
+    answers = {}
+    for index, (question, context) in enumerate(zip(questions, windows.contexts, strict=True)):
+        own = logits[windows.first_windows[index] : windows.first_windows[index + 1]]
+        answers[question.id] = spans.decode(
+            question.context, context.starts, context.ends, own, options
+        )
+    return answers
+
+
+def prediction_files(answers: Mapping[str, spans.Decoded], version_2: bool) -> dict[str, Any]:
+    """The content of each JSON file, by its name."""
+
+    def n_best(decoded: spans.Decoded) -> list[dict[str, Any]]:
+        return [
+            {"text": candidate.text, "probability": probability, **candidate._asdict()}
+            for candidate, probability in zip(decoded.n_best, decoded.probabilities(), strict=True)
+        ]
+
+    contents: dict[str, Any] = {
+        "predictions.json": {key: decoded.answer.text for key, decoded in answers.items()},
+        "nbest_predictions.json": {key: n_best(decoded) for key, decoded in answers.items()},
+    }
+    if version_2:
+        contents["null_odds.json"] = {key: decoded.null_odds for key, decoded in answers.items()}
+    return contents
+
+
+def score_answers(
+    questions: Sequence[Question], answers: Mapping[str, spans.Decoded], version_2: bool
+) -> dict[str, float]:
+    """Over the questions whose answers the file gives. Empty if it gives none."""
+    truths = {q.id: q.answers for q in questions if q.answers is not None}
+    if not truths:
+        return {}
+    scores = squad.score(truths, {key: a.answer.text for key, a in answers.items()}, version_2)
+    if version_2:
+        best = {key: a.best_span.text if a.best_span else "" for key, a in answers.items()}
+        odds = {key: a.null_odds for key, a in answers.items()}
+        scores |= squad.best_null_thresholds(truths, best, odds)
+    return {**scores, "questions": len(truths)}

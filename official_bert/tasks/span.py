@@ -1,0 +1,40 @@
+"""Where an answer starts and ends in a context."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from official_bert.batch import MASKED_SCORE, Batch
+from official_bert.modeling import BertModel, ops
+from official_bert.modeling.heads import Projection
+from official_bert.training.task import Task, Tensors
+
+
+class SpanExtraction(Task):
+    """Targets `start_positions`, `end_positions`: [B]. Outputs `start_logits`, `end_logits`: [B, S].
+
+    Padding has no share in the softmax, so the loss does not depend on `max_seq_length`.
+    """
+
+    token_outputs = ("start_logits", "end_logits")
+    idle_weights = ("bert/pooler/",)
+
+    def __init__(self, bert: BertModel, max_seq_length: int) -> None:
+        super().__init__(bert, max_seq_length)
+        self.head = Projection(bert.config.hidden_size, 2, name="span")
+
+    def parts(self) -> Mapping[str, Any]:
+        return {**super().parts(), "cls/squad": self.head}
+
+    def call(self, batch: Batch, *, seed: ops.Seed = None) -> Tensors:
+        layout = self.bert.lay_out(batch.tokens)
+        logits = layout.per_sequence(self.head(self.bert.encode(layout, seed)[-1]), MASKED_SCORE)
+        return {"start_logits": logits[..., 0], "end_logits": logits[..., 1]}
+
+    def losses_of(self, outputs: Tensors, batch: Batch) -> Tensors:
+        start, end = (
+            ops.cross_entropy(
+                batch.targets[f"{side}_positions"], outputs[f"{side}_logits"]
+            )
+            for side in ("start", "end")
+        )
+        return {"loss": (start + end) / 2}

@@ -1,0 +1,146 @@
+"""Where and how a model runs: the distribution strategy, the precision, and XLA."""
+
+import contextlib
+import dataclasses
+import json
+import os
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from official_bert.batch import Batch, TokenBatch
+from official_bert.errors import BertError
+
+_POLICIES = {"fp32": "float32", "fp16": "mixed_float16", "bf16": "mixed_bfloat16"}
+
+
+@dataclasses.dataclass(frozen=True)
+class HardwareOptions:
+    strategy: str = "auto"  # or one_device, mirrored, multi_worker_mirrored, tpu
+    dtype: str = "fp32"
+    xla: bool = False
+    tpu: str | None = None
+    tpu_zone: str | None = None
+    gcp_project: str | None = None
+
+
+def _tpu_strategy(options: HardwareOptions) -> tf.distribute.Strategy:
+    try:
+        resolver = tf.distribute.cluster_resolver.TPUClusterResolver(
+            options.tpu or os.environ.get("TPU_NAME") or "local",
+            zone=options.tpu_zone,
+            project=options.gcp_project,
+        )
+        tf.config.experimental_connect_to_cluster(resolver)
+        tf.tpu.experimental.initialize_tpu_system(resolver)
+    except (ValueError, RuntimeError, ImportError, tf.errors.OpError) as error:
+        cause = str(error).strip().splitlines()[0][:200]
+        raise BertError(
+            f"No TPU could be reached ({cause}). Check --tpu_name, or drop --use_tpu."
+        ) from error
+    return tf.distribute.TPUStrategy(resolver)
+
+
+def _multi_worker_strategy() -> tf.distribute.Strategy:
+    try:
+        config = json.loads(os.environ["TF_CONFIG"])
+        config["cluster"][config["task"]["type"]][config["task"]["index"]]
+    except (LookupError, TypeError, ValueError):
+        raise BertError(
+            "multi_worker_mirrored needs the variable TF_CONFIG to name this worker, as in\n"
+            '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}'
+        ) from None
+    return tf.distribute.MultiWorkerMirroredStrategy()
+
+
+def _strategy(options: HardwareOptions) -> tf.distribute.Strategy:
+    if options.strategy == "tpu":
+        return _tpu_strategy(options)
+    if options.strategy == "multi_worker_mirrored":
+        return _multi_worker_strategy()
+    gpus = tf.config.list_logical_devices("GPU")
+    if options.strategy == "mirrored" or (options.strategy == "auto" and len(gpus) > 1):
+        devices = gpus or tf.config.list_logical_devices("CPU")
+        return tf.distribute.MirroredStrategy([device.name for device in devices])
+    return tf.distribute.get_strategy()
+
+
+class Hardware:
+    """Make it before any other TensorFlow work: workers can only connect at the start."""
+
+    def __init__(self, options: HardwareOptions | None = None) -> None:
+        self.options = options = options or HardwareOptions(strategy="one_device")
+        self.strategy = _strategy(options)
+        self.replicas = self.strategy.num_replicas_in_sync
+        ids = self.strategy.experimental_distribute_values_from_function(
+            lambda context: context.replica_id_in_sync_group
+        )
+        self.local_replicas = [int(i) for i in self.strategy.experimental_local_results(ids)]
+        self.is_chief = self.local_replicas[0] == 0
+        self.static_shapes = options.xla or options.strategy == "tpu"
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        """Layers made inside get this precision, and their weights are placed on the devices."""
+        previous = keras.config.dtype_policy()
+        keras.config.set_dtype_policy(_POLICIES[self.options.dtype])
+        try:
+            with self.strategy.scope():
+                yield
+        finally:
+            keras.config.set_dtype_policy(previous)
+
+    def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """A replica's function, under XLA if that is on. A TPU compiles everything anyway."""
+        if self.options.xla and self.options.strategy != "tpu":
+            return tf.function(function, jit_compile=True, autograph=False)
+        return function
+
+    def host_function(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Traces `function(stacked batches, *int scalars)`: once, or once a shape if static."""
+        traced = tf.function(function, autograph=False)
+        by_signature: dict[tuple[tf.TensorSpec, ...], Any] = {}
+
+        def call(batches: Batch, *scalars: int) -> Any:
+            specs = self._specs(batches)
+            key = tuple(tf.nest.flatten(specs))
+            if key not in by_signature:
+                scalar_specs = [tf.TensorSpec([], tf.int32)] * len(scalars)
+                by_signature[key] = traced.get_concrete_function(specs, *scalar_specs)
+            return by_signature[key](*tf.nest.map_structure(tf.constant, (batches, *scalars)))
+
+        return call
+
+    def _specs(self, batches: Batch) -> Batch:
+        def spec(array: Any, free: int) -> tf.TensorSpec:
+            free = 1 if self.static_shapes else free
+            return tf.TensorSpec([None] * free + list(array.shape[free:]), array.dtype)
+
+        specs = tf.nest.map_structure(lambda array: spec(array, 2), batches)
+        grids = [spec(grid, 3) for grid in batches.tokens[:4]]
+        return specs._replace(tokens=TokenBatch(*grids, *specs.tokens[4:]))
+
+    def distribute(self, batches: Batch, turn: Any) -> Batch:
+        """Gives each local replica its batch of a turn. The stack is [turns * replicas, ...]."""
+
+        def batch_of(context: tf.distribute.experimental.ValueContext) -> Batch:
+            replica = self.local_replicas.index(context.replica_id_in_sync_group)
+            index = turn * len(self.local_replicas) + replica
+            return tf.nest.map_structure(lambda stacked: stacked[index], batches)
+
+        return self.strategy.experimental_distribute_values_from_function(batch_of)
+
+    def total(self, value: Any) -> tf.Tensor:
+        """The sum over all replicas of all workers."""
+        return self.strategy.reduce("SUM", value, axis=None)
+
+    def largest(self, value: int) -> int:
+        """The largest of every worker's value. It also makes the workers wait for each other."""
+        if len(self.local_replicas) == self.replicas:
+            return value
+        values = self.strategy.experimental_distribute_values_from_function(
+            lambda _: tf.constant([value], tf.int64)
+        )
+        return int(tf.reduce_max(self.strategy.gather(values, axis=0)))

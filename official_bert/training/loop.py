@@ -1,0 +1,135 @@
+"""The training loop. Every task and every script uses this one."""
+
+import contextlib
+import logging
+import math
+import signal
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import tensorflow as tf
+
+from official_bert.batch import Batch
+from official_bert.data.order import Stream
+from official_bert.errors import BertError, Interrupted
+from official_bert.progress import Progress
+from official_bert.training.trainer import Trainer
+
+log = logging.getLogger(__name__)
+
+Evaluate = Callable[[], Mapping[str, float]]
+
+_LOSS_SMOOTHING = 0.95
+
+
+def train(
+    trainer: Trainer,
+    stream: Stream,
+    save: Callable[[], None],
+    log_dir: str | None = None,
+    evaluate: Evaluate | None = None,
+) -> None:
+    """Trains from the trainer's step to the last. SIGTERM and Ctrl-C save, then raise."""
+    options = trainer.options
+    step, smoothed = trainer.step, None
+    summarize_every = max(1, min(100, options.num_steps // 100))
+    with (
+        _deferred_signals() as signals,
+        _summaries(log_dir) as summarize,
+        ThreadPoolExecutor(1) as reader,
+        Progress("Training", options.num_steps, "steps", done=step) as progress,
+    ):
+        upcoming = reader.submit(_next_updates, trainer, stream, step)
+        while step < options.num_steps:
+            updates = upcoming.result()
+            upcoming = reader.submit(_next_updates, trainer, stream, step + len(updates))
+            outcome = trainer.run(updates, stop_requested=bool(signals))
+            step += len(updates)
+            if outcome.diverged:
+                raise BertError(
+                    f"The loss or its gradient is not finite at step {step}. Checkpoints saved "
+                    "before it are kept. Lower --learning_rate, or warm up for longer."
+                )
+            if smoothed is None or not math.isfinite(smoothed):  # float16 may overflow and recover
+                smoothed = outcome.loss
+            smoothed += (outcome.loss - smoothed) * (1 - _LOSS_SMOOTHING ** len(updates))
+            progress.advance(len(updates), f"loss {smoothed:.4f}")
+            if step % summarize_every < len(updates):
+                rate = float(trainer.optimizer.learning_rate)
+                scalars = {"loss": outcome.loss, "gradient_norm": outcome.gradient_norm}
+                summarize(step, {**scalars, "learning_rate": rate})
+            last = step == options.num_steps
+            if last or outcome.stop_requested or step % options.save_every == 0:
+                save()
+            if outcome.stop_requested:
+                raise Interrupted(
+                    f"Stopped and saved at step {step}. Run the same command to go on.",
+                    signals[0] if signals else signal.SIGTERM,
+                )
+            if evaluate and options.evaluate_every and step % options.evaluate_every == 0:
+                scores = evaluate()
+                summarize(step, {f"eval/{name}": value for name, value in scores.items()})
+                listed = ", ".join(f"{name} {value:.4f}" for name, value in sorted(scores.items()))
+                log.info(f"Evaluation at step {step}: {listed}")
+
+
+def _next_updates(trainer: Trainer, stream: Stream, first_step: int) -> list[Batch]:
+    """The batches of one call. It ends where the host has work to do, or a static shape changes."""
+    options = trainer.options
+    end = min(first_step + options.steps_per_call, options.num_steps)
+    for period in filter(None, (options.save_every, options.evaluate_every)):
+        end = min(end, (first_step // period + 1) * period)
+    updates: list[Batch] = []
+    for step in range(first_step, end):
+        update = trainer.split(stream.read(step * options.batch_size, options.batch_size))
+        if (
+            updates
+            and trainer.hardware.static_shapes
+            and update.tokens.token_ids.shape != updates[0].tokens.token_ids.shape
+        ):
+            break
+        updates.append(update)
+    return updates
+
+
+@contextlib.contextmanager
+def _deferred_signals() -> Iterator[list[int]]:
+    """Collects the first SIGTERM or Ctrl-C. A second Ctrl-C interrupts at once."""
+    received: list[int] = []
+
+    def note(number: int, frame: Any) -> None:
+        if received and number == signal.SIGINT:
+            raise KeyboardInterrupt
+        received.append(number)
+
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
+    previous = {number: signal.signal(number, note) for number in numbers}
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+
+@contextlib.contextmanager
+def _summaries(log_dir: str | None) -> Iterator[Callable[[int, Mapping[str, float]], None]]:
+    """A function that writes scalars for TensorBoard, if there is a folder."""
+    writer = (
+        tf.summary.create_file_writer(log_dir, flush_millis=10_000)
+        if log_dir
+        else tf.summary.create_noop_writer()
+    )
+
+    def summarize(step: int, scalars: Mapping[str, float]) -> None:
+        with writer.as_default(step):
+            for name, value in scalars.items():
+                tf.summary.scalar(name, value)
+
+    try:
+        yield summarize
+    finally:
+        with contextlib.suppress(tf.errors.OpError):  # must not hide the fault that ended the run
+            writer.close()

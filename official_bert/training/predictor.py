@@ -1,0 +1,91 @@
+"""Runs a task over examples without training it."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import tensorflow as tf
+
+from official_bert.batch import Batch
+from official_bert.data import packing
+from official_bert.data.examples import Examples
+from official_bert.progress import Progress
+from official_bert.training.hardware import Hardware
+from official_bert.training.task import Task, Tensors
+
+# Enough for full-speed matrix products, and little enough for any device's memory.
+_TOKENS_PER_REPLICA = 2048
+
+
+class Predictor:
+    """Batches examples by length, and gives their outputs back in the original order.
+
+    Without a `batch_size`, a batch holds as many examples as suits their length.
+    """
+
+    def __init__(
+        self, task: Task, hardware: Hardware | None = None, batch_size: int | None = None
+    ) -> None:
+        self.task, self._hardware = task, hardware or Hardware()
+        replicas = self._hardware.replicas
+        if self._hardware.static_shapes and batch_size is None:
+            batch_size = replicas * max(8, _TOKENS_PER_REPLICA // task.max_seq_length)
+        self._batch_size = batch_size
+        self._outputs = self._hardware.compiled(lambda batch: task(batch))
+        self._run = self._hardware.host_function(self._gathered_outputs)
+
+    def __call__(self, examples: Examples, title: str | None = None) -> dict[str, np.ndarray]:
+        """Each output as [N, ...]; a task's token outputs as [tokens, ...], like the examples' ids.
+
+        With a `title`, progress is shown.
+        """
+        if not title:
+            return self.predict(examples)
+        with Progress(title, len(examples), "examples") as progress:
+            return self.predict(examples, progress.advance)
+
+    def predict(
+        self, examples: Examples, on_batch: Callable[[int], None] | None = None
+    ) -> dict[str, np.ndarray]:
+        results: dict[str, np.ndarray] = {}
+        for indices in self._batches(examples.lengths):
+            batch = examples.take(indices)
+            rows = np.repeat(np.arange(len(batch)), batch.lengths)
+            positions = batch.positions()
+            for name, tensor in self._run(self._split(batch)).items():
+                values, places, count = tensor.numpy()[: len(batch)], indices, len(examples)
+                if name in self.task.token_outputs:
+                    values = values[rows, positions]
+                    places, count = examples.offsets[indices][rows] + positions, examples.offsets[-1]
+                if name not in results:
+                    results[name] = np.empty((count, *values.shape[1:]), values.dtype)
+                results[name][places] = values
+            if on_batch:
+                on_batch(len(batch))
+        return results
+
+    def _batches(self, lengths: np.ndarray) -> Iterator[np.ndarray]:
+        """Longest first, so that a lack of memory shows at once."""
+        order = np.argsort(-lengths, kind="stable")
+        while len(order):
+            fitting = self._hardware.replicas * max(1, _TOKENS_PER_REPLICA // lengths[order[0]])
+            size = self._batch_size or fitting
+            yield order[:size]
+            order = order[size:]
+
+    def _split(self, examples: Examples) -> Batch:
+        """Consecutive shares, so that fillers come last when the outputs are joined."""
+        hardware = self._hardware
+        width = self.task.max_seq_length if hardware.static_shapes else None
+        size = -(-((width and self._batch_size) or len(examples)) // hardware.replicas)
+        indices = np.arange(len(examples))
+        shares = [
+            packing.pack(examples.take(indices[r * size : (r + 1) * size]), size, None, width)
+            for r in range(hardware.replicas)
+        ]
+        # Stacked before the local ones are chosen, so that all workers have one width.
+        return tf.nest.map_structure(lambda a: a[hardware.local_replicas], packing.stack(shares))
+
+    def _gathered_outputs(self, batches: Batch) -> Tensors:
+        strategy = self._hardware.strategy
+        outputs = strategy.run(self._outputs, (self._hardware.distribute(batches, 0),))
+        return strategy.gather(outputs, axis=0)

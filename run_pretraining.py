@@ -1,0 +1,111 @@
+"""Pretrains BERT, from scratch or from a model, on the records of create_pretraining_data.py.
+
+  run_pretraining.py --init_checkpoint=google-bert/bert-base-uncased --do_train --do_eval \\
+      --input_file='records/train-*' --eval_file='records/held_out-*' --output_dir=adapted
+"""
+
+import logging
+import sys
+from collections.abc import Sequence
+
+from official_bert import cli, files
+from official_bert.cli import groups
+from official_bert.errors import BertError
+
+log = logging.getLogger("official_bert")
+
+
+def define_flags(flags: cli.FlagSet) -> None:
+    flags.section("Task")
+    flags.string("input_file", None, "Record files: paths and globs, parted by commas.")
+    flags.string("eval_file", None, "Held-out record files. Default: input_file.")
+    flags.integer("max_seq_length", 128, "Optional: it is read from the records.")
+    flags.integer("max_predictions_per_seq", 20, "Optional: it is read from the records.")
+    flags.boolean("do_eval", False, "Report losses and accuracies.")
+    flags.integer("eval_batch_size", 8, "Records in an evaluation batch.")
+    flags.integer("max_eval_steps", 100, "Batches to evaluate, from the first record on.")
+    groups.model(flags)
+    groups.training(flags)
+    flags.integer("num_train_steps", 100000, "The step at which training ends.")
+    flags.integer("num_warmup_steps", 10000, "Steps of rising learning rate.", least=0)
+    groups.hardware(flags)
+    flags.require(lambda f: f.do_train or f.do_eval, "Nothing to do. Add --do_train or --do_eval.")
+    flags.require(
+        lambda f: f.input_file or (f.eval_file and not f.do_train), "Missing --input_file."
+    )
+
+
+def run(flags: cli.Flags) -> None:
+    from official_bert.checkpoints import metadata
+    from official_bert.cli.job import Job
+    from official_bert.data.pretraining_records import PretrainingRecords, common_shape
+    from official_bert.scoring.pretraining import score_pretraining
+    from official_bert.tasks.pretraining import Pretraining
+
+    train_paths = files.expand(flags.input_file) if flags.input_file else []
+    eval_paths = files.expand(flags.eval_file) if flags.eval_file else train_paths
+    job = Job(flags)
+    config, paths = job.model.require_config(), list(dict.fromkeys(train_paths + eval_paths))
+    shape = common_shape(paths)
+    for name in ("max_seq_length", "max_predictions_per_seq"):
+        if cli.given(flags, name, getattr(shape, name)) != getattr(shape, name):
+            raise BertError(
+                f"{paths[0]} has {name} {getattr(shape, name)}, but the flag says "
+                f"{flags[name].value}. Drop --{name}: it is read from the records."
+            )
+    if shape.max_seq_length > config.max_position_embeddings:
+        raise BertError(
+            f"{paths[0]} has max_seq_length {shape.max_seq_length}, but the model has "
+            f"{config.max_position_embeddings} positions. Make shorter records."
+        )
+
+    evaluating = flags.do_eval or flags.eval_steps
+    eval_count = flags.max_eval_steps * flags.eval_batch_size
+    if evaluating:
+        held_out = PretrainingRecords(eval_paths, config.vocab_size, config.type_vocab_size)
+        eval_set = held_out.first(eval_count)
+        if flags.eval_file:  # only the 2018 way of evaluating wraps round and counts records twice
+            eval_count = len(eval_set)
+        if flags.do_train and set(eval_paths) & set(train_paths):
+            log.warning("Evaluating on the training files. Give held-out records as --eval_file.")
+        elif not flags.eval_file:
+            log.info("Evaluating on --input_file. If those are training files, give --eval_file.")
+
+    task = job.build(lambda bert: Pretraining(bert, shape.max_seq_length, shape.has_next_sentence))
+    predictor = job.predictor(task, "eval_batch_size")
+
+    def evaluate(title: str | None = None) -> dict[str, float]:
+        outputs = predictor(eval_set, title)
+        return score_pretraining(outputs, eval_set.targets, eval_count, flags.eval_batch_size)
+
+    if flags.do_train:
+        if flags.num_warmup_steps > flags.num_train_steps:
+            log.warning(
+                f"--num_warmup_steps={flags.num_warmup_steps} is longer than the run, so the "
+                f"learning rate only rises. A tenth of the run is {flags.num_train_steps // 10}."
+            )
+        if job.model.vocabulary is None:
+            log.warning("The model will have no vocabulary. Give --vocab_file to store one with it.")
+        records = PretrainingRecords(train_paths, config.vocab_size, config.type_vocab_size)
+        index = records.index()
+        epochs = flags.num_train_steps * flags.train_batch_size / len(index)
+        log.info(f"{len(index):,} records ({shape}); the run makes {epochs:.3g} passes over them.")
+        job.train(
+            task,
+            records.shuffled(index, flags.seed),
+            (flags.num_train_steps, flags.num_warmup_steps),
+            metadata.Metadata(metadata.PRETRAINING),
+            {"training data": index.digest, "num_warmup_steps": flags.num_warmup_steps},
+            evaluate,
+        )
+
+    if flags.do_eval:
+        job.report(evaluate("Evaluating"))
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    return cli.run_script(__doc__, define_flags, run, arguments)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
