@@ -81,12 +81,14 @@ def run(flags: cli.Flags) -> None:
     dev_sets = read(spec.dev, flags.do_eval or bool(flags.do_train and flags.eval_steps))
     test_sets = read(spec.test, flags.do_predict)
     task = job.build(
-        lambda bert: Classification(bert, length, len(labels)) if labels else Regression(bert, length)
+        lambda bert: (
+            Classification(bert, length, len(labels)) if labels else Regression(bert, length)
+        )
     )
     dev_predictor = job.predictor(task, "eval_batch_size")
 
     def evaluate(title: str | None = None) -> dict[str, float]:
-        results = {}
+        results: dict[str, float] = {}
         for suffix, examples in dev_sets.items():
             logits, truth = dev_predictor(examples, title)["logits"], examples.targets["labels"]
             score = classification.score_classes if labels else classification.score_regression

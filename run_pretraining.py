@@ -85,7 +85,9 @@ def run(flags: cli.Flags) -> None:
                 f"learning rate only rises. A tenth of the run is {flags.num_train_steps // 10}."
             )
         if job.model.vocabulary is None:
-            log.warning("The model will have no vocabulary. Give --vocab_file to store one with it.")
+            log.warning(
+                "The model will have no vocabulary. Give --vocab_file to store one with it."
+            )
         records = PretrainingRecords(train_paths, config.vocab_size, config.type_vocab_size)
         index = records.index()
         epochs = flags.num_train_steps * flags.train_batch_size / len(index)

@@ -29,7 +29,9 @@ def define_flags(flags: cli.FlagSet) -> None:
     flags.integer("n_best_size", 20, "Candidates for each question in nbest_predictions.json.")
     flags.boolean("verbose_logging", False, "Show each question with its answer.")
     flags.section("Windows and answers (a fine-tuned model knows its own)")
-    flags.integer("max_seq_length", 384, "Tokens in a window: the question and part of the context.")
+    flags.integer(
+        "max_seq_length", 384, "Tokens in a window: the question and part of the context."
+    )
     flags.integer("doc_stride", 128, "Context pieces from the start of a window to the next.")
     flags.integer("max_query_length", 64, "Longer questions are truncated.")
     flags.integer("max_answer_length", 30, "The most pieces in an answer.")
@@ -103,12 +105,16 @@ def run(flags: cli.Flags) -> None:
         random.Random(RECORD_ORDER_SEED).shuffle(training)
         train = make_windows(tokenizer, training, cutting)
         log.info(f"{len(training):,} training questions make {len(train.examples):,} windows.")
-        impossible = np.repeat([int(q.span is None) for q in training], np.diff(train.first_windows))
+        impossible = np.repeat(
+            [int(q.span is None) for q in training], np.diff(train.first_windows)
+        )
         job.fine_tune(
             task,
             train.examples,
             metadata.Metadata(kind, **chosen),
-            lambda: write_records("train", train, is_impossible=impossible, **train.examples.targets),
+            lambda: write_records(
+                "train", train, is_impossible=impossible, **train.examples.targets
+            ),
             lambda: answering.score_answers(questions, answer(), version_2),
         )
 

@@ -83,7 +83,15 @@ def test_pretraining_losses(tmp_path, name, batch, steps):
 
 def test_classifier_training(tmp_path):
     flags = ["--train_batch_size=8", "--learning_rate=4e-4", "--num_train_epochs=6"]
-    run("run_classifier", *MRPC, MINI, "--do_train=True", "--do_eval=True", *flags, output_dir=tmp_path)
+    run(
+        "run_classifier",
+        *MRPC,
+        MINI,
+        "--do_train=True",
+        "--do_eval=True",
+        *flags,
+        output_dir=tmp_path,
+    )
     assert read_records(tmp_path / "train.tf_record") == read_records(
         "classifier/trained/train.tf_record"
     )
@@ -95,10 +103,14 @@ def test_classifier_training(tmp_path):
 
 def test_class_probabilities(tmp_path):
     trained = "--init_checkpoint=classifier/trained/model.ckpt-48"
-    run("run_classifier", *MRPC, trained, "--do_eval=True", "--do_predict=True", output_dir=tmp_path)
+    run(
+        "run_classifier", *MRPC, trained, "--do_eval=True", "--do_predict=True", output_dir=tmp_path
+    )
     assert_same_results(tmp_path, "classifier/expected")
     expected = np.loadtxt("classifier/expected/test_results.tsv")
-    np.testing.assert_allclose(np.loadtxt(tmp_path / "test_results.tsv"), expected, atol=1e-5, rtol=0)
+    np.testing.assert_allclose(
+        np.loadtxt(tmp_path / "test_results.tsv"), expected, atol=1e-5, rtol=0
+    )
     for name in ("eval.tf_record", "predict.tf_record"):
         assert read_records(tmp_path / name) == read_records(f"classifier/expected/{name}")
 
@@ -121,14 +133,30 @@ def test_a_2018_output_dir_is_evaluated_and_continued(tmp_path):
 @pytest.mark.parametrize("version", VERSION_FLAGS)
 def test_squad_training_records(tmp_path, version):
     flags = {"train_file": f"{version}/train.json", "train_batch_size": 8, "num_train_epochs": 0.2}
-    run("run_squad", *SQUAD, MINI, *VERSION_FLAGS[version], "--do_train", output_dir=tmp_path, **flags)
+    run(
+        "run_squad",
+        *SQUAD,
+        MINI,
+        *VERSION_FLAGS[version],
+        "--do_train",
+        output_dir=tmp_path,
+        **flags,
+    )
     expected = read_records(f"{version}/trained/train.tf_record")
     assert read_records(tmp_path / "train.tf_record") == expected
 
 
 def predict(folder, version, checkpoint, *flags):
     files = {"predict_file": f"{version}/dev.json", "init_checkpoint": checkpoint}
-    run("run_squad", *SQUAD, *VERSION_FLAGS[version], "--do_predict=True", *flags, output_dir=folder, **files)
+    run(
+        "run_squad",
+        *SQUAD,
+        *VERSION_FLAGS[version],
+        "--do_predict=True",
+        *flags,
+        output_dir=folder,
+        **files,
+    )
     return read_json(folder / "predictions.json"), read_json(folder / "nbest_predictions.json")
 
 
@@ -159,7 +187,9 @@ def test_squad_short_lists(tmp_path):
 
 
 def test_squad_null_threshold(tmp_path):
-    answers, _ = predict(tmp_path, "squad_v2", "squad_v2/trained", "--null_score_diff_threshold=-21.0")
+    answers, _ = predict(
+        tmp_path, "squad_v2", "squad_v2/trained", "--null_score_diff_threshold=-21.0"
+    )
     assert spaced_as_in_2018(answers) == read_json("squad_v2/expected_alt/predictions.json")
 
 
@@ -177,4 +207,6 @@ def test_optimizer_trajectory():
     final, state = Bundle("optimizer/model.ckpt-10"), trainer.state()
     assert state.keys() == final.shapes.keys()
     for name, variable in state.items():
-        np.testing.assert_allclose(variable.numpy(), final.read(name), atol=3e-5, rtol=0, err_msg=name)
+        np.testing.assert_allclose(
+            variable.numpy(), final.read(name), atol=3e-5, rtol=0, err_msg=name
+        )

@@ -65,7 +65,10 @@ def write_bundle(prefix: str, tensors: Mapping[str, Any]) -> None:
         with tf.device("CPU:0"):
             values = [tf.convert_to_tensor(tensors[name]) for name in names]
             tf.raw_ops.SaveV2(
-                prefix=prefix, tensor_names=names, shape_and_slices=[""] * len(names), tensors=values
+                prefix=prefix,
+                tensor_names=names,
+                shape_and_slices=[""] * len(names),
+                tensors=values,
             )
     except tf.errors.OpError as error:
         remove_bundle(prefix)

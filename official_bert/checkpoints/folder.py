@@ -29,7 +29,7 @@ def write_config(path: str, config: BertConfig) -> None:
 
 
 def newest_sound(prefixes: Mapping[int, str]) -> tuple[int, bundle.Bundle]:
-    """The newest checkpoint whose checksums hold. If none does, the oldest one's fault is raised."""
+    """The newest checkpoint whose checksums hold. If none does, the oldest, which will fail."""
     *newer, oldest = sorted(prefixes, reverse=True)
     for step in newer:
         try:
@@ -73,5 +73,7 @@ class ModelFolder:
     def remove_model(self) -> None:
         bundle.keep_bundles(self._stem, last_step=-1, count=1)
         for name in files.list_dir(self.path):
-            if name in (bundle.STATE_FILE, METADATA_FILE) or name.startswith("events.out.tfevents."):
+            if name in (bundle.STATE_FILE, METADATA_FILE) or name.startswith(
+                "events.out.tfevents."
+            ):
                 files.remove(self.file(name))

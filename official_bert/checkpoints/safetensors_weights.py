@@ -70,7 +70,9 @@ class SafetensorsWeights:
     @functools.cached_property
     def shapes(self) -> Mapping[str, tuple[int, ...]]:
         return {
-            name: tuple(entry.file.get_slice(entry.name).get_shape()[:: -1 if entry.transposed else 1])
+            name: tuple(
+                entry.file.get_slice(entry.name).get_shape()[:: -1 if entry.transposed else 1]
+            )
             for name, entry in self._entries.items()
         }
 

@@ -92,9 +92,9 @@ class ModelSource:
         if vocabulary and len(vocabulary) > config.vocab_size:
             if not overrides.grow_embeddings:
                 raise BertError(
-                    f"{vocabulary.path} has {len(vocabulary):,} entries, but the model's vocab_size "
-                    f"is {config.vocab_size:,}. Use the model's own vocabulary, or train with "
-                    "--grow_embeddings to add rows for the new entries."
+                    f"{vocabulary.path} has {len(vocabulary):,} entries, but the model's "
+                    f"vocab_size is {config.vocab_size:,}. Use the model's own vocabulary, or "
+                    "train with --grow_embeddings to add rows for the new entries."
                 )
             config = dataclasses.replace(config, vocab_size=len(vocabulary))
         lower_case = known.do_lower_case
@@ -124,7 +124,9 @@ def open_bundle(prefix: str) -> ModelSource:
 
     metadata_file, config_file, vocab_file = map(beside, (METADATA_FILE, CONFIG_FILE, VOCAB_FILE))
     known = Metadata.from_file(metadata_file) if metadata_file else Metadata()
-    config = _with_arithmetic(BertConfig.from_json_file(config_file), known) if config_file else None
+    config = (
+        _with_arithmetic(BertConfig.from_json_file(config_file), known) if config_file else None
+    )
     vocabulary = Vocabulary.from_file(vocab_file) if vocab_file else None
     return ModelSource(bundle.Bundle(prefix), config, vocabulary, known)
 

@@ -36,7 +36,9 @@ def training(flags: FlagSet) -> None:
     flags.integer("seed", 12345, "Decides new weights, the order of examples and dropout.", least=0)
     flags.require(lambda f: f.seed < 2**31, "--seed must be below 2147483648.")
     flags.integer("save_checkpoints_steps", 1000, "Steps between checkpoints.")
-    flags.integer("eval_steps", 0, "Steps between evaluations during training; 0 for none.", least=0)
+    flags.integer(
+        "eval_steps", 0, "Steps between evaluations during training; 0 for none.", least=0
+    )
     flags.boolean("grow_embeddings", False, "Add rows for a vocabulary longer than vocab_size.")
     flags.integer(
         "gradient_accumulation_steps", 1, "Split each batch into this many parts, to save memory."

@@ -134,7 +134,10 @@ class Job:
                 f"{flags.num_train_epochs:g} epochs. Lower --train_batch_size or add epochs."
             )
         stream = ShuffledStream.in_memory(examples, flags.seed)
-        identity = {"training data": examples.digest(), "warmup_proportion": flags.warmup_proportion}
+        identity = {
+            "training data": examples.digest(),
+            "warmup_proportion": flags.warmup_proportion,
+        }
         steps = num_steps, int(num_steps * flags.warmup_proportion)
         self.train(task, stream, steps, known, identity, evaluate, on_start)
 
@@ -169,7 +172,9 @@ class Job:
 
         with self._resume.lock(chief):
             if not self.flags.overwrite_output_dir:
-                run_settings = self._resume.restore(trainer.state(), options.num_steps, run_settings)
+                run_settings = self._resume.restore(
+                    trainer.state(), options.num_steps, run_settings
+                )
             if self.hardware.largest(trainer.step) != -self.hardware.largest(-trainer.step):
                 raise BertError(
                     f"The workers find different states in {self.folder.path}. "

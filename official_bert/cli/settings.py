@@ -37,7 +37,9 @@ def training(flags: Flags, num_steps: int, num_warmup_steps: int) -> TrainingOpt
         optimizer=flags.optimizer,
         seed=flags.seed,
         accumulation_steps=flags.gradient_accumulation_steps,
-        steps_per_call=flags.iterations_per_loop if on_tpu else given(flags, "iterations_per_loop", 1),
+        steps_per_call=flags.iterations_per_loop
+        if on_tpu
+        else given(flags, "iterations_per_loop", 1),
         save_every=flags.save_checkpoints_steps,
         evaluate_every=flags.eval_steps,
     )

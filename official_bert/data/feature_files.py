@@ -18,7 +18,9 @@ def read_texts(path: str) -> Iterator[TextPair]:
         yield (first, second) if separator else (second, None)
 
 
-def feature_line(index: int, tokens: Sequence[str], layers: Sequence[int], states: np.ndarray) -> str:
+def feature_line(
+    index: int, tokens: Sequence[str], layers: Sequence[int], states: np.ndarray
+) -> str:
     """`states` is [tokens, layers, hidden]."""
     features = [
         {

@@ -14,7 +14,7 @@ _STATIC_ROW_SHARES = (1 / 8, 1 / 4, 1 / 2, 3 / 4, 1)
 
 
 def place(lengths: np.ndarray, width: int) -> np.ndarray:
-    """A row and a column for each sequence, [B, 2]: the longest left, then the shortest that fit."""
+    """A row and a column for each sequence, [B, 2]: the longest left, then short ones."""
     order, sizes = np.argsort(lengths, kind="stable").tolist(), lengths.tolist()
     starts = np.zeros((len(sizes), 2), np.int32)
     shortest, longest, row = 0, len(order) - 1, 0

@@ -68,7 +68,9 @@ def _shape_of(path: str) -> RecordShape | None:
                 f"{path} holds no pretraining records: the feature {name} is missing. "
                 "Make them with create_pretraining_data.py."
             )
-    length, predictions = (len(features[n].int64_list.value) for n in ("input_ids", "masked_lm_ids"))
+    length, predictions = (
+        len(features[n].int64_list.value) for n in ("input_ids", "masked_lm_ids")
+    )
     return RecordShape(length, predictions, NEXT_SENTENCE in features)
 
 

@@ -12,7 +12,7 @@ from official_bert.data.examples import Examples
 def write_records(
     path: str, examples: Examples, max_seq_length: int, scalars: Mapping[str, np.ndarray]
 ) -> None:
-    """Each record has the three padded inputs, and one value of each of `scalars`, which are [N]."""
+    """Each record has the three padded inputs, and a value from each of `scalars`, [N]."""
     record = tf.train.Example()
     feature = record.features.feature
     ids, mask, segments = (
@@ -20,7 +20,9 @@ def write_records(
     )
     columns = [
         (
-            (feature[name].float_list if array.dtype.kind == "f" else feature[name].int64_list).value,
+            (
+                feature[name].float_list if array.dtype.kind == "f" else feature[name].int64_list
+            ).value,
             array.tolist(),
         )
         for name, array in scalars.items()

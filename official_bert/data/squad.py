@@ -100,8 +100,9 @@ def read_training_questions(path: str, allow_no_answer: bool) -> list[Question]:
             questions.append(dataclasses.replace(question, span=span))
     if repaired or dropped:
         log.warning(
-            f"{path}: repaired {repaired} answer_start value(s); dropped {len(dropped)} question(s) "
-            f"whose answer is not in the context{f', first {dropped[0]}' if dropped else ''}."
+            f"{path}: repaired {repaired} answer_start value(s); dropped {len(dropped)} "
+            "question(s) whose answer is not in the context"
+            f"{f', first {dropped[0]}' if dropped else ''}."
         )
     if not questions:
         raise BertError(f"{path}: no answer is in its context. Each must be a slice of it.")

@@ -28,7 +28,9 @@ class Embeddings(Part):
         self.dropout_rate = config.hidden_dropout_prob
         self.words = self.add_matrix("words", (config.vocab_size, size), stddev)
         self.segments = self.add_matrix("segments", (config.type_vocab_size, size), stddev)
-        self.positions = self.add_matrix("positions", (config.max_position_embeddings, size), stddev)
+        self.positions = self.add_matrix(
+            "positions", (config.max_position_embeddings, size), stddev
+        )
         self.norm = LayerNorm(config, name="layer_norm")
 
     def parts(self) -> Mapping[str, Any]:
@@ -128,7 +130,9 @@ class BertModel(keras.Model):
         outputs = []
         for block, block_seed in zip(self.blocks, block_seeds, strict=True):
             wanted = only if block is self.blocks[-1] else None
-            step = functools.partial(block, layout=layout, seed=block_seed, only=wanted)
+            step: Any = functools.partial(
+                block.__call__, layout=layout, seed=block_seed, only=wanted
+            )
             if self.recompute_activations and seed is not None:
                 step = tf.recompute_grad(step)
             hidden = step(hidden)

@@ -31,7 +31,7 @@ class Part(keras.layers.Layer):
 
 def named_weights(layer: Any, prefix: str = "") -> dict[str, keras.Variable]:
     """Every weight of a layer, by its checkpoint name."""
-    weights = {}
+    weights: dict[str, keras.Variable] = {}
     for name, part in layer.parts().items():
         path = "/".join(filter(None, (prefix, name)))
         weights |= {path: part} if isinstance(part, keras.Variable) else named_weights(part, path)

@@ -1,6 +1,7 @@
 """The arithmetic between the matrix products."""
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 import tensorflow as tf
 
@@ -8,7 +9,7 @@ from official_bert.modeling.config import BertConfig
 
 # Two int32 values that decide every dropout mask of one forward pass; None turns dropout off.
 # Being stateless, the masks are the same after a resume and when activations are recomputed.
-Seed = tf.Tensor | None
+Seed: TypeAlias = tf.Tensor | None
 
 
 def split_seed(seed: Seed, count: int) -> list[Seed]:

@@ -68,7 +68,8 @@ def _spans(
     windows: Sequence[WindowLogits], pieces: int, options: DecodingOptions
 ) -> list[tuple[float, float, int, int]]:
     """(start logit, end logit, first piece, last piece) of every valid span among the likeliest."""
-    owners, spans = _owners(windows, pieces), []
+    owners = _owners(windows, pieces)
+    spans: list[tuple[float, float, int, int]] = []
     for index, window in enumerate(windows):
         offset = len(window.start) - 1 - window.size  # the position of the first context piece
         # Question tokens use up places among the best, as they did in 2018.

@@ -16,7 +16,9 @@ def _words(answer: str) -> list[str]:
     return _ARTICLES.sub(" ", answer.lower().translate(_NO_PUNCTUATION)).split()
 
 
-def _question_scores(prediction: str, answers: Sequence[str], version_2: bool) -> tuple[float, float]:
+def _question_scores(
+    prediction: str, answers: Sequence[str], version_2: bool
+) -> tuple[float, float]:
     """Exact match and F1 against the closest of the answers."""
     guess, truths = _words(prediction), [_words(answer) for answer in answers]
     if version_2:

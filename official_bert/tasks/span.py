@@ -10,7 +10,7 @@ from official_bert.training.task import Task, Tensors
 
 
 class SpanExtraction(Task):
-    """Targets `start_positions`, `end_positions`: [B]. Outputs `start_logits`, `end_logits`: [B, S].
+    """Targets `start_positions`, `end_positions`: [B]. Outputs `start_logits`, `end_logits`.
 
     Padding has no share in the softmax, so the loss does not depend on `max_seq_length`.
     """
@@ -32,9 +32,7 @@ class SpanExtraction(Task):
 
     def losses_of(self, outputs: Tensors, batch: Batch) -> Tensors:
         start, end = (
-            ops.cross_entropy(
-                batch.targets[f"{side}_positions"], outputs[f"{side}_logits"]
-            )
+            ops.cross_entropy(batch.targets[f"{side}_positions"], outputs[f"{side}_logits"])
             for side in ("start", "end")
         )
         return {"loss": (start + end) / 2}

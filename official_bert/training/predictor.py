@@ -55,7 +55,10 @@ class Predictor:
                 values, places, count = tensor.numpy()[: len(batch)], indices, len(examples)
                 if name in self.task.token_outputs:
                     values = values[rows, positions]
-                    places, count = examples.offsets[indices][rows] + positions, examples.offsets[-1]
+                    places, count = (
+                        examples.offsets[indices][rows] + positions,
+                        examples.offsets[-1],
+                    )
                 if name not in results:
                     results[name] = np.empty((count, *values.shape[1:]), values.dtype)
                 results[name][places] = values

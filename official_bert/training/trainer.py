@@ -51,7 +51,10 @@ class Trainer:
         self._variables = list(self._weights.values())
         with hardware.scope():
             self.optimizer = optimization.create_optimizer(
-                options.learning_rate, options.num_steps, options.num_warmup_steps, options.optimizer
+                options.learning_rate,
+                options.num_steps,
+                options.num_warmup_steps,
+                options.optimizer,
             )
             self.optimizer.build(self._variables)
             self._loss_scale = LossScale() if hardware.options.dtype == "fp16" else None
