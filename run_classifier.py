@@ -29,13 +29,10 @@ def define_flags(flags: cli.FlagSet) -> None:
     flags.boolean("do_predict", False, "Label the test set.")
     flags.integer("eval_batch_size", 8, groups.PREDICTION_BATCH)
     flags.integer("predict_batch_size", 8, groups.PREDICTION_BATCH)
-    groups.model(flags)
-    groups.training(flags)
-    groups.epochs(flags)
-    groups.hardware(flags)
+    groups.fine_tuning(flags)
     flags.require(
-        lambda f: f.do_train or f.do_eval or f.do_predict,
-        "Nothing to do. Add --do_train, --do_eval or --do_predict.",
+        lambda f: f.do_train or f.do_eval or f.do_predict or f.export_dir,
+        "Nothing to do. Add --do_train, --do_eval, --do_predict or --export_dir.",
     )
     flags.require(lambda f: not f.task_name or glue_tasks.find_task(f.task_name), "")
 
@@ -78,7 +75,7 @@ def run(flags: cli.Flags) -> None:
         job.write(f"{name}.tf_record", records.write_records, examples, length, scalars)
 
     train_set = read({"": spec.train}, flags.do_train).get("")
-    dev_sets = read(spec.dev, flags.do_eval or bool(flags.do_train and flags.eval_steps))
+    dev_sets = read(spec.dev, flags.do_eval or job.evaluates_while_training)
     test_sets = read(spec.test, flags.do_predict)
     task = job.build(
         lambda bert: (
@@ -101,10 +98,12 @@ def run(flags: cli.Flags) -> None:
                 )
         return results
 
+    kind = metadata.CLASSIFICATION if labels else metadata.REGRESSION
+    job.describe(metadata.Metadata(kind, spec.name, labels, spec.text_pair), length)
     if train_set is not None:
-        kind = metadata.CLASSIFICATION if labels else metadata.REGRESSION
-        known = metadata.Metadata(kind, spec.name, labels, spec.text_pair)
-        job.fine_tune(task, train_set, known, lambda: write_records("train", train_set), evaluate)
+        job.fine_tune(
+            task, train_set, evaluate, spec.metric, lambda: write_records("train", train_set)
+        )
 
     if flags.do_eval:
         write_records("eval", dev_sets[""])
@@ -121,6 +120,8 @@ def run(flags: cli.Flags) -> None:
         if submission := spec.test[suffix].submission:
             lines = glue_files.submission_lines(logits, spec.labels)
             job.write(submission, text_files.write_lines, lines)
+
+    job.export()
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -37,6 +37,7 @@ def define_flags(flags: cli.FlagSet) -> None:
 
 def run(flags: cli.Flags) -> None:
     from official_bert.checkpoints import metadata
+    from official_bert.cli import settings
     from official_bert.cli.job import Job
     from official_bert.data.pretraining_records import PretrainingRecords, common_shape
     from official_bert.scoring.pretraining import score_pretraining
@@ -92,11 +93,11 @@ def run(flags: cli.Flags) -> None:
         index = records.index()
         epochs = flags.num_train_steps * flags.train_batch_size / len(index)
         log.info(f"{len(index):,} records ({shape}); the run makes {epochs:.3g} passes over them.")
+        job.describe(metadata.Metadata(metadata.PRETRAINING), shape.max_seq_length)
         job.train(
             task,
             records.shuffled(index, flags.seed),
-            (flags.num_train_steps, flags.num_warmup_steps),
-            metadata.Metadata(metadata.PRETRAINING),
+            settings.training(flags, flags.num_train_steps, flags.num_warmup_steps),
             {"training data": index.digest, "num_warmup_steps": flags.num_warmup_steps},
             evaluate,
         )

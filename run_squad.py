@@ -42,17 +42,14 @@ def define_flags(flags: cli.FlagSet) -> None:
         "Give no answer if its score beats the best span's by more than this.",
         least=None,
     )
-    groups.model(flags)
-    groups.training(flags)
-    groups.epochs(flags)
-    groups.hardware(flags)
+    groups.fine_tuning(flags)
     flags.require(
-        lambda f: f.do_train or f.do_predict, "Nothing to do. Add --do_train or --do_predict."
+        lambda f: f.do_train or f.do_predict or f.export_dir,
+        "Nothing to do. Add --do_train, --do_predict or --export_dir.",
     )
     flags.require(lambda f: f.train_file or not f.do_train, "--do_train needs --train_file.")
     flags.require(
-        lambda f: f.predict_file or not (f.do_predict or f.eval_steps),
-        "--do_predict and --eval_steps need --predict_file.",
+        lambda f: f.predict_file or not f.do_predict, "--do_predict needs --predict_file."
     )
 
 
@@ -72,12 +69,8 @@ def run(flags: cli.Flags) -> None:
     chosen = {name: job.setting(name, (kind,)) for name in metadata.ANSWERING_SETTINGS}
     length, version_2 = chosen["max_seq_length"], chosen["version_2_with_negative"]
     job.model.check_input(length, text_pair=True)
-    if length <= chosen["max_query_length"] + 3:
-        raise BertError(
-            f"--max_seq_length={length} leaves no room for a context beside "
-            f"--max_query_length={chosen['max_query_length']}. It must be at least 4 more."
-        )
     cutting = WindowOptions(length, chosen["doc_stride"], chosen["max_query_length"])
+    cutting.check()
     decoding = DecodingOptions(
         flags.n_best_size,
         chosen["max_answer_length"],
@@ -87,8 +80,11 @@ def run(flags: cli.Flags) -> None:
     tokenizer = job.model.tokenizer()
 
     training = squad.read_training_questions(flags.train_file, version_2) if flags.do_train else []
-    asking = flags.do_predict or flags.eval_steps
+    asking = flags.predict_file and (flags.do_predict or job.evaluates_while_training)
     questions = squad.read_questions(flags.predict_file, version_2) if asking else []
+    if job.evaluates_while_training and all(q.answers is None for q in questions):
+        raise BertError("To evaluate during training, give a --predict_file that has answers.")
+    job.describe(metadata.Metadata(kind, **chosen), length)
     task = job.build(lambda bert: SpanExtraction(bert, length))
     windows = make_windows(tokenizer, questions, cutting)
     predictor = job.predictor(task, "predict_batch_size")
@@ -111,11 +107,11 @@ def run(flags: cli.Flags) -> None:
         job.fine_tune(
             task,
             train.examples,
-            metadata.Metadata(kind, **chosen),
+            lambda: answering.score_answers(questions, answer(), version_2),
+            "f1",
             lambda: write_records(
                 "train", train, is_impossible=impossible, **train.examples.targets
             ),
-            lambda: answering.score_answers(questions, answer(), version_2),
         )
 
     if flags.do_predict:
@@ -128,6 +124,8 @@ def run(flags: cli.Flags) -> None:
                 log.info(f"{question.id}: {question.text!r} {answers[question.id].answer.text!r}")
         if scores := answering.score_answers(questions, answers, version_2):
             job.report(scores)
+
+    job.export()
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

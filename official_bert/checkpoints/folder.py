@@ -48,6 +48,9 @@ class ModelFolder:
     def file(self, name: str) -> str:
         return os.path.join(self.path, name)
 
+    def prefix(self, step: int) -> str:
+        return f"{self._stem}-{step}"
+
     def checkpoints(self) -> dict[int, str]:
         """Prefixes by rising step."""
         return bundle.numbered_bundles(self._stem)
@@ -64,7 +67,7 @@ class ModelFolder:
         dataclasses.replace(known, **arithmetic).save(self.file(METADATA_FILE))
 
     def save_weights(self, weights: Mapping[str, Any], step: int) -> None:
-        bundle.write_bundle(f"{self._stem}-{step}", {**weights, "global_step": np.int64(step)})
+        bundle.write_bundle(self.prefix(step), {**weights, "global_step": np.int64(step)})
         kept = bundle.keep_bundles(self._stem, step, _CHECKPOINTS_KEPT)
         lines = [f'all_model_checkpoint_paths: "model.ckpt-{number}"' for number in kept]
         newest = f'model_checkpoint_path: "model.ckpt-{step}"'

@@ -10,8 +10,10 @@ from official_bert.errors import BertError
 METADATA_FILE = "official_bert.json"
 FORMAT_VERSION = 1
 
+EMBEDDING = "embedding"  # an encoder with no head
 PRETRAINING = "pretraining"
 CLASSIFICATION = "classification"
+MULTI_LABEL = "multi_label"
 REGRESSION = "regression"
 QUESTION_ANSWERING = "question_answering"
 
@@ -38,8 +40,13 @@ class Metadata:
     # The two config values that a 2018 bert_config.json has no key for.
     gelu_form: str | None = None
     layer_norm_eps: float | None = None
-    # Question answering.
+    # The columns of the user's own table.
+    text_column: str | None = None
+    text_b_column: str | None = None
+    label_column: str | None = None
+    # Pieces between windows. A classifier that has none truncates.
     doc_stride: int | None = None
+    # Question answering.
     max_query_length: int | None = None
     max_answer_length: int | None = None
     version_2_with_negative: bool | None = None

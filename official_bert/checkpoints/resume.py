@@ -1,6 +1,7 @@
 """Resume state: `resume/state-<step>` holds weights, optimizer, step and the run's settings."""
 
 import contextlib
+import dataclasses
 import json
 import logging
 import os
@@ -14,6 +15,7 @@ from official_bert.checkpoints import bundle
 from official_bert.checkpoints.folder import ModelFolder, newest_sound
 from official_bert.checkpoints.metadata import check_version
 from official_bert.errors import BertError
+from official_bert.scoring.history import History
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +25,19 @@ START_AFRESH = "Use another --output_dir, or add --overwrite_output_dir to start
 _STATES_KEPT = 2
 _RUN_TENSOR = "run"  # JSON, inside the checkpoint so that the two are written as one
 _DIGESTS = ("training data", "init_checkpoint")
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    num_steps: int
+    settings: dict[str, Any]  # what must not change
+    history: History
+
+
+def _read_run(saved: bundle.Bundle) -> Run:
+    content = json.loads(saved.read(_RUN_TENSOR).item())
+    check_version(saved.path, content.get("format_version"), FORMAT_VERSION)
+    return Run(content["num_steps"], content["settings"], History.from_json(content["history"]))
 
 
 class ResumeState:
@@ -50,29 +65,32 @@ class ResumeState:
                     ) from None
             yield
 
-    def save(
-        self, state: Mapping[str, Any], step: int, num_steps: int, settings: Mapping[str, Any]
-    ) -> None:
-        run = {"format_version": FORMAT_VERSION, "num_steps": num_steps, "settings": settings}
-        bundle.write_bundle(f"{self._stem}-{step}", {**state, _RUN_TENSOR: json.dumps(run)})
+    def save(self, state: Mapping[str, Any], step: int, run: Run) -> None:
+        content = {"format_version": FORMAT_VERSION, **vars(run), "history": run.history.to_json()}
+        bundle.write_bundle(f"{self._stem}-{step}", {**state, _RUN_TENSOR: json.dumps(content)})
         bundle.keep_bundles(self._stem, step, _STATES_KEPT)
 
     def remove(self) -> None:
         bundle.keep_bundles(self._stem, last_step=-1, count=1)
 
-    def restore(
-        self, state: Mapping[str, Any], num_steps: int, settings: Mapping[str, Any]
-    ) -> dict[str, Any]:
-        """Fills `state` from the folder, if a run was begun there. Returns the run's settings.
+    def history(self) -> History:
+        """Of the newest state. Empty if there is none that can be read."""
+        states = self.states()
+        try:
+            return _read_run(bundle.Bundle(states[max(states)])).history if states else History()
+        except BertError:
+            return History()
+
+    def restore(self, state: Mapping[str, Any], run: Run) -> Run:
+        """Fills `state` from the folder, if a run was begun there. Returns the run to go on with.
 
         A setting of None is not compared, and is taken from the earlier run.
         """
         if states := self.states():
             step, saved = newest_sound(states)
-            run = json.loads(saved.read(_RUN_TENSOR).item())
-            check_version(saved.path, run.get("format_version"), FORMAT_VERSION)
-            self._refuse_changes(run, num_steps, settings)
-            settings = run["settings"]
+            earlier = _read_run(saved)
+            self._refuse_changes(earlier, run)
+            run = dataclasses.replace(earlier, num_steps=run.num_steps)
         elif checkpoints := self._folder.checkpoints():
             step, saved = newest_sound(checkpoints)
             if not any(name.endswith("/adam_m") for name in saved.shapes):
@@ -81,7 +99,7 @@ class ResumeState:
                     f"give it as --init_checkpoint. {START_AFRESH}"
                 )
         else:
-            return dict(settings)
+            return run
         wanted = {
             name: variable
             for name, variable in state.items()
@@ -96,19 +114,17 @@ class ResumeState:
         for name, variable in wanted.items():
             variable.assign(saved.read(name))
         log.info(f"Continuing from step {step}, saved in {saved.path}.")
-        return dict(settings)
+        return run
 
-    def _refuse_changes(
-        self, run: Mapping[str, Any], num_steps: int, settings: Mapping[str, Any]
-    ) -> None:
-        before = run["settings"]
+    def _refuse_changes(self, earlier: Run, run: Run) -> None:
+        before = earlier.settings
         changes = [
             f"the {name} differs" if name in _DIGESTS else f"{name} was {before[name]}, now {value}"
-            for name, value in settings.items()
+            for name, value in run.settings.items()
             if value is not None and name in before and before[name] != value
         ]
-        if num_steps < run["num_steps"] and not changes:
-            changes.append(f"the number of steps was {run['num_steps']}, now {num_steps}")
+        if run.num_steps < earlier.num_steps and not changes:
+            changes.append(f"the number of steps was {earlier.num_steps}, now {run.num_steps}")
         if changes:
             listed = "; ".join(changes[:4])
             raise BertError(f"{self._folder.path} holds another run: {listed}.\n{START_AFRESH}")

@@ -54,10 +54,27 @@ def training(flags: FlagSet) -> None:
     )
 
 
-def epochs(flags: FlagSet) -> None:
-    flags.section("Training")
+def fine_tuning(flags: FlagSet) -> None:
+    """Every group of a fine-tuning script."""
+    model(flags)
+    training(flags)
     flags.number("num_train_epochs", 3.0, "Passes over the training set.")
     flags.number("warmup_proportion", 0.1, "The share of steps that warm up.", most=1)
+    flags.boolean(
+        "keep_best",
+        False,
+        "End with the weights that scored best on the dev set. Without --eval_steps, it is scored "
+        "after each epoch, and at least three times.",
+    )
+    flags.string("best_metric", None, "The key of eval_results.txt that --keep_best goes by.")
+    flags.integer(
+        "early_stopping_patience",
+        0,
+        "Stop after this many evaluations with no new best, and keep the best; 0 for never.",
+        least=0,
+    )
+    flags.string("export_dir", None, "Export the model for TF Serving, as a new version here.")
+    hardware(flags)
 
 
 def hardware(flags: FlagSet, trains: bool = True) -> None:

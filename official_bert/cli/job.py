@@ -12,35 +12,27 @@ import numpy as np
 
 from official_bert import files, text_files
 from official_bert.checkpoints import source
+from official_bert.checkpoints.bundle import Bundle
 from official_bert.checkpoints.folder import ModelFolder, newest_sound
-from official_bert.checkpoints.metadata import METADATA_FILE, Metadata
-from official_bert.checkpoints.resume import START_AFRESH, ResumeState
+from official_bert.checkpoints.metadata import Metadata
+from official_bert.checkpoints.resume import ResumeState
 from official_bert.cli import settings
 from official_bert.cli.flags import Flags, given
+from official_bert.cli.training_run import TrainingRun
 from official_bert.data.examples import Examples
 from official_bert.data.order import ShuffledStream, Stream
 from official_bert.errors import BertError
 from official_bert.modeling import BertModel
-from official_bert.modeling.layers import named_weights
-from official_bert.tokenization.vocabulary import Vocabulary
+from official_bert.scoring.history import History
 from official_bert.training import loop
 from official_bert.training.hardware import Hardware
 from official_bert.training.predictor import Predictor
 from official_bert.training.task import Task
-from official_bert.training.trainer import Trainer
+from official_bert.training.trainer import Trainer, TrainingOptions
 
 log = logging.getLogger(__name__)
 
 SomeTask = TypeVar("SomeTask", bound=Task)
-
-_RESULT_FILES = (
-    "eval_results.txt",
-    "test_results.tsv",
-    "test_results_mismatched.tsv",
-    "predictions.json",
-    "nbest_predictions.json",
-    "null_odds.json",
-)
 
 
 class Job:
@@ -50,9 +42,10 @@ class Job:
         self.flags = flags
         self.hardware = Hardware(settings.hardware(flags))
         self.folder = ModelFolder(os.path.expanduser(flags.output_dir))
-        if files.exists(self.folder.path) and not files.is_dir(self.folder.path):
-            raise BertError(f"--output_dir={self.folder.path} is a file. Name a folder.")
-        self._resume = ResumeState(self.folder)
+        self._export_dir = os.path.expanduser(given(flags, "export_dir", ""))
+        for name, path in (("output_dir", self.folder.path), ("export_dir", self._export_dir)):
+            if files.exists(path) and not files.is_dir(path):
+                raise BertError(f"--{name}={path} is a file. Name a folder.")
         checkpoints = {} if flags.overwrite_output_dir else self.folder.checkpoints()
         self._continuing = flags.do_train and bool(checkpoints)
         self.step = 0  # of the weights in use; 0 if they come from init_checkpoint
@@ -117,105 +110,110 @@ class Job:
     def predictor(self, task: Task, batch_size_flag: str) -> Predictor:
         return Predictor(task, self.hardware, given(self.flags, batch_size_flag))
 
+    @property
+    def evaluates_while_training(self) -> bool:
+        flags = self.flags
+        return flags.do_train and bool(flags.eval_steps or settings.keeps_best(flags))
+
+    def describe(self, known: Metadata, max_seq_length: int) -> None:
+        """Says what the model is for in this run. Call it before training or export."""
+        own = self.model.metadata
+        known = dataclasses.replace(
+            known,
+            do_lower_case=own.do_lower_case,
+            max_seq_length=max_seq_length,
+            gelu_form=own.gelu_form,
+            layer_norm_eps=own.layer_norm_eps,
+        )
+        self.model = dataclasses.replace(self.model, metadata=known)
+
     def fine_tune(
         self,
         task: Task,
         examples: Examples,
-        known: Metadata,
-        on_start: Callable[[], None],
-        evaluate: loop.Evaluate | None = None,
+        evaluate: loop.Evaluate,
+        metric: str,
+        on_start: Callable[[], None] = lambda: None,
+        identity: Mapping[str, Any] | None = None,
     ) -> None:
-        """Trains for `num_train_epochs`."""
+        """Trains for `num_train_epochs`. `metric` is the default of `--best_metric`."""
         flags = self.flags
-        num_steps = int(len(examples) / flags.train_batch_size * flags.num_train_epochs)
+        epoch = len(examples) / flags.train_batch_size
+        num_steps = int(epoch * flags.num_train_epochs)
         if not num_steps:
             raise BertError(
                 f"{len(examples)} examples make no step of {flags.train_batch_size} in "
                 f"{flags.num_train_epochs:g} epochs. Lower --train_batch_size or add epochs."
             )
-        stream = ShuffledStream.in_memory(examples, flags.seed)
+        options = settings.training(flags, num_steps, int(num_steps * flags.warmup_proportion))
+        if settings.keeps_best(flags):
+            if flags.best_metric and flags.best_metric not in (names := sorted(evaluate())):
+                raise BertError(f"--best_metric must be one of {', '.join(names)}.")
+            options = dataclasses.replace(
+                options,
+                evaluate_every=flags.eval_steps or max(1, min(int(epoch), num_steps // 3)),
+                best_metric=flags.best_metric or metric,
+                keep_best=True,
+                patience=flags.early_stopping_patience,
+            )
         identity = {
             "training data": examples.digest(),
             "warmup_proportion": flags.warmup_proportion,
+            "keep_best": options.keep_best and options.best_metric,
+            **(identity or {}),
         }
-        steps = num_steps, int(num_steps * flags.warmup_proportion)
-        self.train(task, stream, steps, known, identity, evaluate, on_start)
+        stream = ShuffledStream.in_memory(examples, flags.seed)
+        self.train(task, stream, options, identity, evaluate, on_start)
 
     def train(
         self,
         task: Task,
         stream: Stream,
-        steps: tuple[int, int],
-        known: Metadata,
+        options: TrainingOptions,
         identity: Mapping[str, Any],
         evaluate: loop.Evaluate | None = None,
         on_start: Callable[[], None] = lambda: None,
     ) -> None:
-        """Starts or continues the run in `output_dir`, for (all, warm-up) `steps`.
+        """Starts or continues the run in `output_dir`.
 
         A run continues only if `identity` and the shared settings are unchanged. The chief calls
         `on_start` once the run is accepted.
         """
-        options, chief = settings.training(self.flags, *steps), self.hardware.is_chief
         trainer = Trainer(task, options, self.hardware)
-        known = dataclasses.replace(
-            known,
-            do_lower_case=self.model.metadata.do_lower_case,
-            max_seq_length=task.max_seq_length,
-        )
-        run_settings = {**self._shared_settings(known), **identity}
-
-        def save() -> None:
-            if chief:
-                self._resume.save(trainer.state(), trainer.step, options.num_steps, run_settings)
-                self.folder.save_weights(named_weights(task), trainer.step)
-
-        with self._resume.lock(chief):
-            if not self.flags.overwrite_output_dir:
-                run_settings = self._resume.restore(
-                    trainer.state(), options.num_steps, run_settings
-                )
-            if self.hardware.largest(trainer.step) != -self.hardware.largest(-trainer.step):
-                raise BertError(
-                    f"The workers find different states in {self.folder.path}. "
-                    "To continue a run, --output_dir must be on storage that they all share."
-                )
-            if chief:
-                self._prepare_folder(known, trainer.step < options.num_steps)
-                on_start()
-            if trainer.step < options.num_steps:
-                loop.train(trainer, stream, save, self.folder.path if chief else None, evaluate)
-            else:
-                log.info(f"The run has already reached step {trainer.step}.")
-                if chief and self._resume.states():  # it may have ended between its last two writes
-                    self.folder.save_weights(named_weights(task), trainer.step)
-        self.step = trainer.step
+        run = TrainingRun(trainer, self.folder, self.model, {**self._shared_settings(), **identity})
+        self.step = run.finish(stream, evaluate, on_start, self.flags.overwrite_output_dir)
+        self.history = run.history
+        self.model = dataclasses.replace(self.model, weights=Bundle(self.folder.prefix(self.step)))
         log.info(f"The model is in {self.folder.path}.")
 
-    def _shared_settings(self, known: Metadata) -> dict[str, Any]:
+    @functools.cached_property
+    def history(self) -> History:
+        """The losses and evaluations of the run that made the model, if it is in `output_dir`."""
+        return ResumeState(self.folder).history() if self.step else History()
+
+    def _shared_settings(self) -> dict[str, Any]:
+        known = self.model.metadata
         weights = None if self._starts_from_output_dir() else self._initial.weights
         from_scratch = None if self._continuing else "none"
         names = ("train_batch_size", "learning_rate", "optimizer", "seed")
         return {
             "task": known.task_name or known.task,
+            "labels": known.labels,
             "max_seq_length": known.max_seq_length,
             **{name: self.flags[name].value for name in names},
             "init_checkpoint": weights.fingerprint() if weights else from_scratch,
             **self.model.require_config().to_dict(),
         }
 
-    def _prepare_folder(self, known: Metadata, will_train: bool) -> None:
-        vocabulary, vocab_file = self.model.vocabulary, self.folder.file(source.VOCAB_FILE)
-        ours = self.flags.overwrite_output_dir or files.exists(self.folder.file(METADATA_FILE))
-        if not ours and files.exists(vocab_file) and Vocabulary.from_file(vocab_file) != vocabulary:
-            raise BertError(f"{vocab_file} is not this model's vocabulary. {START_AFRESH}")
-        if self.flags.overwrite_output_dir:
-            self._resume.remove()
-            self.folder.remove_model()
-        if will_train:
-            for name in _RESULT_FILES:  # they describe weights that are about to be replaced
-                files.remove(self.folder.file(name))
-        self.folder.describe(self.model.require_config(), vocabulary, known)
+    def export(self) -> None:
+        """Writes the next serving version under `export_dir`, if that is given."""
+        if self.flags.export_dir and self.hardware.is_chief:
+            from official_bert.export.serving import export_serving
+            from official_bert.inference.stored import stored_task
+
+            # Read again, because the task in use may be distributed or in half precision.
+            version = export_serving(stored_task(self.model), self._export_dir)
+            log.info(f"Exported {version}")
 
     def write(self, name: str, write: Callable[..., None], *arguments: Any) -> None:
         """Calls `write(path, *arguments)` for a file in `output_dir`, on the chief only."""

@@ -35,6 +35,11 @@ class GlueTask:
     def text_pair(self) -> bool:
         return len(self.train.texts) == 2
 
+    @property
+    def metric(self) -> str:
+        """The one that picks the best checkpoint."""
+        return {"CoLA": "eval_mcc", "STS-B": "eval_spearman"}.get(self.name, "eval_accuracy")
+
 
 def _usual(
     name: str,

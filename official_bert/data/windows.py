@@ -9,6 +9,7 @@ import numpy as np
 
 from official_bert.data.examples import Examples
 from official_bert.data.squad import Question
+from official_bert.errors import BertError
 from official_bert.tokenization import FullTokenizer, words
 from official_bert.tokenization.wordpiece import Encoding
 
@@ -22,6 +23,13 @@ class WindowOptions:
     max_seq_length: int = 384
     doc_stride: int = 128
     max_query_length: int = 64
+
+    def check(self) -> None:
+        if self.max_seq_length <= self.max_query_length + 3:
+            raise BertError(
+                f"--max_seq_length={self.max_seq_length} leaves no room for a context beside "
+                f"--max_query_length={self.max_query_length}. It must be at least 4 more."
+            )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -24,3 +24,15 @@ class HiddenStates(Task):
         outputs = self.bert.encode(layout, seed)
         chosen = [layout.per_sequence(outputs[index]) for index in self.layer_indices]
         return {"hidden_states": tf.cast(tf.stack(chosen, axis=2), tf.float32)}
+
+
+class SentenceVectors(Task):
+    """Output `vectors`: [B, hidden], the mean of the last block's outputs."""
+
+    idle_weights = ("bert/pooler/",)
+
+    def call(self, batch: Batch, *, seed: ops.Seed = None) -> Tensors:
+        layout = self.bert.lay_out(batch.tokens)
+        hidden = layout.per_sequence(tf.cast(self.bert.encode(layout, seed)[-1], tf.float32))
+        lengths = tf.cast(tf.maximum(batch.tokens.lengths, 1), tf.float32)
+        return {"vectors": tf.reduce_sum(hidden, axis=1) / lengths[:, None]}

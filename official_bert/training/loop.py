@@ -15,7 +15,8 @@ from official_bert.batch import Batch
 from official_bert.data.order import Stream
 from official_bert.errors import BertError, Interrupted
 from official_bert.progress import Progress
-from official_bert.training.trainer import Trainer
+from official_bert.scoring.history import History
+from official_bert.training.trainer import Trainer, TrainingOptions
 
 log = logging.getLogger(__name__)
 
@@ -24,10 +25,16 @@ Evaluate = Callable[[], Mapping[str, float]]
 _LOSS_SMOOTHING = 0.95
 
 
+def is_finished(step: int, options: TrainingOptions, history: History) -> bool:
+    stale = history.evaluations_since_best(options.best_metric)
+    return step >= options.num_steps or 0 < options.patience <= stale
+
+
 def train(
     trainer: Trainer,
     stream: Stream,
     save: Callable[[], None],
+    history: History,
     log_dir: str | None = None,
     evaluate: Evaluate | None = None,
 ) -> None:
@@ -42,7 +49,7 @@ def train(
         Progress("Training", options.num_steps, "steps", done=step) as progress,
     ):
         upcoming = reader.submit(_next_updates, trainer, stream, step)
-        while step < options.num_steps:
+        while not is_finished(step, options, history):
             updates = upcoming.result()
             upcoming = reader.submit(_next_updates, trainer, stream, step + len(updates))
             outcome = trainer.run(updates, stop_requested=bool(signals))
@@ -57,22 +64,37 @@ def train(
             smoothed += (outcome.loss - smoothed) * (1 - _LOSS_SMOOTHING ** len(updates))
             progress.advance(len(updates), f"loss {smoothed:.4f}")
             if step % summarize_every < len(updates):
+                history.losses[step] = smoothed
                 rate = float(trainer.optimizer.learning_rate)
                 scalars = {"loss": outcome.loss, "gradient_norm": outcome.gradient_norm}
                 summarize(step, {**scalars, "learning_rate": rate})
-            last = step == options.num_steps
-            if last or outcome.stop_requested or step % options.save_every == 0:
+            if evaluate and _evaluation_is_due(step, options):
+                history.evaluations[step] = scores = dict(evaluate())
+                summarize(step, {f"eval/{name}": value for name, value in scores.items()})
+                listed = ", ".join(f"{name} {value:.4g}" for name, value in sorted(scores.items()))
+                log.info(f"Evaluation at step {step}: {listed}")
+            if (
+                is_finished(step, options, history)
+                or outcome.stop_requested
+                or step % options.save_every == 0
+                or (options.keep_best and history.best_step(options.best_metric) == step)
+            ):
                 save()
             if outcome.stop_requested:
                 raise Interrupted(
                     f"Stopped and saved at step {step}. Run the same command to go on.",
                     signals[0] if signals else signal.SIGTERM,
                 )
-            if evaluate and options.evaluate_every and step % options.evaluate_every == 0:
-                scores = evaluate()
-                summarize(step, {f"eval/{name}": value for name, value in scores.items()})
-                listed = ", ".join(f"{name} {value:.4f}" for name, value in sorted(scores.items()))
-                log.info(f"Evaluation at step {step}: {listed}")
+    if step < options.num_steps:
+        log.info(
+            f"Stopped early: no better {options.best_metric} in {options.patience} evaluations."
+        )
+
+
+def _evaluation_is_due(step: int, options: TrainingOptions) -> bool:
+    if options.keep_best and step == options.num_steps:
+        return True
+    return bool(options.evaluate_every) and step % options.evaluate_every == 0
 
 
 def _next_updates(trainer: Trainer, stream: Stream, first_step: int) -> list[Batch]:

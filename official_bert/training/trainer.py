@@ -29,6 +29,9 @@ class TrainingOptions:
     steps_per_call: int = 1
     save_every: int = 1000
     evaluate_every: int = 0
+    best_metric: str = "loss"
+    keep_best: bool = False  # save at each new best score
+    patience: int = 0  # stop after this many evaluations with no new best; 0 for never
 
 
 class Outcome(NamedTuple):

@@ -1,0 +1,1 @@
+"""Text in, answers out: what `official_bert.load` returns, one file a task."""

@@ -1,0 +1,82 @@
+"""What every loaded model can do."""
+
+import dataclasses
+import functools
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from official_bert.checkpoints.metadata import Metadata
+from official_bert.checkpoints.source import ModelSource
+from official_bert.data.examples import Examples
+from official_bert.data.texts import TextPair, encode_texts
+from official_bert.inference.inputs import Texts, for_each
+from official_bert.modeling import BertModel
+from official_bert.tasks.features import SentenceVectors
+from official_bert.training.predictor import Predictor
+from official_bert.training.task import Task
+
+log = logging.getLogger(__name__)
+
+
+class Model:
+    """An encoder alone: calling it embeds. A subclass for each task adds that task's method.
+
+    Attributes:
+      task: such as "classification" or "question_answering".
+      labels: the names of the classes, if the task has any.
+      max_seq_length: the most tokens in one sequence.
+      tokenizer: the model's `FullTokenizer`.
+      encoder: the `BertModel`, for use in a Keras model of your own.
+    """
+
+    def __init__(self, task: Task, source: ModelSource) -> None:
+        self.task = source.metadata.task
+        self.labels = source.metadata.labels
+        self.max_seq_length = task.max_seq_length
+        self.tokenizer = source.tokenizer()
+        self.encoder = task.bert
+        self._known = source.metadata
+        self._predictor = Predictor(task)
+        self._warned_of_truncation = False
+
+    @classmethod
+    def _completed(cls, source: ModelSource) -> Metadata:
+        """The metadata, with a default for each setting that the model does not record."""
+        length = source.metadata.max_seq_length or source.require_config().max_position_embeddings
+        return dataclasses.replace(source.metadata, max_seq_length=length)
+
+    @classmethod
+    def _make_task(cls, bert: BertModel, known: Any) -> Task:
+        return _sentence_vectors(bert, known)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.embed(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<official_bert model for {self.task}, max_seq_length={self.max_seq_length}>"
+
+    def embed(self, text: Texts) -> np.ndarray:
+        """A vector for a string, [hidden], or for each of a list, [N, hidden]."""
+        vectors = for_each(
+            lambda rows: list(self._embedder(self._encode(rows))["vectors"]), text=text, text_b=None
+        )
+        shape = [] if isinstance(text, str) else [-1]
+        return np.asarray(vectors, np.float32).reshape(*shape, self.encoder.config.hidden_size)
+
+    @functools.cached_property
+    def _embedder(self) -> Predictor:
+        return Predictor(_sentence_vectors(self.encoder, self._known))
+
+    def _encode(self, texts: Sequence[TextPair]) -> Examples:
+        examples, truncated = encode_texts(self.tokenizer, texts, self.max_seq_length)
+        if truncated and not self._warned_of_truncation:
+            self._warned_of_truncation = True
+            log.warning(f"Texts of more than max_seq_length={self.max_seq_length} are truncated.")
+        return examples
+
+
+def _sentence_vectors(bert: BertModel, known: Any) -> Task:
+    return SentenceVectors(bert, known.max_seq_length)

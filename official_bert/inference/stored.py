@@ -1,0 +1,63 @@
+"""From a stored model to the task that it was trained for, with its weights."""
+
+import dataclasses
+
+from official_bert.checkpoints import metadata
+from official_bert.checkpoints.source import ModelSource
+from official_bert.errors import BertError
+from official_bert.inference.answerer import Answerer
+from official_bert.inference.classifier import Classifier, Regressor
+from official_bert.inference.mask_filler import MaskFiller
+from official_bert.inference.model import Model
+from official_bert.modeling import BertModel
+from official_bert.training.task import Task
+
+_MODELS: dict[str, type[Model]] = {
+    metadata.EMBEDDING: Model,
+    metadata.PRETRAINING: MaskFiller,
+    metadata.CLASSIFICATION: Classifier,
+    metadata.REGRESSION: Regressor,
+    metadata.QUESTION_ANSWERING: Answerer,
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class StoredTask:
+    """A float32 task on one device. `model.metadata` has every setting that the task needs."""
+
+    task: Task
+    model: ModelSource
+
+
+def _kind(model: ModelSource) -> str:
+    """What the model records. A 2018 checkpoint records nothing, so its heads decide."""
+    if kind := model.metadata.task:
+        if kind not in _MODELS:
+            raise BertError(f"The model's task, {kind}, is not supported. Fine-tune it first.")
+        return kind
+    shapes = model.weights.shapes if model.weights else {}
+    if "cls/squad/output_weights" in shapes:
+        return metadata.QUESTION_ANSWERING
+    if "output_weights" in shapes:
+        return metadata.CLASSIFICATION if shapes["output_weights"][0] > 1 else metadata.REGRESSION
+    return metadata.PRETRAINING if "cls/predictions/output_bias" in shapes else metadata.EMBEDDING
+
+
+def stored_task(model: ModelSource, max_seq_length: int | None = None) -> StoredTask:
+    """`model` has been `settled`."""
+    if max_seq_length is not None and (type(max_seq_length) is not int or max_seq_length < 3):
+        raise BertError(f"max_seq_length is {max_seq_length!r}. Give a whole number from 3 up.")
+    kind = _kind(model)
+    length = max_seq_length or model.metadata.max_seq_length
+    known = dataclasses.replace(model.metadata, task=kind, max_seq_length=length)
+    model = dataclasses.replace(model, metadata=known)
+    model = dataclasses.replace(model, metadata=_MODELS[kind]._completed(model))
+    task = _MODELS[kind]._make_task(BertModel(model.require_config()), model.metadata)
+    model.check_input(task.max_seq_length, bool(model.metadata.text_pair))
+    model.load_into(task, may_be_new=task.idle_weights)
+    return StoredTask(task, model)
+
+
+def ready_model(model: ModelSource, max_seq_length: int | None = None) -> Model:
+    stored = stored_task(model, max_seq_length)
+    return _MODELS[_kind(model)](stored.task, stored.model)
