@@ -1,0 +1,141 @@
+"""Turns raw text into masked pretraining records for run_pretraining.py.
+
+  create_pretraining_data.py --init_checkpoint=google-bert/bert-base-uncased \\
+      --input_file='corpus/*' --output_file=records/train --num_shards=8 \\
+      --held_out_file=records/held_out
+
+If it is stopped, the same command goes on from where it was.
+"""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from official_bert import cli, files
+from official_bert.data.corpus import options, outputs
+from official_bert.errors import BertError
+from official_bert.startup import import_tensorflow_quietly
+from official_bert.tokenization import FullTokenizer
+from official_bert.tokenization.vocabulary import Vocabulary, settle_casing
+
+
+def define_flags(flags: cli.FlagSet) -> None:
+    flags.section("Corpus")
+    flags.string("input_file", None, "Text files: paths and globs, parted by commas.", True)
+    flags.choice("input_format", options.AUTO, options.FORMATS, options.FORMAT_HELP)
+    flags.string("text_field", "text", "The JSON Lines fields that hold text, parted by commas.")
+    flags.string("language", "en", "The language code whose rules split paragraphs into sentences.")
+
+    flags.section("Vocabulary")
+    flags.string("vocab_file", None, "The WordPiece vocabulary. Default: init_checkpoint's.")
+    flags.string("init_checkpoint", None, "A model or hub name to take vocabulary and casing from.")
+    flags.boolean("do_lower_case", True, "Lower-case text. Optional: the vocabulary shows it.")
+    flags.boolean("allow_casing_mismatch", False, "Obey --do_lower_case whatever the vocabulary.")
+    flags.require(
+        lambda f: f.vocab_file or f.init_checkpoint, "Missing --vocab_file or --init_checkpoint."
+    )
+
+    flags.section("Records")
+    flags.integer("max_seq_length", 128, "Tokens in a record.", least=options.MIN_SEQ_LENGTH)
+    flags.integer("max_predictions_per_seq", 20, "The most tokens to predict in a record.")
+    flags.require(
+        lambda f: max(f.max_seq_length, f.max_predictions_per_seq) <= options.MAX_SEQ_LENGTH,
+        f"--max_seq_length and --max_predictions_per_seq go up to {options.MAX_SEQ_LENGTH:,}.",
+    )
+    flags.number("masked_lm_prob", 0.15, "The share of tokens to predict.", most=1)
+    flags.boolean("do_whole_word_mask", False, "Predict all the pieces of a word, or none.")
+    flags.number("short_seq_prob", 0.1, "The chance of aiming at a shorter record.", most=1)
+    flags.integer("dupe_factor", 10, "Passes over the corpus, each with new pairs and masks.")
+    flags.integer("random_seed", 12345, "Decides the pairs, the masks and the order.", least=None)
+    flags.boolean("masked_lm_only", False, "One text a record, and no next-sentence label.")
+    flags.choice(
+        "pack_documents",
+        options.AUTO,
+        options.PACKING,
+        "Whether a text runs on into the next document: always, never, or auto, which is with "
+        "--masked_lm_only, and at lengths above 128 if the documents are short.",
+    )
+
+    flags.section("Output")
+    flags.string("output_file", None, "Record files, parted by commas.", True)
+    flags.integer("num_shards", None, "Write this many files, named <output_file>-00000-of-00008.")
+    flags.require(
+        lambda f: (f.num_shards or 0) <= outputs.MAX_SHARDS,
+        f"--num_shards goes up to {outputs.MAX_SHARDS:,}.",
+    )
+    flags.string("held_out_file", None, "For records of documents that are kept out of training.")
+    flags.number("held_out_fraction", 0.01, "The share of documents to hold out.")
+    flags.require(
+        lambda f: 0 < f.held_out_fraction < 1, "--held_out_fraction must be between 0 and 1."
+    )
+    flags.require(
+        lambda f: f.held_out_file or not f["held_out_fraction"].present,
+        "--held_out_fraction needs --held_out_file.",
+    )
+
+    flags.section("Work")
+    flags.integer("num_workers", None, "Processes on this machine. Default: one for each core.")
+    flags.integer("num_jobs", 1, "Machines that run this command, each for a share of the files.")
+    flags.integer("job_index", 0, "Which of those machines this is, from 0.", least=0)
+    flags.require(lambda f: f.job_index < f.num_jobs, "--job_index must be below --num_jobs.")
+    flags.string("work_dir", None, "A local folder for unfinished work. Default: the output's.")
+
+
+def load_tokenizer(flags: cli.Flags) -> FullTokenizer:
+    vocabulary, recorded = None, None
+    if flags.init_checkpoint:
+        import_tensorflow_quietly()
+        from official_bert.checkpoints.source import open_model
+
+        model = open_model(flags.init_checkpoint)
+        vocabulary, recorded = model.vocabulary, model.metadata.do_lower_case
+    if flags.vocab_file:
+        vocabulary = Vocabulary.from_file(os.path.expanduser(flags.vocab_file))
+    if vocabulary is None:
+        raise BertError(f"{flags.init_checkpoint} has no vocab.txt. Give --vocab_file.")
+    requested = cli.given(flags, "do_lower_case")
+    lower_case = settle_casing(vocabulary, requested, recorded, flags.allow_casing_mismatch)
+    return FullTokenizer(vocabulary, lower_case)
+
+
+def run(flags: cli.Flags) -> None:
+    from official_bert.data.corpus import pipeline, workers
+
+    if any(files.is_url(str(flags[name].value)) for name in flags):
+        import_tensorflow_quietly()
+    paths = tuple(files.expand(flags.input_file))
+    fields = tuple(map(str.strip, flags.text_field.split(",")))
+    record_options = options.RecordOptions(
+        max_seq_length=flags.max_seq_length,
+        max_predictions_per_seq=flags.max_predictions_per_seq,
+        masked_lm_prob=flags.masked_lm_prob,
+        whole_word_mask=flags.do_whole_word_mask,
+        short_seq_prob=flags.short_seq_prob,
+        dupe_factor=flags.dupe_factor,
+        seed=flags.random_seed,
+        masked_lm_only=flags.masked_lm_only,
+        pack_documents=flags.pack_documents,
+        held_out_fraction=flags.held_out_fraction if flags.held_out_file else 0.0,
+    )
+    targets = outputs.Outputs(
+        training=outputs.shard_paths(flags.output_file, flags.num_shards),
+        held_out=flags.held_out_file and os.path.expanduser(flags.held_out_file),
+        num_jobs=flags.num_jobs,
+        job_index=flags.job_index,
+        work_dir=flags.work_dir,
+    )
+    pipeline.create_records(
+        options.Corpus(paths, flags.input_format, fields, flags.language),
+        load_tokenizer(flags),
+        record_options,
+        targets,
+        flags.num_workers or workers.default_count(paths, flags.dupe_factor),
+    )
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    return cli.run_script(__doc__, define_flags, run, arguments, uses_tensorflow=False)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
