@@ -1,0 +1,62 @@
+"""Writes a model in a form that other tools load.
+
+  export_model.py --init_checkpoint=mrpc --format=serving --export_dir=served/mrpc
+
+Formats:
+  hub          export_dir/encoder and export_dir/preprocess, with TF Hub's text interface
+  serving      export_dir/1, then /2 and so on: SavedModels for TF Serving that take raw text
+"""
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from official_bert import cli
+from official_bert.cli import groups
+from official_bert.data import glue_tasks
+
+log = logging.getLogger("official_bert")
+
+FORMATS = ("hub", "serving")
+
+
+def define_flags(flags: cli.FlagSet) -> None:
+    flags.section("Export")
+    flags.string("export_dir", None, "The folder to write into.", required=True)
+    flags.choice("format", None, FORMATS, f"Required: one of {', '.join(FORMATS)}.")
+    flags.require(lambda f: f.format, f"Missing --format, one of {', '.join(FORMATS)}.")
+    flags.integer("max_seq_length", None, "Longer texts are truncated. A model knows its own.", 3)
+    flags.boolean("archive", False, "For hub: also write the .tar.gz files that hosting needs.")
+    groups.model(flags, required=True)
+    flags.section("For a checkpoint that does not record its task")
+    names = ", ".join(glue_tasks.TASK_NAMES)
+    flags.string("task_name", None, f"Take the labels and the pairing of one of {names}.")
+    flags.require(lambda f: not f.task_name or glue_tasks.find_task(f.task_name), "")
+    flags.string("labels", None, "The classes, in the order of the outputs, parted by commas.")
+    flags.boolean("text_pair", False, "The model takes pairs of texts.")
+
+
+def run(flags: cli.Flags) -> None:
+    from official_bert.checkpoints.source import open_model
+    from official_bert.cli import settings
+    from official_bert.export import described, hub, serving
+    from official_bert.inference.stored import stored_task
+
+    export_dir, length = os.path.expanduser(flags.export_dir), flags.max_seq_length
+    model = open_model(flags.init_checkpoint).settled(settings.overrides(flags))
+    model = described.with_task(model, flags.task_name, flags.labels, cli.given(flags, "text_pair"))
+    if flags.format == "hub":
+        written = hub.export_hub(model, export_dir, length, flags.archive)
+    else:
+        written = [serving.export_serving(stored_task(model, length), export_dir)]
+    for path in written:
+        log.info(f"Wrote {path}")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    return cli.run_script(__doc__, define_flags, run, arguments)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

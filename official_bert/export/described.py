@@ -1,0 +1,41 @@
+"""Adds what a command says about a classifier to what its checkpoint records."""
+
+import dataclasses
+
+from official_bert.checkpoints.labels import head_labels
+from official_bert.checkpoints.source import ModelSource
+from official_bert.data import glue_tasks
+from official_bert.errors import BertError
+
+_CLASSIFIER = "output_weights"
+
+
+def with_task(
+    model: ModelSource, task_name: str | None, labels: str | None, text_pair: bool | None
+) -> ModelSource:
+    """`labels` are parted by commas. They and `text_pair` win over those of the named task."""
+    if not task_name and labels is None and text_pair is None:
+        return model
+    if model.weights is None or _CLASSIFIER not in model.weights.shapes:
+        raise BertError(
+            "--task_name, --labels and --text_pair describe a classifier or regressor, but the "
+            "model has no such head. Drop them, or fine-tune it first."
+        )
+    known, outputs = model.metadata, model.weights.shapes[_CLASSIFIER][0]
+    head = f"{model.weights.path} has " + (f"{outputs} classes" if outputs > 1 else "one score")
+    if task_name:
+        task = glue_tasks.find_task(task_name)
+        if outputs != len(task.labels or ["score"]):
+            raise BertError(f"{head}, which does not fit {task.name}. Check --task_name.")
+        names = head_labels(known, task.name, task.labels, False) if task.labels else None
+        known = dataclasses.replace(
+            known, task_name=task.name, labels=names, text_pair=task.text_pair
+        )
+    if labels is not None:
+        names = [label.strip() for label in labels.split(",")]
+        if outputs == 1 or not all(names) or not len(set(names)) == len(names) == outputs:
+            raise BertError(f"{head}. --labels must give each class one name of its own.")
+        known = dataclasses.replace(known, labels=names)
+    if text_pair is not None:
+        known = dataclasses.replace(known, text_pair=text_pair)
+    return dataclasses.replace(model, metadata=known)

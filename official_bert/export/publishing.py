@@ -1,0 +1,109 @@
+"""Exports are written under a hidden name and then renamed, so that none is seen half made."""
+
+import contextlib
+import errno
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+
+import tensorflow as tf
+
+from official_bert import files
+from official_bert.errors import BertError
+
+# Fills an empty local folder.
+Write = Callable[[str], None]
+
+# Readers take a folder that has one of these for whole, so an upload ends with them.
+_UPLOADED_LAST = ("saved_model.pb", "config.json", "bert_model.ckpt.index")
+
+
+@contextlib.contextmanager
+def _written(export_dir: str, write: Write) -> Iterator[str]:
+    """The finished export in a scratch folder, on the same disk as a local `export_dir`."""
+    is_new = not files.exists(export_dir)
+    files.make_dirs(export_dir)
+    parent = None if files.is_url(export_dir) else export_dir
+    try:
+        with tempfile.TemporaryDirectory(files.PARTIAL_SUFFIX, ".export-", parent) as scratch:
+            os.mkdir(folder := os.path.join(scratch, "new"))  # with the usual permissions
+            write(folder)
+            yield folder
+    except (OSError, tf.errors.OpError) as error:
+        cause = getattr(error, "strerror", None) or str(error).strip().splitlines()[-1]
+        raise BertError(
+            f"{export_dir} could not be written: {cause}. Earlier exports are kept."
+        ) from error
+    finally:
+        if is_new and parent and not files.list_dir(export_dir):
+            os.rmdir(export_dir)
+
+
+def _upload(source: str, target: str) -> None:
+    """Object stores cannot rename a folder in one step."""
+    if not os.path.isdir(source):
+        with files.replacing(target) as scratch:
+            with open(source, "rb") as local, tf.io.gfile.GFile(scratch, "wb") as remote:
+                remote.write(b"")  # a GFile is only created by its first write
+                shutil.copyfileobj(local, remote, 1 << 24)
+        return
+    files.make_dirs(target)
+    for name in sorted(os.listdir(source), key=_UPLOADED_LAST.__contains__):
+        _upload(os.path.join(source, name), os.path.join(target, name))
+
+
+def publish_version(export_dir: str, write: Write) -> str:
+    """Adds the numbered folder after the highest one there, and returns it."""
+    with _written(export_dir, write) as folder:
+        while True:
+            taken = [int(name) for name in files.list_dir(export_dir) if name.isdecimal()]
+            target = os.path.join(export_dir, str(max(taken, default=0) + 1))
+            if files.is_url(export_dir):
+                try:
+                    _upload(folder, target)
+                except BaseException:
+                    files.remove(target)
+                    raise
+                return target
+            try:
+                os.rename(folder, target)
+                return target
+            except OSError as error:  # another export may just have taken the number
+                if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+                    raise
+
+
+def publish(export_dir: str, write: Write) -> list[str]:
+    """Puts what `write` makes into `export_dir`, in place of entries of the same names."""
+    with _written(export_dir, write) as folder:
+        names = sorted(os.listdir(folder))
+        if files.is_url(export_dir):
+            if taken := set(names).intersection(files.list_dir(export_dir)):
+                raise BertError(
+                    f"{os.path.join(export_dir, min(taken))} exists, and remote storage cannot "
+                    "replace it in one step. Choose a new --export_dir."
+                )
+            _upload(folder, export_dir)
+        else:
+            _swap_in(folder, names, export_dir)
+    return [os.path.join(export_dir, name) for name in names]
+
+
+def _swap_in(folder: str, names: list[str], export_dir: str) -> None:
+    """All of the entries, or none."""
+    os.mkdir(retired := os.path.join(os.path.dirname(folder), "old"))
+    moves = []
+    for name in names:
+        target = os.path.join(export_dir, name)
+        if os.path.lexists(target):
+            moves.append((target, os.path.join(retired, name)))
+        moves.append((os.path.join(folder, name), target))
+    try:
+        for source, target in moves:
+            os.rename(source, target)
+    except BaseException:
+        for source, target in reversed(moves):
+            if os.path.lexists(target) and not os.path.lexists(source):
+                os.rename(target, source)
+        raise

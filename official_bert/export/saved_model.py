@@ -1,0 +1,58 @@
+"""Writes SavedModels that hold no Keras object, which is what the session loader needs."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.core.protobuf import saved_model_pb2
+
+GRAPH_FILE = "saved_model.pb"
+DEFAULT_SIGNATURE = "serving_default"
+
+_CUSTOM_GRADIENT = "_gradient_op_type"
+
+
+def reusable(call: Any, variables: Sequence[tf.Variable] = ()) -> tf.train.Checkpoint:
+    """An object with the attributes that TF Hub asks of a Reusable SavedModel."""
+    holder = tf.train.Checkpoint()
+    holder.__call__ = call
+    holder.variables = list(variables)
+    holder.trainable_variables = list(variables)
+    holder.regularization_losses = []
+    return holder
+
+
+def signature(function: Callable[..., Any], specs: Iterable[tf.TensorSpec]) -> Any:
+    """Traces a function that takes each spec as a keyword of the spec's name."""
+    by_name = {spec.name: spec for spec in specs}
+
+    def serve(**inputs: tf.Tensor) -> Any:
+        return function(**inputs)
+
+    return tf.function(serve, autograph=False).get_concrete_function(**by_name)
+
+
+def read_graph(folder: str) -> Any:
+    with open(os.path.join(folder, GRAPH_FILE), "rb") as file:
+        return saved_model_pb2.SavedModel.FromString(file.read())
+
+
+def nodes(saved_model: Any) -> Iterator[Any]:
+    for meta_graph in saved_model.meta_graphs:
+        yield from meta_graph.graph_def.node
+        for function in meta_graph.graph_def.library.function:
+            yield from function.node_def
+
+
+def save(root: tf.train.Checkpoint, folder: str, signatures: Mapping[str, Any]) -> None:
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+    tf.saved_model.save(root, folder, dict(signatures), options)
+    # The model's custom gradients only save time: the ops' own give the same values. A loader
+    # falls back on those once the marks of the unsaved ones are gone.
+    graph = read_graph(folder)
+    for node in nodes(graph):
+        if node.op == "IdentityN" and _CUSTOM_GRADIENT in node.attr:
+            del node.attr[_CUSTOM_GRADIENT]
+    with open(os.path.join(folder, GRAPH_FILE), "wb") as file:
+        file.write(graph.SerializeToString(deterministic=True))

@@ -1,0 +1,73 @@
+"""Pieces to BERT's three padded inputs, in the graph and with core ops only."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from official_bert.tokenization.vocabulary import CLS, PAD, SEP, Vocabulary
+
+# In the order of `TokenBatch.from_padded`.
+INPUT_NAMES = ("input_word_ids", "input_mask", "input_type_ids")
+# The length of a segment that is left out together with its `[SEP]`.
+ABSENT = -1
+
+Tensors = dict[str, tf.Tensor]
+
+
+def input_specs(rows: int | None = None, width: int | None = None) -> dict[str, tf.TensorSpec]:
+    return {name: tf.TensorSpec([rows, width], tf.int32, name) for name in INPUT_NAMES}
+
+
+class Segment(NamedTuple):
+    """Row `i` is `ids[firsts[i]:][:lengths[i]]`."""
+
+    ids: tf.Tensor  # [P + 1]: the spare id keeps a gather from no pieces in bounds
+    firsts: tf.Tensor  # [B]
+    lengths: tf.Tensor  # [B]
+
+    @classmethod
+    def from_splits(cls, ids: tf.Tensor, splits: tf.Tensor) -> "Segment":
+        splits = tf.cast(splits, tf.int32)
+        return cls(tf.pad(ids, [[0, 1]]), splits[:-1], splits[1:] - splits[:-1])
+
+    def take(self, rows: tf.Tensor) -> "Segment":
+        return Segment(self.ids, tf.gather(self.firsts, rows), tf.gather(self.lengths, rows))
+
+    def truncated(self, limit: tf.Tensor | int) -> "Segment":
+        return self._replace(lengths=tf.minimum(self.lengths, limit))
+
+
+def truncate(segments: Sequence[Segment], max_seq_length: tf.Tensor | int) -> list[Segment]:
+    """Fits one or two segments, giving out the room in turns. That equals the 2018 rule."""
+    if len(segments) == 1:
+        return [segments[0].truncated(max_seq_length - 2)]
+    first, second = segments
+    room = max_seq_length - 3  # an absent second segment gives its [SEP]'s place to the first
+    first = first.truncated(tf.maximum(room - second.lengths, (room + 1) // 2))
+    return [first, second.truncated(room - first.lengths)]
+
+
+def padding_id(vocabulary: Vocabulary) -> int:
+    return vocabulary.ids.get(PAD, 0)
+
+
+def pack(
+    segments: Sequence[Segment], vocabulary: Vocabulary, width: tf.Tensor | int | None = None
+) -> Tensors:
+    """`[CLS] A [SEP] B [SEP]`, padded to `width` or else to the longest row. Each is [B, S]."""
+    lengths = 1 + tf.add_n([segment.lengths + 1 for segment in segments])
+    positions = tf.range(tf.reduce_max(lengths) if width is None else width)[None]
+    ids = tf.where(positions > 0, padding_id(vocabulary), vocabulary.special_id(CLS))
+    offsets = positions - 1
+    for segment in segments:
+        length = segment.lengths[:, None]
+        inside = (offsets >= 0) & (offsets < length)
+        pieces = tf.gather(segment.ids, tf.where(inside, segment.firsts[:, None] + offsets, 0))
+        ids = tf.where(tf.equal(offsets, length), vocabulary.special_id(SEP), ids)
+        ids = tf.where(inside, pieces, ids)
+        offsets -= length + 1
+    real = positions < lengths[:, None]
+    second = real & (positions >= segments[0].lengths[:, None] + 2)
+    values = ids, tf.cast(real, tf.int32), tf.cast(second, tf.int32)
+    return dict(zip(INPUT_NAMES, values, strict=True))

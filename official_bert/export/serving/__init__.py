@@ -1,0 +1,46 @@
+"""The `serving` format: numbered SavedModels for TF Serving that take raw text.
+
+A task joins with a module that has `signatures(served: Served) -> Signatures`, and a line in
+`_SIGNATURES`.
+"""
+
+import os
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from official_bert.checkpoints import metadata
+from official_bert.errors import BertError
+from official_bert.export import publishing, saved_model
+from official_bert.export.serving import answering, classification, regression, warmup
+from official_bert.export.serving.served import Served, Signatures
+from official_bert.inference.stored import StoredTask
+from official_bert.modeling.layers import named_weights
+
+_SIGNATURES: dict[str | None, Callable[[Served], Signatures]] = {
+    metadata.CLASSIFICATION: classification.signatures,
+    metadata.REGRESSION: regression.signatures,
+    metadata.QUESTION_ANSWERING: answering.signatures,
+}
+_EXTRA_ASSETS = "assets.extra"
+
+
+def export_serving(stored: StoredTask, export_dir: str) -> str:
+    """Writes the next version in `export_dir`, and returns its folder."""
+    known = stored.model.metadata
+    if known.task not in _SIGNATURES:
+        raise BertError(
+            f"The model has no head that can be served: its task is {known.task}. "
+            "Fine-tune it first, or export its encoder with --format=hub."
+        )
+
+    def write(folder: str) -> None:
+        signatures = _SIGNATURES[known.task](Served(stored))
+        root = tf.train.Checkpoint()
+        root.variables = [weight.value for weight in named_weights(stored.task).values()]
+        saved_model.save(root, folder, signatures)
+        os.mkdir(extra := os.path.join(folder, _EXTRA_ASSETS))
+        warmup.write_requests(os.path.join(extra, warmup.FILE_NAME), signatures, stored)
+        known.save(os.path.join(extra, metadata.METADATA_FILE))
+
+    return publishing.publish_version(os.path.expanduser(export_dir), write)

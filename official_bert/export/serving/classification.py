@@ -1,0 +1,17 @@
+"""A classifier gives `label` [B] and `probabilities` [B, labels]."""
+
+import tensorflow as tf
+
+from official_bert.export.sequences import Tensors
+from official_bert.export.serving import whole_text
+from official_bert.export.serving.served import Served, Signatures
+
+
+def signatures(served: Served) -> Signatures:
+    labels = served.known.labels
+
+    def respond(logits: tf.Tensor) -> Tensors:
+        label = tf.gather(tf.constant(labels), tf.argmax(logits, 1))
+        return {"label": label, "probabilities": tf.nn.softmax(logits)}
+
+    return whole_text.signatures(served, len(labels), respond)

@@ -1,0 +1,115 @@
+"""What the signatures of every task are built from."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from official_bert.batch import Batch, TokenBatch
+from official_bert.export import saved_model, sequences
+from official_bert.export.sequences import INPUT_NAMES, Segment, Tensors
+from official_bert.inference.stored import StoredTask
+from official_bert.tokenization.in_graph import InGraphTokenizer, Pieces
+
+# Traced functions, by the name that a request gives.
+Signatures = dict[str, Any]
+
+IDS_SIGNATURE = "ids"
+# Of one input, over the whole batch. The tokenizer's memory grows with it.
+MAX_TEXT_BYTES = 8 << 20
+# The model sees this many cells at a time at most, however large the request.
+_CELLS_PER_STEP = 4096
+
+
+def require(condition: tf.Tensor, message: str) -> Any:
+    """A context whose ops run only once the request has passed this check."""
+    return tf.control_dependencies([tf.raw_ops.Assert(condition=condition, data=[message])])
+
+
+def take_rows(inputs: Tensors, rows: tf.Tensor) -> Tensors:
+    return {name: tf.gather(tensor, rows) for name, tensor in inputs.items()}
+
+
+def _of_one_shape(inputs: Tensors) -> Tensors:
+    if len(inputs) == 1:
+        return inputs
+    shapes = tf.stack([tf.shape(tensor) for tensor in inputs.values()])
+    agree = tf.reduce_all(tf.equal(shapes, shapes[0]))
+    with require(agree, f"{' and '.join(inputs)} must have the same shape."):
+        return {name: tf.identity(tensor) for name, tensor in inputs.items()}
+
+
+class Served:
+    """A task inside a graph. `known` is its metadata, with every setting filled in."""
+
+    def __init__(self, stored: StoredTask) -> None:
+        self.task = stored.task
+        self.known: Any = stored.model.metadata
+        self.max_seq_length = stored.task.max_seq_length
+        self._tokenizer = InGraphTokenizer(stored.model.tokenizer())
+
+    def tokenize(self, texts: tf.Tensor) -> Pieces:
+        size = tf.reduce_sum(tf.cast(tf.strings.length(texts), tf.int64))
+        message = f"An input has over {MAX_TEXT_BYTES >> 20} MiB of text. Split the request."
+        with require(size <= MAX_TEXT_BYTES, message):
+            return self._tokenizer(tf.identity(texts))
+
+    def segment(self, texts: tf.Tensor) -> Segment:
+        pieces = self.tokenize(texts)
+        return Segment.from_splits(pieces.ids, pieces.text_splits)
+
+    def pack(self, segments: Sequence[Segment]) -> Tensors:
+        """Only as wide as the longest row."""
+        return sequences.pack(segments, self._tokenizer.vocabulary)
+
+    def outputs(self, inputs: Tensors) -> Tensors:
+        """The task's outputs for at least one row of padded ids."""
+        tokens = TokenBatch.from_padded(*(inputs[name] for name in INPUT_NAMES))
+        return self.task(Batch(tokens, {}, {}))
+
+    def in_steps(
+        self, step: Callable[[tf.Tensor], Tensors], count: tf.Tensor, empty: Tensors
+    ) -> Tensors:
+        """Joins `step(rows)` over runs of the row numbers below `count`, in bounded memory.
+
+        `empty` is the result for no rows, and so gives the outputs' names, types and shapes.
+        """
+        rows_per_step = max(1, _CELLS_PER_STEP // self.max_seq_length)
+
+        def advance(first: tf.Tensor, done: Tensors) -> tuple[tf.Tensor, Tensors]:
+            last = tf.minimum(first + rows_per_step, count)
+            new = step(tf.range(first, last))
+            return last, {name: tf.concat([done[name], new[name]], 0) for name in done}
+
+        shapes = {name: tf.TensorShape([None, *rows.shape[1:]]) for name, rows in empty.items()}
+        return tf.while_loop(
+            lambda first, _: first < count,
+            advance,
+            (0, empty),
+            shape_invariants=(tf.TensorShape([]), shapes),
+            parallel_iterations=1,
+        )[1]
+
+    def text_signature(self, function: Callable[..., Tensors], *names: str) -> Any:
+        """`function` takes a [B] tensor of strings for each name, as a keyword."""
+        specs = [tf.TensorSpec([None], tf.string, name) for name in names]
+        return saved_model.signature(lambda **texts: function(**_of_one_shape(texts)), specs)
+
+    def ids_signature(self, function: Callable[[Tensors], Tensors]) -> Any:
+        """`function` takes the three padded inputs, checked to fit the model."""
+        config = self.task.bert.config
+        limits = config.vocab_size, 2, config.type_vocab_size
+
+        def serve(**inputs: tf.Tensor) -> Tensors:
+            inputs = _of_one_shape(inputs)
+            width, most = tf.shape(inputs[INPUT_NAMES[0]])[1], config.max_position_embeddings
+            for name, limit in zip(INPUT_NAMES, limits, strict=True):
+                in_range = tf.reduce_all((inputs[name] >= 0) & (inputs[name] < limit))
+                with (
+                    require(in_range, f"{name} must be from 0 to {limit - 1}."),
+                    require((width > 0) & (width <= most), f"A row must have 1 to {most} ids."),
+                ):
+                    inputs[name] = tf.identity(inputs[name])
+            return function(inputs)
+
+        return saved_model.signature(serve, sequences.input_specs().values())

@@ -1,0 +1,57 @@
+"""Requests that TF Serving replays as it loads a version, so that no user's request comes first.
+
+The `PredictionLog` messages are encoded here. Their generated classes come only in
+tensorflow-serving-api, which pins a TensorFlow and a protobuf of its own.
+"""
+
+from collections.abc import Mapping
+
+import tensorflow as tf
+
+from official_bert.export import sequences
+from official_bert.export.sequences import Segment
+from official_bert.export.serving.served import Signatures
+from official_bert.inference.stored import StoredTask
+
+FILE_NAME = "tf_serving_warmup_requests"
+
+_SAMPLE = "The server reads this sentence once, before any user has to wait."
+# Field numbers in tensorflow_serving/apis.
+_PREDICT_LOG, _REQUEST, _MODEL_SPEC, _SIGNATURE_NAME, _INPUTS, _KEY, _VALUE = 6, 1, 1, 3, 2, 1, 2
+
+
+def _field(number: int, content: bytes) -> bytes:
+    """A length-delimited field."""
+    head, length = [number << 3 | 2], len(content)
+    while length > 0x7F:
+        head.append(length & 0x7F | 0x80)
+        length >>= 7
+    return bytes([*head, length]) + content
+
+
+def _prediction_log(signature_name: str, inputs: Mapping[str, tf.Tensor]) -> bytes:
+    request = _field(_MODEL_SPEC, _field(_SIGNATURE_NAME, signature_name.encode()))
+    for name, tensor in inputs.items():
+        value = tf.make_tensor_proto(tensor.numpy(), tensor.dtype).SerializeToString()
+        request += _field(_INPUTS, _field(_KEY, name.encode()) + _field(_VALUE, value))
+    return _field(_PREDICT_LOG, _field(_REQUEST, request))
+
+
+def write_requests(path: str, signatures: Signatures, stored: StoredTask) -> None:
+    """One request for each signature. An input of strings gets a sentence, whatever its name."""
+    tokenizer = stored.model.tokenizer()
+    ids = tokenizer.encode(_SAMPLE)[: stored.task.max_seq_length - 2]
+    segment = Segment.from_splits(tf.constant(ids, tf.int32), tf.constant([0, len(ids)]))
+    padded = sequences.pack([segment], tokenizer.vocabulary)
+
+    def sample(name: str, spec: tf.TensorSpec) -> tf.Tensor:
+        shape = [size or 1 for size in spec.shape]
+        if spec.dtype == tf.string:
+            return tf.fill(shape, _SAMPLE)
+        return tf.reshape(padded[name], [*shape[:-1], -1])
+
+    with tf.io.TFRecordWriter(path) as writer:
+        for signature_name, function in signatures.items():
+            specs = function.structured_input_signature[1]
+            inputs = {name: sample(name, spec) for name, spec in specs.items()}
+            writer.write(_prediction_log(signature_name, inputs))

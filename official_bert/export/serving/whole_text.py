@@ -1,0 +1,45 @@
+"""The signatures of any task that gives one row of logits for a text or a pair."""
+
+import logging
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from official_bert.export import sequences
+from official_bert.export.saved_model import DEFAULT_SIGNATURE
+from official_bert.export.sequences import ABSENT, INPUT_NAMES, Tensors
+from official_bert.export.serving.served import IDS_SIGNATURE, Served, Signatures, take_rows
+
+log = logging.getLogger(__name__)
+
+
+def signatures(served: Served, size: int, respond: Callable[[tf.Tensor], Tensors]) -> Signatures:
+    """`respond` turns logits, [B, size], into the response."""
+    if served.known.text_pair is None:
+        log.warning(
+            "The model does not record whether it takes pairs, so the export takes single texts. "
+            "Say which with export_model.py --text_pair or --task_name."
+        )
+
+    def serve(inputs_of: Callable[[tf.Tensor], Tensors], count: tf.Tensor) -> Tensors:
+        empty = {"logits": tf.zeros([0, size])}
+        outputs = served.in_steps(lambda rows: served.outputs(inputs_of(rows)), count, empty)
+        return respond(outputs["logits"])
+
+    def from_text(text: tf.Tensor, text_b: tf.Tensor | None = None) -> Tensors:
+        segments = [served.segment(text)]
+        if text_b is not None:  # as in 2018, a second text of no pieces is none
+            second = served.segment(text_b)
+            lengths = tf.where(second.lengths > 0, second.lengths, ABSENT)
+            segments.append(second._replace(lengths=lengths))
+        segments = sequences.truncate(segments, served.max_seq_length)
+        return serve(lambda rows: served.pack([s.take(rows) for s in segments]), tf.size(text))
+
+    def from_ids(inputs: Tensors) -> Tensors:
+        return serve(lambda rows: take_rows(inputs, rows), tf.shape(inputs[INPUT_NAMES[0]])[0])
+
+    names = ("text", "text_b") if served.known.text_pair else ("text",)
+    return {
+        DEFAULT_SIGNATURE: served.text_signature(from_text, *names),
+        IDS_SIGNATURE: served.ids_signature(from_ids),
+    }

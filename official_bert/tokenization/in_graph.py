@@ -1,0 +1,167 @@
+"""`FullTokenizer` as TensorFlow ops, with the same ids and character offsets.
+
+The B texts of a batch are laid end to end, each followed by a space, and handled as one vector.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+import tensorflow_text
+
+from official_bert.tokenization import FullTokenizer
+from official_bert.tokenization.in_graph_table import (
+    CAPITAL_SIGMA,
+    FINAL_SIGMA,
+    Case,
+    Kind,
+    character_table,
+)
+from official_bert.tokenization.vocabulary import CONTINUATION, UNK, Vocabulary
+from official_bert.tokenization.wordpiece import MAX_WORD_CHARACTERS
+
+_MOST_BYTES_IN_A_CHARACTER = 4
+
+
+class Pieces(NamedTuple):
+    """The P pieces of B texts, all int32. Piece `i` came from `text[starts[i]:ends[i]]`.
+
+    Offsets count the code points of `valid_utf8(text)`.
+    """
+
+    ids: tf.Tensor  # [P]
+    starts: tf.Tensor  # [P]
+    ends: tf.Tensor  # [P]
+    text_splits: tf.Tensor  # [B + 1]: each text's first piece, then P
+    word_splits: tf.Tensor  # [words + 1]: each word's first piece, then P
+    text_words: tf.Tensor  # [B + 1]: each text's first word, then the number of words
+
+    def by_word(self) -> tf.RaggedTensor:
+        """The ids, [B, words, pieces]."""
+        splits = [tf.cast(part, tf.int64) for part in (self.text_words, self.word_splits)]
+        return tf.RaggedTensor.from_nested_row_splits(self.ids, splits, validate=False)
+
+
+class _Words(NamedTuple):
+    """The C normalised characters of all words. Offsets count through the whole batch."""
+
+    code_points: tf.Tensor  # [C]
+    starts: tf.Tensor  # [C]
+    ends: tf.Tensor  # [C]
+    splits: tf.Tensor  # [words + 1]
+
+
+def valid_utf8(texts: tf.Tensor) -> tf.Tensor:
+    """With U+FFFD, which the tokenizer deletes, in place of each broken sequence."""
+    return tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8", errors="replace")
+
+
+def _true_at(mask: tf.Tensor) -> tf.Tensor:
+    return tf.cast(tf.reshape(tf.where(mask), [-1]), tf.int32)
+
+
+def _previous(values: tf.Tensor, first: int) -> tf.Tensor:
+    return tf.concat([[int(first)], values], 0)[:-1]
+
+
+def _is(values: tf.Tensor, member: int) -> tf.Tensor:
+    return tf.equal(values, int(member))
+
+
+def _distinct_tokens(vocabulary: Vocabulary) -> list[str]:
+    """The builder refuses blank and repeated entries, so they get names that no word can match."""
+    return [
+        token if token and vocabulary.ids[token] == index else f" {index}"
+        for index, token in enumerate(vocabulary.tokens)
+    ]
+
+
+class InGraphTokenizer:
+    """Holds constants only, so a SavedModel that uses it needs no assets and no initialiser."""
+
+    def __init__(self, tokenizer: FullTokenizer) -> None:
+        self.vocabulary = tokenizer.vocabulary
+        self._lower_case = tokenizer.do_lower_case
+        table = character_table(self._lower_case)
+        self._width = table.kinds.shape[1]
+        self._later_firsts = tf.constant(table.firsts[1:])
+        self._kinds, self._shifts = tf.constant(table.kinds), tf.constant(table.shifts)
+        self._cases = tf.constant(table.cases)
+        tokens = _distinct_tokens(self.vocabulary)
+        lengths = [len(token.removeprefix(CONTINUATION)) for token in tokens]
+        self._piece_lengths = tf.constant(np.array(lengths, np.int32))
+        self._wordpiece = tensorflow_text.FastWordpieceTokenizer(
+            tokens,
+            suffix_indicator=CONTINUATION,
+            max_bytes_per_word=_MOST_BYTES_IN_A_CHARACTER * MAX_WORD_CHARACTERS + 1,
+            token_out_type=tf.int32,
+            unknown_token=UNK,
+            no_pretokenization=True,
+        )
+
+    def __call__(self, texts: tf.Tensor) -> Pieces:
+        """Takes [B] strings. A graph drops the work on any field that it does not read."""
+        origins, code_points = tf.raw_ops.UnicodeDecode(
+            input=texts + " ", input_encoding="UTF-8", errors="replace", Tsplits=tf.int32
+        )
+        words = self._split(code_points)
+        word_lengths = words.splits[1:] - words.splits[:-1]
+        spelt = tf.raw_ops.UnicodeEncode(
+            input_values=words.code_points, input_splits=words.splits, output_encoding="UTF-8"
+        )
+        # No piece is a space, so an over-long word becomes [UNK].
+        cut = self._wordpiece.tokenize(tf.where(word_lengths > MAX_WORD_CHARACTERS, " ", spelt))
+        ids, word_splits = cut.values, tf.cast(cut.row_splits, tf.int32)
+        text_words = tf.searchsorted(tf.gather(words.starts, words.splits[:-1]), origins)
+        text_splits = tf.gather(word_splits, text_words)
+
+        piece_numbers = tf.range(tf.size(ids))
+        word = tf.searchsorted(word_splits[1:], piece_numbers, side="right")
+        text = tf.searchsorted(text_splits[1:], piece_numbers, side="right")
+        whole = tf.gather(_is(word_splits[1:] - word_splits[:-1], 1), word)  # [UNK] is, too
+        lengths = tf.where(
+            whole, tf.gather(word_lengths, word), tf.gather(self._piece_lengths, ids)
+        )
+        stops, origin = tf.cumsum(lengths), tf.gather(origins, text)
+        starts = tf.gather(words.starts, stops - lengths) - origin
+        ends = tf.gather(words.ends, stops - 1) - origin
+        return Pieces(ids, starts, ends, text_splits, word_splits, text_words)
+
+    def _split(self, code_points: tf.Tensor) -> _Words:
+        entries = tf.searchsorted(self._later_firsts, code_points, side="right")
+        kinds = tf.reshape(tf.gather(self._kinds, entries), [-1])
+        folded = code_points[:, None]
+        if self._lower_case:
+            folded += tf.gather(self._shifts, entries)
+            folded = tf.where(
+                self._is_final_sigma(code_points, entries)[:, None], ord(FINAL_SIGMA), folded
+            )
+
+        # Three sieves: without deleted characters, then without accents, then without spaces.
+        present = _true_at(kinds > int(Kind.NOTHING))
+        solid = _true_at(tf.gather(kinds, present) > int(Kind.ACCENT))
+        cells = tf.gather(present, solid)
+        kinds = tf.gather(kinds, cells)
+        in_words = _true_at(kinds > int(Kind.SPACE))
+        continues = _is(kinds, Kind.LETTER) & _is(_previous(kinds, Kind.SPACE), Kind.LETTER)
+        first_characters = _true_at(~tf.gather(continues, in_words))
+
+        cells = tf.gather(cells, in_words)
+        # A character reaches up to the next solid one, which at worst is its text's final space.
+        last_accents = tf.gather(present, tf.gather(solid, in_words + 1) - 1)
+        last_cells = tf.where(_is(tf.gather(kinds, in_words), Kind.IDEOGRAPH), cells, last_accents)
+        return _Words(
+            code_points=tf.gather(tf.reshape(folded, [-1]), cells),
+            starts=cells // self._width,
+            ends=last_cells // self._width + 1,
+            splits=tf.concat([first_characters, [tf.size(cells)]], 0),
+        )
+
+    def _is_final_sigma(self, code_points: tf.Tensor, entries: tf.Tensor) -> tf.Tensor:
+        """A capital sigma is final if a cased letter comes before it and none after."""
+        cases = tf.gather(self._cases, entries)
+        counted = cases > int(Case.SKIPPED)
+        cased = tf.pad(_is(tf.gather(cases, _true_at(counted)), Case.CASED), [[2, 1]])
+        is_final = cased[:-2] & ~cased[2:]  # [counted + 1], by rank from 1
+        rank = tf.cumsum(tf.cast(counted, tf.int32))
+        return _is(code_points, ord(CAPITAL_SIGMA)) & tf.gather(is_final, rank)
