@@ -1,68 +1,98 @@
 """Reads text and JSON as people save them, and writes the small text files of a run."""
 
-import codecs
+import contextlib
+import functools
 import gzip
 import io
 import json
-import re
+import logging
+import os
 import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from official_bert import files
+from official_bert import files, text_encodings
 from official_bert.errors import BertError
+
+log = logging.getLogger(__name__)
 
 MAX_LINE_CHARACTERS = 64 << 20
 MAX_JSON_BYTES = 1 << 30
 
 _SNIFFED_BYTES = 1 << 16
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16, whose mark it starts with
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
+_REMEDY = "If the file is text, save it as UTF-8."
 
 
-def _encoding(head: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if head.startswith(mark):
-            return encoding
-    # Without a mark, UTF-16 shows as a zero byte beside most letters.
-    if head[1::2].count(0) > len(head) / 4 > head[::2].count(0):
-        return "utf-16-le"
-    if head[::2].count(0) > len(head) / 4 > head[1::2].count(0):
-        return "utf-16-be"
-    return "utf-8-sig"
+def can_be_read_again(path: str) -> bool:
+    """False for a pipe or a device."""
+    return files.is_url(path) or os.path.isfile(path)
 
 
-def _decoded_lines(path: str) -> Iterator[str]:
-    """Lines with their ends. A lone CR ends a line only in a file that has no LF."""
+@contextlib.contextmanager
+def _opened(path: str) -> Iterator[io.TextIOWrapper]:
+    """A lone CR ends a line only in a file that has no LF."""
     with files.open_binary(path) as raw:
         stream: Any = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
         stream = io.BufferedReader(stream, buffer_size=_SNIFFED_BYTES)
         head = stream.peek(_SNIFFED_BYTES)
-        newline = "\r" if b"\r" in head and b"\n" not in head else "\n"
-        text = io.TextIOWrapper(stream, _encoding(head), "surrogateescape", newline)
-        yield from iter(lambda: text.readline(MAX_LINE_CHARACTERS + 1), "")
+        encoding = text_encodings.unicode_encoding(head)
+        start = head.decode(encoding, "ignore")
+        newline = "\r" if "\r" in start.rstrip("\r") and "\n" not in start else "\n"
+        yield io.TextIOWrapper(stream, encoding, "surrogateescape", newline)
 
 
-def _checked_lines(path: str, limit_length: bool = True) -> Iterator[str]:
-    number = 0
+def _lines(text: io.TextIOWrapper) -> Iterator[str]:
+    return iter(lambda: text.readline(MAX_LINE_CHARACTERS + 1), "")
+
+
+def _is_windows_1252(path: str) -> bool:
+    if not can_be_read_again(path):
+        return False
+    return _survey(
+        path, None if files.is_url(path) else os.stat(path).st_ctime_ns, files.size(path)
+    )
+
+
+@functools.lru_cache(maxsize=64)
+def _survey(path: str, changed: int | None, size: int) -> bool:
+    """Reads the whole file. Cached, so that a file read many times is warned of once."""
+    with _opened(path) as text:
+        found = text.encoding == "utf-8" and text_encodings.is_windows_1252(_lines(text))
+        if found:
+            text.seek(0)
+            number, line = next(p for p in enumerate(_lines(text), start=1) if not p[1].isascii())
+            words = text_encodings.as_windows_1252(line).split(" ")
+            word = next(word for word in words if not word.isascii()).strip()
+            log.warning(
+                f"{path} is not UTF-8, and is read as Windows-1252: line {number} has "
+                f"{word[:40]!r}. If that is wrong, save the file as UTF-8."
+            )
+    return found
+
+
+def _checked_lines(path: str, limit_length: bool = True, utf_only: bool = False) -> Iterator[str]:
+    number, ascii_so_far, windows_1252 = 0, True, False
     try:
-        for number, line in enumerate(_decoded_lines(path), start=1):
-            if limit_length and len(line) > MAX_LINE_CHARACTERS:
-                raise BertError(
-                    f"{path}, line {number}: longer than the limit of "
-                    f"{MAX_LINE_CHARACTERS:,} characters. Split the line."
-                )
-            if not line.isascii() and (bad := _UNDECODED_BYTE.search(line)):
-                raise BertError(
-                    f"{path}, line {number}: byte 0x{ord(bad[0]) - 0xDC00:02x} is not UTF-8. "
-                    "If the file is text, save it as UTF-8."
-                )
-            yield line
+        with _opened(path) as text:
+            for number, line in enumerate(_lines(text), start=1):
+                if limit_length and len(line) > MAX_LINE_CHARACTERS:
+                    raise BertError(
+                        f"{path}, line {number}: longer than the limit of "
+                        f"{MAX_LINE_CHARACTERS:,} characters. Split the line."
+                    )
+                if line.isascii():
+                    yield line
+                    continue
+                if not windows_1252 and (stray := text_encodings.STRAY_BYTE.search(line)):
+                    windows_1252 = ascii_so_far and not utf_only and _is_windows_1252(path)
+                    if not windows_1252:
+                        cause = "" if utf_only else " The file is damaged, or in another encoding."
+                        raise BertError(
+                            f"{path}, line {number}: byte 0x{ord(stray[0]) - 0xDC00:02x} is not "
+                            f"UTF-8.{cause} {_REMEDY}"
+                        )
+                ascii_so_far = False
+                yield text_encodings.as_windows_1252(line) if windows_1252 else line
     except UnicodeError as error:
         raise BertError(
             f"{path}, after line {number}: broken UTF-16 or UTF-32. Save the file as UTF-8."
@@ -73,9 +103,16 @@ def _checked_lines(path: str, limit_length: bool = True) -> Iterator[str]:
         ) from error
 
 
-def read_lines(path: str) -> Iterator[str]:
-    """Streams lines without their ends. As in the 2018 release, a CR inside a line is deleted."""
-    for line in _checked_lines(path):
+def read_lines_with_ends(path: str) -> Iterator[str]:
+    return _checked_lines(path)
+
+
+def read_lines(path: str, utf_only: bool = False) -> Iterator[str]:
+    """Streams lines without their ends. As in the 2018 release, a CR inside a line is deleted.
+
+    `utf_only` refuses Windows-1252, for a file that may have lost characters by being saved so.
+    """
+    for line in _checked_lines(path, utf_only=utf_only):
         yield line.replace("\r", "").removesuffix("\n")
 
 

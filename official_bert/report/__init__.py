@@ -1,0 +1,6 @@
+"""A run's results as one HTML file that needs no network and runs no script."""
+
+from official_bert.report.content import ClassScores, Confusion, Mistake, Report
+from official_bert.report.page import write_report
+
+__all__ = ["ClassScores", "Confusion", "Mistake", "Report", "write_report"]

@@ -1,0 +1,70 @@
+"""What a report shows. Nothing here knows a task, and every part but the scores is optional."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from official_bert.scoring.history import History
+
+MAX_MISTAKES = 50
+
+
+@dataclasses.dataclass(frozen=True)
+class ClassScores:
+    label: str
+    precision: float
+    recall: float
+    f1: float
+    support: int  # how often the class is the right answer
+
+    @classmethod
+    def from_counts(cls, label: str, correct: int, predicted: int, expected: int) -> "ClassScores":
+        return cls(
+            label,
+            precision=correct / max(predicted, 1),
+            recall=correct / max(expected, 1),
+            f1=2 * correct / max(predicted + expected, 1),
+            support=int(expected),
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Confusion:
+    labels: Sequence[str]
+    counts: np.ndarray  # [expected, predicted]
+
+    @classmethod
+    def from_ids(
+        cls, labels: Sequence[str], expected: np.ndarray, predicted: np.ndarray
+    ) -> "Confusion":
+        counts = np.zeros((len(labels), len(labels)), np.int64)
+        np.add.at(counts, (expected, predicted), 1)
+        return cls(labels, counts)
+
+    def class_scores(self) -> list[ClassScores]:
+        totals = (self.counts.diagonal(), self.counts.sum(axis=0), self.counts.sum(axis=1))
+        return [ClassScores.from_counts(*row) for row in zip(self.labels, *totals, strict=True)]
+
+
+@dataclasses.dataclass(frozen=True)
+class Mistake:
+    text: str  # line breaks are kept
+    expected: str
+    predicted: str
+    confidence: float | None = None  # a probability
+    where: str = ""  # such as "line 12", or a question's id
+
+
+@dataclasses.dataclass(frozen=True)
+class Report:
+    """The page shows the `MAX_MISTAKES` most confident mistakes; without confidences, the first."""
+
+    title: str
+    scores: Mapping[str, float]  # as in eval_results.txt
+    history: History = dataclasses.field(default_factory=History)
+    classes: Sequence[ClassScores] = ()
+    confusion: Confusion | None = None
+    mistakes: Sequence[Mistake] = ()
+    facts: Mapping[str, object] = dataclasses.field(default_factory=dict)  # such as the dev file
+    step: int = 0  # of the weights that were scored; the curves mark it
