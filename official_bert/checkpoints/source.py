@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from official_bert import files
-from official_bert.checkpoints import bundle, huggingface, metadata
+from official_bert.checkpoints import bundle, hub_encoder, huggingface, metadata
 from official_bert.checkpoints.metadata import METADATA_FILE, Metadata
 from official_bert.checkpoints.safetensors_weights import SafetensorsWeights
 from official_bert.checkpoints.weights import LoadReport, Weights, load_weights
@@ -117,9 +117,12 @@ def _with_arithmetic(config: BertConfig, known: Metadata) -> BertConfig:
 
 def open_bundle(prefix: str) -> ModelSource:
     """A 2018 checkpoint or one of ours, with whatever lies beside it."""
+    return _described_in(os.path.dirname(prefix), bundle.Bundle(prefix))
 
+
+def _described_in(folder: str, weights: Weights) -> ModelSource:
     def beside(name: str) -> str | None:
-        path = os.path.join(os.path.dirname(prefix), name)
+        path = os.path.join(folder, name)
         return path if files.exists(path) else None
 
     metadata_file, config_file, vocab_file = map(beside, (METADATA_FILE, CONFIG_FILE, VOCAB_FILE))
@@ -128,7 +131,7 @@ def open_bundle(prefix: str) -> ModelSource:
         _with_arithmetic(BertConfig.from_json_file(config_file), known) if config_file else None
     )
     vocabulary = Vocabulary.from_file(vocab_file) if vocab_file else None
-    return ModelSource(bundle.Bundle(prefix), config, vocabulary, known)
+    return ModelSource(weights, config, vocabulary, known)
 
 
 def _open_huggingface(folder: str, name: str) -> ModelSource:
@@ -146,8 +149,10 @@ def _open_huggingface(folder: str, name: str) -> ModelSource:
 
 
 def open_model(name: str | os.PathLike[str]) -> ModelSource:
-    """A checkpoint prefix, a model folder of any known layout, or a Hugging Face hub name."""
+    """A checkpoint prefix, a model folder of any known layout, a TF Hub encoder or a hub name."""
     name = os.path.expanduser(name)
+    if encoder := hub_encoder.find_encoder(name):
+        return _described_in(encoder.assets, encoder)
     if prefix := bundle.find_prefix(name):
         return open_bundle(prefix)
     folder = os.path.dirname(name) or "." if name.endswith(".safetensors") else name
