@@ -5,6 +5,9 @@
 Formats:
   hub          export_dir/encoder and export_dir/preprocess, with TF Hub's text interface
   serving      export_dir/1, then /2 and so on: SavedModels for TF Serving that take raw text
+  huggingface  a folder that transformers loads, head included
+  tf1          the files of a 2018 zip
+  litert       export_dir/model.tflite, for phones and small devices
 """
 
 import logging
@@ -18,7 +21,7 @@ from official_bert.data import glue_tasks
 
 log = logging.getLogger("official_bert")
 
-FORMATS = ("hub", "serving")
+FORMATS = ("hub", "serving", "huggingface", "tf1", "litert")
 
 
 def define_flags(flags: cli.FlagSet) -> None:
@@ -28,6 +31,9 @@ def define_flags(flags: cli.FlagSet) -> None:
     flags.require(lambda f: f.format, f"Missing --format, one of {', '.join(FORMATS)}.")
     flags.integer("max_seq_length", None, "Longer texts are truncated. A model knows its own.", 3)
     flags.boolean("archive", False, "For hub: also write the .tar.gz files that hosting needs.")
+    flags.require(lambda f: f.format == "hub" or not f.archive, "--archive needs --format=hub.")
+    flags.boolean("int8", False, "For litert: store int8 weights, in a quarter of the space.")
+    flags.require(lambda f: f.format == "litert" or not f.int8, "--int8 needs --format=litert.")
     groups.model(flags, required=True)
     flags.section("For a checkpoint that does not record its task")
     names = ", ".join(glue_tasks.TASK_NAMES)
@@ -40,16 +46,23 @@ def define_flags(flags: cli.FlagSet) -> None:
 def run(flags: cli.Flags) -> None:
     from official_bert.checkpoints.source import open_model
     from official_bert.cli import settings
-    from official_bert.export import described, hub, serving
+    from official_bert.export import described, hub, huggingface, litert, serving, tf1
     from official_bert.inference.stored import stored_task
 
     export_dir, length = os.path.expanduser(flags.export_dir), flags.max_seq_length
     model = open_model(flags.init_checkpoint).settled(settings.overrides(flags))
     model = described.with_task(model, flags.task_name, flags.labels, cli.given(flags, "text_pair"))
-    if flags.format == "hub":
-        written = hub.export_hub(model, export_dir, length, flags.archive)
-    else:
-        written = [serving.export_serving(stored_task(model, length), export_dir)]
+    match flags.format:
+        case "hub":
+            written = hub.export_hub(model, export_dir, length, flags.archive)
+        case "serving":
+            written = [serving.export_serving(stored_task(model, length), export_dir)]
+        case "huggingface":
+            written = huggingface.export_huggingface(stored_task(model, length), export_dir)
+        case "tf1":
+            written = tf1.export_tf1(stored_task(model, length), export_dir)
+        case _:
+            written = litert.export_litert(stored_task(model, length), export_dir, flags.int8)
     for path in written:
         log.info(f"Wrote {path}")
 

@@ -3,6 +3,7 @@
 import os
 import tarfile
 
+from official_bert import files
 from official_bert.checkpoints.source import ModelSource
 from official_bert.export import publishing
 from official_bert.export.hub_encoder import write_encoder
@@ -28,6 +29,8 @@ def export_hub(
     """`max_seq_length` is the preprocessor's default. Returns the paths that were written."""
     length = max_seq_length or min(DEFAULT_LENGTH, model.require_config().max_position_embeddings)
     model.check_input(length)
+    # An earlier export's archives must not stay beside newer folders.
+    archive = archive or files.exists(os.path.join(export_dir, "encoder.tar.gz"))
 
     def write(folder: str) -> None:
         write_encoder(encoder := os.path.join(folder, "encoder"), model)

@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import os
-import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 
@@ -44,9 +43,7 @@ def _upload(source: str, target: str) -> None:
     """Object stores cannot rename a folder in one step."""
     if not os.path.isdir(source):
         with files.replacing(target) as scratch:
-            with open(source, "rb") as local, tf.io.gfile.GFile(scratch, "wb") as remote:
-                remote.write(b"")  # a GFile is only created by its first write
-                shutil.copyfileobj(local, remote, 1 << 24)
+            tf.io.gfile.copy(source, scratch, overwrite=True)
         return
     files.make_dirs(target)
     for name in sorted(os.listdir(source), key=_UPLOADED_LAST.__contains__):

@@ -10,7 +10,12 @@ from tensorflow.core.protobuf import saved_model_pb2
 GRAPH_FILE = "saved_model.pb"
 DEFAULT_SIGNATURE = "serving_default"
 
-_CUSTOM_GRADIENT = "_gradient_op_type"
+_DROPPED_ATTRIBUTES = {
+    # The model's custom gradients only save time. Unmarked, the ops' own give the same values.
+    "IdentityN": "_gradient_op_type",
+    # TensorFlow 2.12 logs an error about it.
+    "VarHandleOp": "debug_name",
+}
 
 
 def reusable(call: Any, variables: Sequence[tf.Variable] = ()) -> tf.train.Checkpoint:
@@ -48,11 +53,9 @@ def nodes(saved_model: Any) -> Iterator[Any]:
 def save(root: tf.train.Checkpoint, folder: str, signatures: Mapping[str, Any]) -> None:
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     tf.saved_model.save(root, folder, dict(signatures), options)
-    # The model's custom gradients only save time: the ops' own give the same values. A loader
-    # falls back on those once the marks of the unsaved ones are gone.
     graph = read_graph(folder)
     for node in nodes(graph):
-        if node.op == "IdentityN" and _CUSTOM_GRADIENT in node.attr:
-            del node.attr[_CUSTOM_GRADIENT]
+        if node.op in _DROPPED_ATTRIBUTES:
+            node.attr.pop(_DROPPED_ATTRIBUTES[node.op], None)
     with open(os.path.join(folder, GRAPH_FILE), "wb") as file:
         file.write(graph.SerializeToString(deterministic=True))

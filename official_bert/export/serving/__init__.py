@@ -12,13 +12,14 @@ import tensorflow as tf
 from official_bert.checkpoints import metadata
 from official_bert.errors import BertError
 from official_bert.export import publishing, saved_model
-from official_bert.export.serving import answering, classification, regression, warmup
+from official_bert.export.serving import answering, classification, multi_label, regression, warmup
 from official_bert.export.serving.served import Served, Signatures
 from official_bert.inference.stored import StoredTask
 from official_bert.modeling.layers import named_weights
 
 _SIGNATURES: dict[str | None, Callable[[Served], Signatures]] = {
     metadata.CLASSIFICATION: classification.signatures,
+    metadata.MULTI_LABEL: multi_label.signatures,
     metadata.REGRESSION: regression.signatures,
     metadata.QUESTION_ANSWERING: answering.signatures,
 }

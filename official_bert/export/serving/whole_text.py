@@ -8,6 +8,7 @@ import tensorflow as tf
 from official_bert.export import sequences
 from official_bert.export.saved_model import DEFAULT_SIGNATURE
 from official_bert.export.sequences import ABSENT, INPUT_NAMES, Tensors
+from official_bert.export.serving import long_text
 from official_bert.export.serving.served import IDS_SIGNATURE, Served, Signatures, take_rows
 
 log = logging.getLogger(__name__)
@@ -32,6 +33,8 @@ def signatures(served: Served, size: int, respond: Callable[[tf.Tensor], Tensors
             second = served.segment(text_b)
             lengths = tf.where(second.lengths > 0, second.lengths, ABSENT)
             segments.append(second._replace(lengths=lengths))
+        if served.known.doc_stride:
+            return respond(long_text.logits(served, segments, size))
         segments = sequences.truncate(segments, served.max_seq_length)
         return serve(lambda rows: served.pack([s.take(rows) for s in segments]), tf.size(text))
 

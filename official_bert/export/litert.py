@@ -1,0 +1,89 @@
+"""The `litert` format: one file of built-in ops for phones and small devices. It takes ids."""
+
+import contextlib
+import io
+import os
+from collections.abc import Iterator
+
+import tensorflow as tf
+
+from official_bert.batch import MASKED_SCORE, Batch, GridLayout, TokenBatch
+from official_bert.checkpoints import metadata
+from official_bert.checkpoints.source import VOCAB_FILE
+from official_bert.errors import BertError
+from official_bert.export import publishing, saved_model, sequences
+from official_bert.export.model_folders import require_no_model
+from official_bert.export.sequences import INPUT_NAMES, Tensors
+from official_bert.inference.stored import StoredTask
+from official_bert.modeling import BertModel
+
+MODEL_FILE = "model.tflite"
+# The converter passes the weights in one protocol buffer.
+_MAX_WEIGHT_BYTES = 2 << 30
+_WITHOUT_HEAD = (metadata.EMBEDDING, metadata.PRETRAINING)
+
+
+class _RowLayout(GridLayout):
+    """One sequence a row, in the few ops that LiteRT can resize and hand to its fast kernels."""
+
+    def _set_grid(self, sequence_ids: tf.Tensor) -> None:
+        self._rows, self._width = tf.unstack(tf.shape(sequence_ids))
+        self._real = tf.cast(sequence_ids, tf.float32)
+        bias = (1 - self._real) * MASKED_SCORE
+        self.attention_bias = tf.reshape(bias, [self._rows, 1, 1, self._width])
+
+    def first_tokens(self) -> tf.Tensor:
+        return tf.range(self._rows) * self._width
+
+    def per_sequence(self, values: tf.Tensor, fill: float = 0.0) -> tf.Tensor:
+        real = tf.reshape(self._real, [-1, 1])
+        filled = values * real + (1 - real) * fill
+        return tf.reshape(filled, [self._rows, self._width, values.shape[-1]])
+
+
+@contextlib.contextmanager
+def _laid_out_in_rows(bert: BertModel) -> Iterator[None]:
+    heads = bert.config.num_attention_heads
+    vars(bert)["lay_out"] = lambda tokens: _RowLayout(tokens, heads)
+    try:
+        yield
+    finally:
+        del vars(bert)["lay_out"]
+
+
+def _convert(stored: StoredTask, int8: bool) -> bytes:
+    task, weights = stored.task, stored.model.weights
+    has_pooler = weights is not None and "bert/pooler/dense/kernel" in weights.shapes
+
+    def outputs(**inputs: tf.Tensor) -> Tensors:
+        if stored.model.metadata.task in _WITHOUT_HEAD:
+            states = task.bert(inputs)
+            pooled = {"pooled_output": states["pooled_output"]} if has_pooler else {}
+            return {"sequence_output": states["sequence_output"], **pooled}
+        return task(Batch(TokenBatch.from_padded(*(inputs[n] for n in INPUT_NAMES)), {}, {}))
+
+    with _laid_out_in_rows(task.bert):
+        function = saved_model.signature(outputs, sequences.input_specs().values())
+    root = tf.train.Checkpoint(variables=[weight.value for weight in task.weights])
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([function], root)
+    if int8:  # int8 weights; activations are scaled as they come, so no sample data is needed
+        converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    with contextlib.redirect_stdout(io.StringIO()):
+        return converter.convert()
+
+
+def export_litert(stored: StoredTask, export_dir: str, int8: bool = False) -> list[str]:
+    """Returns the paths that were written: the model, and what an app needs to feed it."""
+    require_no_model(export_dir)
+    if 4 * stored.task.count_params() >= _MAX_WEIGHT_BYTES:
+        raise BertError(
+            "The model's weights are over LiteRT's limit of 2 GiB. Use a smaller model."
+        )
+
+    def write(folder: str) -> None:
+        stored.model.tokenizer().vocabulary.save(os.path.join(folder, VOCAB_FILE))
+        stored.model.metadata.save(os.path.join(folder, metadata.METADATA_FILE))
+        with open(os.path.join(folder, MODEL_FILE), "wb") as file:
+            file.write(_convert(stored, int8))
+
+    return publishing.publish(export_dir, write)

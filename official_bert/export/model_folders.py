@@ -1,0 +1,34 @@
+"""What the `huggingface` and `tf1` formats share: each makes a model folder of plain tensors."""
+
+import os
+
+import numpy as np
+
+from official_bert import files
+from official_bert.checkpoints import bundle, huggingface, huggingface_names
+from official_bert.errors import BertError
+from official_bert.inference.stored import StoredTask
+from official_bert.modeling.layers import named_weights
+
+
+def require_no_model(export_dir: str) -> None:
+    """The model there may be the only copy, and its leftover files would mix with the new ones."""
+    has_config = files.exists(os.path.join(export_dir, huggingface.CONFIG_FILE))
+    if has_config or (files.is_dir(export_dir) and bundle.find_prefix(export_dir)):
+        raise BertError(f"{export_dir} already holds a model. Remove it, or choose another folder.")
+
+
+def model_tensors(stored: StoredTask) -> dict[str, np.ndarray]:
+    """Every stored weight, of whichever head, by its 2018 name. None is random or Adam's."""
+    weights, layers = stored.model.weights, stored.task.bert.config.num_hidden_layers
+    if weights is None:
+        return {}
+    known = {
+        *huggingface_names.name_table(layers, stored.model.metadata.task),
+        *named_weights(stored.task),
+    }
+    return {
+        name: np.ascontiguousarray(weights.read(name), np.float32)
+        for name in weights.shapes
+        if name in known
+    }

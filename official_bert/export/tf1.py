@@ -1,0 +1,32 @@
+"""The `tf1` format: the files of a 2018 zip, which the 2018 code and TensorFlow 1.15 read."""
+
+import logging
+import os
+
+from official_bert.checkpoints import bundle
+from official_bert.checkpoints.folder import ModelFolder
+from official_bert.export import publishing
+from official_bert.export.model_folders import model_tensors, require_no_model
+from official_bert.inference.stored import StoredTask
+
+log = logging.getLogger(__name__)
+
+CHECKPOINT_NAME = "bert_model.ckpt"
+
+
+def export_tf1(stored: StoredTask, export_dir: str) -> list[str]:
+    """Returns the paths that were written."""
+    require_no_model(export_dir)
+    model, config = stored.model, stored.model.require_config()
+    has_2018_gelu = config.hidden_act != "gelu" or config.gelu_form == "tanh"
+    if not has_2018_gelu or config.layer_norm_eps != 1e-12:
+        log.warning(
+            f"The model uses the {config.gelu_form} GELU and epsilon {config.layer_norm_eps:g}. "
+            "The 2018 code always uses tanh and 1e-12, so its outputs will differ slightly."
+        )
+
+    def write(folder: str) -> None:
+        ModelFolder(folder).describe(config, model.tokenizer().vocabulary, model.metadata)
+        bundle.write_bundle(os.path.join(folder, CHECKPOINT_NAME), model_tensors(stored))
+
+    return publishing.publish(export_dir, write)
