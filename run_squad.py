@@ -4,6 +4,7 @@
       --train_file=train-v1.1.json --predict_file=dev-v1.1.json --output_dir=squad
 """
 
+import functools
 import logging
 import random
 import sys
@@ -28,6 +29,11 @@ def define_flags(flags: cli.FlagSet) -> None:
     flags.integer("predict_batch_size", 8, groups.PREDICTION_BATCH)
     flags.integer("n_best_size", 20, "Candidates for each question in nbest_predictions.json.")
     flags.boolean("verbose_logging", False, "Show each question with its answer.")
+    flags.string(
+        "ensemble_checkpoints",
+        None,
+        "More fine-tuned models, parted by commas. Their logits are averaged with this model's.",
+    )
     flags.section("Windows and answers (a fine-tuned model knows its own)")
     flags.integer(
         "max_seq_length", 384, "Tokens in a window: the question and part of the context."
@@ -46,6 +52,10 @@ def define_flags(flags: cli.FlagSet) -> None:
     flags.require(
         lambda f: f.do_train or f.do_predict or f.export_dir,
         "Nothing to do. Add --do_train, --do_predict or --export_dir.",
+    )
+    flags.require(
+        lambda f: not f.ensemble_checkpoints or not (f.do_train or f.export_dir),
+        "--ensemble_checkpoints only predicts. Drop --do_train and --export_dir.",
     )
     flags.require(lambda f: f.train_file or not f.do_train, "--do_train needs --train_file.")
     flags.require(
@@ -85,16 +95,20 @@ def run(flags: cli.Flags) -> None:
     if job.evaluates_while_training and all(q.answers is None for q in questions):
         raise BertError("To evaluate during training, give a --predict_file that has answers.")
     job.describe(metadata.Metadata(kind, **chosen), length)
-    task = job.build(lambda bert: SpanExtraction(bert, length))
+    make_task = functools.partial(SpanExtraction, max_seq_length=length)
+    task = job.build(make_task)
     windows = make_windows(tokenizer, questions, cutting)
-    predictor = job.predictor(task, "predict_batch_size")
+    others = filter(None, map(str.strip, (flags.ensemble_checkpoints or "").split(",")))
+    members = [task, *(job.build_companion(name, make_task) for name in others)]
+    predictors = [job.predictor(member, "predict_batch_size") for member in members]
 
     def write_records(name: str, windows: Windows, **scalars: np.ndarray) -> None:
         scalars["unique_ids"] = FIRST_UNIQUE_ID + np.arange(len(windows.examples))
         job.write(f"{name}.tf_record", records.write_records, windows.examples, length, scalars)
 
     def answer(title: str | None = None) -> dict[str, Decoded]:
-        outputs = predictor(windows.examples, title)
+        each = [predictor(windows.examples, title) for predictor in predictors]
+        outputs = {name: np.mean([own[name] for own in each], axis=0) for name in each[0]}
         return answering.decode_answers(questions, windows, outputs, decoding)
 
     if flags.do_train:
@@ -124,6 +138,8 @@ def run(flags: cli.Flags) -> None:
                 log.info(f"{question.id}: {question.text!r} {answers[question.id].answer.text!r}")
         if scores := answering.score_answers(questions, answers, version_2):
             job.report(scores)
+            report = answering.report(questions, answers, scores, version_2)
+            job.write_page(report, flags.predict_file)
 
     job.export()
 

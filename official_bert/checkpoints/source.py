@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from official_bert import files
-from official_bert.checkpoints import bundle, hub_encoder, huggingface, metadata
+from official_bert.checkpoints import bundle, hub_encoder, huggingface
 from official_bert.checkpoints.metadata import METADATA_FILE, Metadata
 from official_bert.checkpoints.safetensors_weights import SafetensorsWeights
 from official_bert.checkpoints.weights import LoadReport, Weights, load_weights
@@ -143,8 +143,7 @@ def _open_huggingface(folder: str, name: str) -> ModelSource:
         gelu_form=config.gelu_form,
         layer_norm_eps=config.layer_norm_eps,
     )
-    has_classifier = known.task in (None, metadata.CLASSIFICATION, metadata.REGRESSION)
-    weights = SafetensorsWeights(folder, name, config.num_hidden_layers, has_classifier)
+    weights = SafetensorsWeights(folder, name, config.num_hidden_layers, known.task)
     return ModelSource(weights, config, huggingface.read_vocabulary(folder), known)
 
 

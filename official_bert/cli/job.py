@@ -23,6 +23,7 @@ from official_bert.data.examples import Examples
 from official_bert.data.order import ShuffledStream, Stream
 from official_bert.errors import BertError
 from official_bert.modeling import BertModel
+from official_bert.report import Report, write_report
 from official_bert.scoring.history import History
 from official_bert.training import loop
 from official_bert.training.hardware import Hardware
@@ -105,6 +106,23 @@ class Job:
         elif not self._continuing:
             may_be_new = ("",) if flags.do_train else task.idle_weights
             self.model.load_into(task, may_be_new, flags.do_train and flags.grow_embeddings)
+        return task
+
+    def build_companion(self, name: str, make_task: Callable[[BertModel], SomeTask]) -> SomeTask:
+        """Another trained model, which must cut text into the same ids as this run's."""
+        other = source.open_model(name)
+        other = dataclasses.replace(
+            other,
+            config=other.config or self.model.config,  # a 2018 output_dir has neither
+            vocabulary=other.vocabulary or self.model.vocabulary,
+        ).settled(source.Overrides())
+        ours, theirs = self.model.tokenizer(), other.tokenizer()
+        if (ours.vocabulary, ours.do_lower_case) != (theirs.vocabulary, theirs.do_lower_case):
+            raise BertError(f"{name} has another vocabulary or casing than the first model.")
+        with self.hardware.scope():
+            task = make_task(BertModel(other.require_config()))
+        other.check_input(task.max_seq_length)
+        other.load_into(task, task.idle_weights)
         return task
 
     def predictor(self, task: Task, batch_size_flag: str) -> Predictor:
@@ -220,6 +238,12 @@ class Job:
         if self.hardware.is_chief:
             write(self.folder.file(name), *arguments)
             log.info(f"Wrote {self.folder.file(name)}")
+
+    def write_page(self, report: Report, dev_file: str) -> None:
+        """Writes `report.html`, with this run's curves."""
+        facts = {"Dev file": dev_file, **report.facts}
+        report = dataclasses.replace(report, history=self.history, step=self.step, facts=facts)
+        self.write("report.html", write_report, report)
 
     def report(self, scores: Mapping[str, float]) -> None:
         """Writes `eval_results.txt`, and shows it."""

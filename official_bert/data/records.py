@@ -10,9 +10,9 @@ from official_bert.data.examples import Examples
 
 
 def write_records(
-    path: str, examples: Examples, max_seq_length: int, scalars: Mapping[str, np.ndarray]
+    path: str, examples: Examples, max_seq_length: int, features: Mapping[str, np.ndarray]
 ) -> None:
-    """Each record has the three padded inputs, and a value from each of `scalars`, [N]."""
+    """Each record has the three padded inputs, and its row of each of `features`."""
     record = tf.train.Example()
     feature = record.features.feature
     ids, mask, segments = (
@@ -23,9 +23,9 @@ def write_records(
             (
                 feature[name].float_list if array.dtype.kind == "f" else feature[name].int64_list
             ).value,
-            array.tolist(),
+            array.reshape(len(examples), -1).tolist(),
         )
-        for name, array in scalars.items()
+        for name, array in features.items()
     ]
     offsets = examples.offsets.tolist()
     with files.replacing(path) as scratch, tf.io.TFRecordWriter(scratch) as writer:
@@ -36,5 +36,5 @@ def write_records(
             mask[:] = [1] * (end - start) + padding
             segments[:] = examples.segment_ids[start:end].tolist() + padding
             for field, values in columns:
-                field[:] = values[index : index + 1]
+                field[:] = values[index]
             writer.write(record.SerializeToString(deterministic=True))

@@ -24,12 +24,14 @@ class SelfAttention(Part):
     def parts(self) -> Mapping[str, Any]:
         return {"query": self.query, "key": self.key, "value": self.value}
 
-    def call(self, hidden: tf.Tensor, *, layout: GridLayout, seed: ops.Seed) -> tf.Tensor:
-        """[T, hidden] to [T, hidden]."""
+    def probabilities(self, hidden: tf.Tensor, layout: GridLayout) -> tf.Tensor:
+        """[T, hidden] to how much each query attends to each key, [R, heads, S, S]."""
         query = layout.split_heads(self.query(hidden) * self.scale)  # [R, heads, S, size]
         key = layout.split_heads(self.key(hidden))
-        value = layout.split_heads(self.value(hidden))
-        scores = tf.cast(tf.matmul(query, key, transpose_b=True), tf.float32)  # [R, heads, S, S]
-        probabilities = tf.cast(tf.nn.softmax(scores + layout.attention_bias), hidden.dtype)
-        probabilities = ops.dropout(probabilities, self.dropout_rate, seed)
-        return layout.merge_heads(tf.matmul(probabilities, value))
+        scores = tf.cast(tf.matmul(query, key, transpose_b=True), tf.float32)
+        return tf.cast(tf.nn.softmax(scores + layout.attention_bias), hidden.dtype)
+
+    def call(self, hidden: tf.Tensor, *, layout: GridLayout, seed: ops.Seed) -> tf.Tensor:
+        """[T, hidden] to [T, hidden]."""
+        probabilities = ops.dropout(self.probabilities(hidden, layout), self.dropout_rate, seed)
+        return layout.merge_heads(tf.matmul(probabilities, layout.split_heads(self.value(hidden))))

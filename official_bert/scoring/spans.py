@@ -112,7 +112,6 @@ def decode(
     if not options.allow_no_answer:
         return Decoded(spans[0], spans[0], null_odds, spans)
     n_best = sorted([*spans, null], key=lambda candidate: -candidate.score)[: options.n_best_size]
-    if null not in n_best:
-        n_best.append(null)
+    n_best += [candidate for candidate in (null, spans[0]) if candidate not in n_best]
     answer = null if null_odds > options.null_threshold else spans[0]
     return Decoded(answer, spans[0], null_odds, n_best)

@@ -16,7 +16,7 @@ def _words(answer: str) -> list[str]:
     return _ARTICLES.sub(" ", answer.lower().translate(_NO_PUNCTUATION)).split()
 
 
-def _question_scores(
+def question_scores(
     prediction: str, answers: Sequence[str], version_2: bool
 ) -> tuple[float, float]:
     """Exact match and F1 against the closest of the answers."""
@@ -39,7 +39,7 @@ def _all_scores(
     """[questions, 2]. A question with no prediction scores zero."""
     return 100 * np.array(
         [
-            _question_scores(predictions[key], truths, version_2) if key in predictions else (0, 0)
+            question_scores(predictions[key], truths, version_2) if key in predictions else (0, 0)
             for key, truths in answers.items()
         ]
     )

@@ -1,5 +1,6 @@
 """Questions in, decoded answers out; and the files and scores that `run_squad.py` makes of them."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,7 +8,10 @@ import numpy as np
 
 from official_bert.data.squad import Question
 from official_bert.data.windows import Windows
+from official_bert.report import Confusion, Mistake, Report
 from official_bert.scoring import spans, squad
+
+_NO_ANSWER = "(no answer)"
 
 
 def decode_answers(
@@ -60,3 +64,30 @@ def score_answers(
         odds = {key: a.null_odds for key, a in answers.items()}
         scores |= squad.best_null_thresholds(truths, best, odds)
     return {**scores, "questions": len(truths)}
+
+
+def report(
+    questions: Sequence[Question],
+    answers: Mapping[str, spans.Decoded],
+    scores: Mapping[str, float],
+    version_2: bool,
+) -> Report:
+    """A mistake is an answer that shares no word with any right one."""
+    scored = [(q, answers[q.id]) for q in questions if q.answers is not None]
+    mistakes = [
+        Mistake(
+            f"{question.text}\n{question.context}",
+            " | ".join(dict.fromkeys(question.answers or [_NO_ANSWER])),
+            decoded.answer.text or _NO_ANSWER,
+            decoded.probabilities()[decoded.n_best.index(decoded.answer)],
+            question.id,
+        )
+        for question, decoded in scored
+        if not any(squad.question_scores(decoded.answer.text, question.answers or (), version_2))
+    ]
+    page = Report("Question answering", scores, mistakes=mistakes)
+    if not version_2:
+        return page
+    abstentions = np.array([(not q.answers, not d.answer.text) for q, d in scored], np.int64)
+    confusion = Confusion.from_ids(["an answer", "no answer"], *abstentions.T)
+    return dataclasses.replace(page, classes=confusion.class_scores(), confusion=confusion)

@@ -23,7 +23,8 @@ class Vocabulary:
 
     @classmethod
     def from_file(cls, path: str) -> "Vocabulary":
-        tokens = [line.strip() for line in text_files.read_lines(path)]
+        # Saved in a narrower encoding, a vocabulary has lost its other letters.
+        tokens = [line.strip() for line in text_files.read_lines(path, utf_only=True)]
         while tokens and not tokens[-1]:
             tokens.pop()
         vocabulary = cls(tuple(tokens), path)

@@ -91,4 +91,4 @@ class Predictor:
     def _gathered_outputs(self, batches: Batch) -> Tensors:
         strategy = self._hardware.strategy
         outputs = strategy.run(self._outputs, (self._hardware.distribute(batches, 0),))
-        return strategy.gather(outputs, axis=0)
+        return {name: strategy.gather(values, axis=0) for name, values in outputs.items()}

@@ -1,0 +1,63 @@
+"""What each token attends to, in every layer and head."""
+
+import dataclasses
+import math
+import os
+import warnings
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from official_bert.data import packing
+from official_bert.data.examples import Examples
+from official_bert.errors import BertError
+from official_bert.modeling import BertModel
+from official_bert.tokenization import FullTokenizer
+
+_HEADS_PER_ROW = 4
+_MOST_LABELLED_TOKENS = 64
+
+
+@dataclasses.dataclass(frozen=True)
+class AttentionMaps:
+    tokens: list[str]
+    weights: np.ndarray  # [layers, heads, from token, to token]; each row sums to 1
+
+    def plot(self, path: str | os.PathLike[str] | None = None, layer: int = -1) -> Any:
+        """A matplotlib figure of one layer's heads. It is saved if there is a `path`."""
+        from matplotlib.figure import Figure
+
+        depth, heads, count, _ = self.weights.shape
+        if not -depth <= layer < depth:
+            raise BertError(f"layer is {layer}, but the model has layers 0 to {depth - 1}.")
+        columns = min(heads, _HEADS_PER_ROW)
+        rows, inches = math.ceil(heads / columns), 2 + 0.13 * min(count, _MOST_LABELLED_TOKENS)
+        figure = Figure((columns * inches + 1, rows * inches + 0.4), layout="constrained")
+        figure.suptitle(f"Layer {layer % depth}: each row attends to the columns")
+        for head, weights in enumerate(self.weights[layer]):
+            axes = figure.add_subplot(rows, columns, head + 1, title=f"Head {head}")
+            image = axes.imshow(weights, cmap="Blues", vmin=0, vmax=self.weights[layer].max())
+            if count <= _MOST_LABELLED_TOKENS:
+                style: dict[str, Any] = {"fontsize": 8, "parse_math": False}
+                axes.set_xticks(range(count), self.tokens, rotation=90, **style)
+                axes.set_yticks(range(count), self.tokens, **style)
+        figure.colorbar(image, ax=figure.axes, shrink=0.6)
+        if path is not None:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("once", "Glyph")  # the default font lacks some scripts
+                figure.savefig(path)
+        return figure
+
+
+def attention_maps(bert: BertModel, tokenizer: FullTokenizer, example: Examples) -> AttentionMaps:
+    """Of one example."""
+    layout = bert.lay_out(tf.nest.map_structure(tf.constant, packing.pack(example, 1).tokens))
+    inputs = [bert.embeddings(layout.tokens, layout=layout, seed=None), *bert.encode(layout)[:-1]]
+    weights = [
+        block.attention.probabilities(hidden, layout)[0]
+        for block, hidden in zip(bert.blocks, inputs, strict=True)
+    ]
+    return AttentionMaps(
+        tokenizer.convert_ids_to_tokens(example.token_ids.tolist()), np.stack(weights)
+    )

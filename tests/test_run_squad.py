@@ -1,0 +1,172 @@
+import json
+import re
+
+import numpy as np
+import pytest
+
+import official_bert
+from official_bert.data import squad as squad_files
+from official_bert.data.windows import WindowOptions, make_windows
+from official_bert.scoring import squad
+from tests.samples import MINI, WORDS, marked_questions, question, write_squad
+from tests.support import DATA, MINI_BERT, needs_shared, read_records, read_results, refusal, run
+
+WINDOWS = {"max_seq_length": 32, "doc_stride": 8, "max_query_length": 4}
+TRAIN = {"init_checkpoint": MINI_BERT, "do_train": True, "train_batch_size": 8, **WINDOWS}
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("squad")
+    unanswerable = [
+        question(f"n{i}", " ".join(WORDS[i + 5 : i + 15]), is_impossible=True) for i in range(30)
+    ]
+    run(
+        "run_squad",
+        **TRAIN,
+        train_file=write_squad(folder / "train.json", marked_questions(90) + unanswerable),
+        predict_file=write_squad(folder / "dev.json", marked_questions(20, 1) + unanswerable[:5]),
+        version_2_with_negative=True,
+        do_predict=True,
+        learning_rate=3e-3,
+        num_train_epochs=16,
+        output_dir=folder / "model",
+    )
+    return folder / "model"
+
+
+def predict(model, folder, paragraphs, **flags):
+    path = write_squad(folder / "ask.json", paragraphs)
+    output = folder / "answers"
+    run(
+        "run_squad",
+        "--do_predict",
+        init_checkpoint=model,
+        predict_file=path,
+        output_dir=output,
+        **flags,
+    )
+    return [json.loads((output / f"{n}predictions.json").read_text()) for n in ("", "nbest_")]
+
+
+def test_it_learns_and_reports_the_best_threshold(trained):
+    results = read_results(trained)
+    assert results["f1"] >= 90 and results["no_answer_f1"] >= 80
+    assert results["best_f1"] >= results["f1"] and "best_f1_threshold" in results
+    assert "no answer" in (trained / "report.html").read_text()
+
+
+def test_answers_are_slices_whatever_the_context(trained, tmp_path):
+    contexts = {
+        "spaces": f"{WORDS[3]}  \n {WORDS[0].upper()}\t{WORDS[4]}",
+        "no spaces": f"中文{WORDS[0]}中文",
+        "unknown": "ᚠᚢ ᚦᚨ",
+        "long": " ".join(WORDS[5:] * 3 + [WORDS[0]] + WORDS[5:15]),
+        "empty": "",
+    }
+    paragraphs = [question(key, context) for key, context in contexts.items()]
+    answers, n_best = predict(trained, tmp_path, paragraphs, null_score_diff_threshold=100)
+    assert answers["spaces"] == WORDS[0].upper() and answers["long"] == WORDS[0]
+    assert answers["empty"] == "" and answers["unknown"] in ("ᚠᚢ", "ᚦᚨ", "ᚠᚢ ᚦᚨ")
+    for key, context in contexts.items():
+        assert all(c["text"] == context[c["start"] : c["end"]] for c in n_best[key])
+        assert sum(c["probability"] for c in n_best[key]) == pytest.approx(1)
+
+
+def test_load_gives_the_scripts_answers(trained):
+    model, dev = official_bert.load(trained), trained.parent / "dev.json"
+    questions = squad_files.read_questions(str(dev), True)
+    answers = model("what", [each.context for each in questions])
+    expected = json.loads((trained / "predictions.json").read_text())
+    assert [answer["answer"] for answer in answers] == list(expected.values())
+    assert model.answer("what", questions[0].context) == pytest.approx(answers[0], abs=1e-4)
+
+
+def test_an_ensemble_averages_logits(trained, tmp_path):
+    other = tmp_path / "other"
+    flags = {**TRAIN, "init_checkpoint": trained, "learning_rate": 2e-3, "num_train_epochs": 1}
+    run("run_squad", **flags, train_file=trained.parent / "train.json", output_dir=other)
+
+    def start_logit(model, **flags):
+        best = predict(model, tmp_path, marked_questions(1), **flags)[1]["q0"]
+        return next(each["start_logit"] for each in best if each["text"] == WORDS[0])
+
+    alone = [start_logit(trained), start_logit(other)]
+    assert abs(alone[0] - alone[1]) > 0.01
+    assert start_logit(trained, ensemble_checkpoints=other) == pytest.approx(
+        np.mean(alone), abs=1e-4
+    )
+
+
+def test_steps_are_counted_from_windows_and_offsets_are_repaired(tmp_path):
+    paragraphs = marked_questions(4, length=80)
+    paragraphs[0]["qas"][0]["answers"][0]["answer_start"] += 3
+    paragraphs[1]["qas"][0]["answers"] *= 2
+    paragraphs[2]["qas"][0]["answers"][0]["text"] = "nowhere"
+    path = write_squad(tmp_path / "train.json", paragraphs)
+    result = run("run_squad", **TRAIN, train_file=path, num_train_epochs=2, output_dir=tmp_path)
+    assert "repaired 1 " in result.err and "dropped 1 " in result.err and "q2" in result.err
+    records = read_records(tmp_path / "train.tf_record")
+    assert len(records) > 20 and (tmp_path / f"model.ckpt-{len(records) // 4}.index").exists()
+    answers = {r["input_ids"][r["start_positions"][0]] for r in records if r["start_positions"][0]}
+    assert answers == {MINI.vocabulary.ids[WORDS[0]]}
+
+
+def test_an_answer_in_text_without_spaces_is_not_widened():
+    asked = squad_files.Question("q", "what", "中文字中文字", ("字中",), (2, 4))
+    targets = make_windows(MINI.tokenizer(), [asked], WindowOptions()).examples.targets
+    assert (targets["start_positions"][0], targets["end_positions"][0]) == (5, 6)
+
+
+@pytest.mark.parametrize(
+    ("paragraphs", "message"),
+    [
+        (
+            [question("q7", "text", is_impossible=True)],
+            "q7 has no answer.*--version_2_with_negative",
+        ),
+        ([question("q7", "text", "text")] * 2, "q7: the id is used twice"),
+        ([{"qas": []}], "paragraph 1 has no 'context'"),
+        ([question("q7", "text", "text", text=None)], "q7: 'question' cannot be None"),
+        ([], "has no questions"),
+    ],
+)
+def test_bad_questions_are_refused_before_anything_is_written(tmp_path, paragraphs, message):
+    path = write_squad(tmp_path / "bad.json", paragraphs)
+    error = refusal("run_squad", **TRAIN, train_file=path, output_dir=tmp_path / "out")
+    assert re.search(f"bad.json.*{message}", error)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_model_without_a_span_head_does_not_predict(tmp_path):
+    flags = {**WINDOWS, "predict_file": write_squad(tmp_path / "q.json", marked_questions(1))}
+    error = refusal(
+        "run_squad", "--do_predict", init_checkpoint=MINI_BERT, output_dir=tmp_path, **flags
+    )
+    assert "no trained head" in error
+
+
+def test_scores_of_a_worked_example():
+    answers = {"a": ["The red fox", "fox"], "b": ["blue sky"], "c": []}
+    scores = squad.score(answers, {"a": "red fox!", "b": "sky high up", "c": ""}, version_2=True)
+    assert scores["exact_match"] == pytest.approx(200 / 3)
+    assert scores["has_answer_f1"] == pytest.approx(70)
+    spans, odds = {"a": "fox", "b": "blue sky", "c": "wrong"}, {"a": -2, "b": 3, "c": 5}
+    best = squad.best_null_thresholds(answers, spans, odds)
+    assert (best["best_f1"], best["best_f1_threshold"]) == (100, 4)
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    ("dev", "predictions", "expected"),
+    [
+        ("dev-v1.1", "dev-v1.1.bert-ensemble", [86.206, 92.196]),
+        ("dev-v2.0.rebuilt", "dev-v2.0.bert-single", [78.742, 81.775]),
+    ],
+)
+def test_scores_of_the_published_predictions(dev, predictions, expected):
+    version_2 = "v2" in dev
+    questions = squad_files.read_questions(f"{DATA}/squad/{dev}.json", version_2)
+    guesses = json.loads((DATA / "squad" / "predictions" / f"{predictions}.json").read_text())
+    scores = squad.score({q.id: q.answers for q in questions}, guesses, version_2)
+    assert [round(scores[name], 3) for name in ("exact_match", "f1")] == expected

@@ -1,0 +1,71 @@
+"""What every script does with its command line."""
+
+import subprocess
+import sys
+import tomllib
+
+import pytest
+
+from official_bert.training import hardware
+from tests.support import MINI_BERT, ROOT, call, refusal
+
+SCRIPTS = sorted(path.stem for path in ROOT.glob("*.py"))
+CLASSIFY = ["--do_train", "--task_name=SST-2", "--data_dir=nowhere", "--output_dir=nowhere"]
+
+
+def test_every_script_is_installed_as_a_command():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    assert project["project"]["scripts"] == {name: f"{name}:main" for name in SCRIPTS}
+    assert project["tool"]["setuptools"]["py-modules"] == SCRIPTS
+
+
+def test_help_and_flag_errors_need_no_tensorflow():
+    program = (
+        "import importlib, sys\n"
+        f"scripts = map(importlib.import_module, {SCRIPTS})\n"
+        "assert all((s.main(['--help']), s.main([])) == (0, 1) for s in scripts)\n"
+        "assert not {'tensorflow', 'keras', 'sklearn'} & set(sys.modules)"
+    )
+    done = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def test_help_shows_the_scripts_own_flags():
+    text = call("run_squad", "--help").out
+    assert "--doc_stride=128" in text and "--task_name" not in text
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--do_lower=False"], "Did you mean --do_lower_case?"),
+        (["--do_lower_case", "False"], "Write --do_lower_case=False"),
+        (["--train_batch_size=0"], "train_batch_size"),
+        (["--learning_rate=nan"], "must be finite"),
+        (["--task_name=imdb"], "There is no task 'imdb'"),
+        (["--use_tpu", "--distribution_strategy=mirrored"], "contradicts"),
+        ([f"--init_checkpoint={MINI_BERT}", "--do_lower_case=False"], "is uncased"),
+        (["--distribution_strategy=multi_worker_mirrored"], "TF_CONFIG"),
+    ],
+)
+def test_bad_flags_are_refused(arguments, message):
+    assert message in refusal("run_classifier", *CLASSIFY, *arguments)
+
+
+def test_the_2018_tpu_flags_select_the_tpu(monkeypatch):
+    asked = []
+
+    def unreachable(name, zone, project):
+        asked.append((name, zone, project))
+        raise ValueError("no such TPU")
+
+    monkeypatch.setattr(hardware.tf.distribute.cluster_resolver, "TPUClusterResolver", unreachable)
+    tpu = {
+        "use_tpu": True,
+        "tpu_name": "n",
+        "tpu_zone": "z",
+        "gcp_project": "p",
+        "num_tpu_cores": 8,
+    }
+    assert "No TPU could be reached (no such TPU)" in refusal("run_classifier", *CLASSIFY, **tpu)
+    assert asked == [("n", "z", "p")]
