@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from official_bert.checkpoints import metadata
+
 
 class Name(NamedTuple):
     theirs: str
@@ -36,11 +38,15 @@ _LAYER_NORMS = [
 _PROJECTIONS = [
     ("cls/seq_relationship/", "cls.seq_relationship"),
     ("cls/squad/", "qa_outputs"),
-    ("", "classifier"),
 ]
+# transformers calls three different heads "classifier". A text classifier's prefix is empty.
+_CLASSIFIER_PREFIXES: dict[str | None, str] = {
+    metadata.TAGGING: "cls/tags/",
+    metadata.MULTIPLE_CHOICE: "cls/choices/",
+}
 
 
-def name_table(num_layers: int) -> dict[str, Name]:
+def name_table(num_layers: int, task: str | None = None) -> dict[str, Name]:
     """Their name for each of ours."""
     table = {"cls/predictions/output_bias": Name("cls.predictions.bias")}
     for kind in ("word", "position", "token_type"):
@@ -53,7 +59,7 @@ def name_table(num_layers: int) -> dict[str, Name]:
     for ours, theirs in _LAYER_NORMS:
         table[f"{ours}/gamma"] = Name(f"{theirs}.weight")
         table[f"{ours}/beta"] = Name(f"{theirs}.bias")
-    for ours, theirs in _PROJECTIONS:
+    for ours, theirs in [*_PROJECTIONS, (_CLASSIFIER_PREFIXES.get(task, ""), "classifier")]:
         table[f"{ours}output_weights"] = Name(f"{theirs}.weight")
         table[f"{ours}output_bias"] = Name(f"{theirs}.bias")
     return {

@@ -16,6 +16,9 @@ CLASSIFICATION = "classification"
 MULTI_LABEL = "multi_label"
 REGRESSION = "regression"
 QUESTION_ANSWERING = "question_answering"
+TAGGING = "tagging"
+MULTIPLE_CHOICE = "multiple_choice"
+SUMMARIZATION = "summarization"
 
 ANSWERING_SETTINGS = (
     "max_seq_length",
@@ -46,11 +49,22 @@ class Metadata:
     label_column: str | None = None
     # Pieces between windows. A classifier that has none truncates.
     doc_stride: int | None = None
+    # A regressor's score is its head's output times the scale, plus the mean.
+    score_mean: float | None = None
+    score_scale: float | None = None
     # Question answering.
     max_query_length: int | None = None
     max_answer_length: int | None = None
     version_2_with_negative: bool | None = None
     null_score_diff_threshold: float | None = None
+    # Tagging.
+    document_context: bool | None = None
+    freeze_encoder: bool | None = None
+    # Summarization.
+    num_sentences: int | None = None
+    # Sentence vectors.
+    pooling: str | None = None
+    normalize: bool | None = None
 
     def save(self, path: str) -> None:
         known = {key: value for key, value in dataclasses.asdict(self).items() if value is not None}

@@ -43,13 +43,11 @@ def _shards(folder: str) -> list[str]:
 
 
 class SafetensorsWeights:
-    def __init__(self, folder: str, path: str, num_layers: int, has_classifier: bool) -> None:
-        """Other tasks' heads are called "classifier" too, hence `has_classifier`."""
+    def __init__(self, folder: str, path: str, num_layers: int, task: str | None) -> None:
         self.path, self._folder = path, folder
         self._our_names = {
             name.theirs: (ours, name.transposed)
-            for ours, name in huggingface_names.name_table(num_layers).items()
-            if has_classifier or not name.theirs.startswith("classifier.")
+            for ours, name in huggingface_names.name_table(num_layers, task).items()
         }
 
     @functools.cached_property

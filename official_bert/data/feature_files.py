@@ -1,11 +1,14 @@
 """The input and output files of `extract_features.py`."""
 
+import io
 import json
-from collections.abc import Iterator, Sequence
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from official_bert import text_files
+from official_bert import files, text_files
 from official_bert.data.texts import TextPair
 
 _PAIR_SEPARATOR = " ||| "
@@ -30,3 +33,32 @@ def feature_line(
         for token, vectors in zip(tokens, states.astype(np.float64).round(6).tolist(), strict=True)
     ]
     return json.dumps({"linex_index": index, "features": features})  # the 2018 spelling
+
+
+def write_vectors(path: str, chunks: Iterable[np.ndarray], size: int) -> None:
+    """Streams [N, size] chunks into one float32 `.npy` file, which appears whole or not at all."""
+    with files.replacing(path) as scratch:
+        if not files.is_url(path):
+            return _write_npy(scratch, chunks, size)
+        import tensorflow as tf
+
+        with (
+            tempfile.TemporaryDirectory() as folder
+        ):  # an object store cannot go back to the header
+            _write_npy(local := os.path.join(folder, "vectors.npy"), chunks, size)
+            tf.io.gfile.copy(local, scratch, overwrite=True)
+
+
+def _write_npy(path: str, chunks: Iterable[np.ndarray], size: int) -> None:
+    def header(rows: int) -> bytes:  # NumPy pads it to one length for any number of rows
+        fields = {"descr": "<f4", "fortran_order": False, "shape": (rows, size)}
+        np.lib.format.write_array_header_1_0(buffer := io.BytesIO(), fields)
+        return buffer.getvalue()
+
+    with open(path, "wb") as stream:
+        stream.write(header(rows := 0))
+        for chunk in chunks:
+            stream.write(chunk.astype("<f4").tobytes())
+            rows += len(chunk)
+        stream.seek(0)
+        stream.write(header(rows))

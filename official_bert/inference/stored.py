@@ -6,9 +6,12 @@ from official_bert.checkpoints import metadata
 from official_bert.checkpoints.source import ModelSource
 from official_bert.errors import BertError
 from official_bert.inference.answerer import Answerer
-from official_bert.inference.classifier import Classifier, Regressor
+from official_bert.inference.chooser import Chooser
+from official_bert.inference.classifier import Classifier, MultiLabelClassifier, Regressor
 from official_bert.inference.mask_filler import MaskFiller
 from official_bert.inference.model import Model
+from official_bert.inference.summarizer import Summarizer
+from official_bert.inference.tagger import Tagger
 from official_bert.modeling import BertModel
 from official_bert.training.task import Task
 
@@ -16,8 +19,12 @@ _MODELS: dict[str, type[Model]] = {
     metadata.EMBEDDING: Model,
     metadata.PRETRAINING: MaskFiller,
     metadata.CLASSIFICATION: Classifier,
+    metadata.MULTI_LABEL: MultiLabelClassifier,
     metadata.REGRESSION: Regressor,
     metadata.QUESTION_ANSWERING: Answerer,
+    metadata.TAGGING: Tagger,
+    metadata.MULTIPLE_CHOICE: Chooser,
+    metadata.SUMMARIZATION: Summarizer,
 }
 
 

@@ -1,0 +1,137 @@
+"""Multiple-choice questions from a table: SWAG's CSV, or any other with two or more choices."""
+
+import dataclasses
+import re
+import string
+from collections.abc import Callable, Sequence
+
+from official_bert.data.raw_texts import choose_column
+from official_bert.data.tables import Row, Table, as_list, open_table
+from official_bert.data.tables.cells import name_key, tidy
+from official_bert.errors import BertError
+
+MAX_CHOICES = 256
+
+_CONTEXTS = ("context", "question", "sent1", "input", "ctx", "prompt", "text", "startphrase")
+_CHOICE_LISTS = ("choices", "options", "endings")
+_LABELS = ("label", "answer", "output", "answer_key", "correct")
+_SWAG = ("sent1", "sent2", "ending0", "ending1")
+_CHOICE_COLUMN = re.compile(r"(?:ending|choice|option|answer|sol)(\d{1,3}|[a-z])|([a-z])")
+
+
+@dataclasses.dataclass(frozen=True)
+class Question:
+    context: str
+    choices: list[str]
+    label: int | None = None  # the right choice, from 0
+    line: int = 0
+
+
+def _choice_columns(table: Table, given: str | None) -> list[int]:
+    """One column of lists, or a column for each choice."""
+    if given:
+        return [table.column(name.strip(), "choice_columns") for name in given.split(",")]
+    if (listed := table.find(*_CHOICE_LISTS)) is not None:
+        return [listed]
+    matches = (_CHOICE_COLUMN.fullmatch(name_key(name)) for name in table.columns)
+    keys = {i: m[1] or m[2] for i, m in enumerate(matches) if m and m[1] != "s"}
+    if len(keys) < 2:
+        raise BertError(
+            f"{table.path} has no column called choices, nor choice0, choice1 and so on. "
+            f"{table.describe_columns()} Name them with --choice_columns."
+        )
+    return sorted(keys, key=lambda index: keys[index].zfill(3))
+
+
+def _choices(table: Table, row: Row, columns: Sequence[int]) -> list[str]:
+    choices = [row.cells[column] for column in columns]
+    if len(columns) == 1:
+        choices = as_list(choices[0]) or []
+    else:
+        while choices and not choices[-1].strip():  # this question has fewer than others
+            choices.pop()
+    if not 2 <= len(choices) <= MAX_CHOICES:
+        raise BertError(
+            f"{table.where(row)}: {len(choices)} choices, but a question has 2 to {MAX_CHOICES}. "
+            'Give a list such as ["yes", "no"], or a column for each.'
+        )
+    return [choice.strip() for choice in choices]
+
+
+def _by_text(label: str, choices: Sequence[str]) -> int | None:
+    for key in (tidy, lambda text: tidy(text).casefold()):
+        if label and key(label) in (keys := [key(choice) for choice in choices]):
+            return keys.index(key(label))
+    return None
+
+
+def _by_number(label: str, choices: Sequence[str]) -> int | None:
+    whole = re.fullmatch(r"(\d{1,4})([.,]0+)?", label)
+    return int(whole[1]) if whole and int(whole[1]) < len(choices) else None
+
+
+def _by_letter(label: str, choices: Sequence[str]) -> int | None:
+    letters = list(string.ascii_uppercase[: len(choices)])
+    return letters.index(label.upper()) if label.upper() in letters else None
+
+
+_READINGS: dict[str, Callable[[str, Sequence[str]], int | None]] = {
+    "a choice's number, counting from 0": _by_number,
+    "a choice's text": _by_text,
+    "a choice's letter": _by_letter,
+}
+
+
+def _labels(table: Table, cells: Sequence[str], questions: Sequence[Question]) -> list[int | None]:
+    """A file names its answers in one way throughout: the one that fits most of them."""
+    readings = {
+        name: [read(cell, q.choices) for cell, q in zip(cells, questions, strict=True)]
+        for name, read in _READINGS.items()
+    }
+    name, labels = min(readings.items(), key=lambda item: item[1].count(None))
+    if None in labels:
+        index = labels.index(None)
+        raise BertError(
+            f"{table.path}, {table.unit} {questions[index].line}: the label {cells[index][:40]!r} "
+            f"names none of the {len(questions[index].choices)} choices. Give {name}."
+        )
+    for other, rival in readings.items():
+        if None not in rival and rival != labels:
+            raise BertError(
+                f"{table.path}: each label could be {name} or {other}. "
+                "Use letters for numeric choices, and numbers for choices that are letters."
+            )
+    return labels
+
+
+def read_questions(
+    path: str,
+    text_column: str | None = None,
+    choice_columns: str | None = None,
+    label_column: str | None = None,
+    labelled: bool = True,
+) -> list[Question]:
+    """A `context` column is joined to a `question` column. SWAG's `sent2` starts every choice."""
+    given = [text_column or "", label_column or "", *(choice_columns or "").split(",")]
+    table = open_table(path, [*given, *_CONTEXTS, *_CHOICE_LISTS, *_LABELS, *_SWAG])
+    columns = _choice_columns(table, choice_columns)
+    contexts, opening = [choose_column(table, text_column, _CONTEXTS, "text_column")], None
+    if not text_column:
+        if (question := table.find("question")) is not None and question not in contexts:
+            contexts.append(question)
+        if table.find("sent1") in contexts:
+            opening = table.find("sent2")
+    label = choose_column(table, label_column, _LABELS, "label_column") if labelled else 0
+    questions, cells = [], []
+    for row in table:
+        start = "" if opening is None else row.cells[opening].strip()
+        context = " ".join(row.cells[column].strip() for column in contexts)
+        choices = [f"{start} {choice}".strip() for choice in _choices(table, row, columns)]
+        questions.append(Question(context, choices, line=row.line))
+        cells.append(tidy(row.cells[label]))
+    if not questions:
+        raise BertError(f"{table.path} has no questions. Check the path.")
+    if not labelled:
+        return questions
+    labels = _labels(table, cells, questions)
+    return [dataclasses.replace(q, label=right) for q, right in zip(questions, labels, strict=True)]

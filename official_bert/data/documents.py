@@ -1,0 +1,60 @@
+"""An article as BERTSUM reads it: `[CLS] sentence [SEP]` for each, in alternating segments."""
+
+import array
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from official_bert.data.examples import Examples
+from official_bert.data.tag_windows import token_targets
+from official_bert.tokenization import FullTokenizer
+
+# A sentence needs room for `[CLS]`, one piece and `[SEP]`.
+SHORTEST_SENTENCE = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class Documents:
+    """Only the sentences that start within `max_seq_length` are candidates for a summary."""
+
+    examples: Examples
+    candidates: list[list[str]]
+    cls_tokens: np.ndarray  # of each candidate, as an index into the examples' ids
+    truncated: int  # how many documents have more
+
+    def by_document(self, token_values: np.ndarray) -> list[np.ndarray]:
+        """[tokens] to the values at each document's candidates."""
+        stops = np.cumsum([len(own) for own in self.candidates])
+        return np.split(token_values[self.cls_tokens], stops[:-1])
+
+    def labelled(self, chosen: Sequence[Sequence[int]], max_seq_length: int) -> Examples:
+        """`chosen` has the indices of each document's best candidates."""
+        pairs = zip(self.candidates, chosen, strict=True)
+        values = np.array([index in best for own, best in pairs for index in range(len(own))])
+        tags = token_targets(self.examples, self.cls_tokens, values, max_seq_length)
+        return dataclasses.replace(self.examples, targets={"tags": tags})
+
+
+def encode_documents(
+    tokenizer: FullTokenizer, documents: Sequence[Sequence[str]], max_seq_length: int
+) -> Documents:
+    """`documents` are lists of sentences. An empty one becomes `[CLS] [SEP]`, with no candidate."""
+    ids, segments = array.array("i"), array.array("b")
+    offsets, cls_tokens, candidates, truncated = [0], [], [], 0
+    for sentences in documents:
+        kept, limit, is_cut = 0, len(ids) + max_seq_length, False
+        while kept < len(sentences) and len(ids) + SHORTEST_SENTENCE <= limit:
+            pieces, room = tokenizer.encode(sentences[kept]), limit - len(ids) - 2
+            cls_tokens.append(len(ids))
+            ids.fromlist([tokenizer.cls_id, *pieces[:room], tokenizer.sep_id])
+            segments.fromlist([kept % 2] * (len(ids) - len(segments)))
+            kept, is_cut = kept + 1, len(pieces) > room
+        if not kept:
+            ids.fromlist([tokenizer.cls_id, tokenizer.sep_id])
+            segments.fromlist([0, 0])
+        offsets.append(len(ids))
+        candidates.append(list(sentences[:kept]))
+        truncated += is_cut or kept < len(sentences)
+    examples = Examples(np.array(ids, np.int32), np.array(segments, np.int8), np.array(offsets))
+    return Documents(examples, candidates, np.array(cls_tokens, np.int64), truncated)

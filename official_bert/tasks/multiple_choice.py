@@ -1,0 +1,57 @@
+"""A score for each choice of a question, with a softmax over the choices."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from official_bert.batch import MASKED_SCORE, Batch, TokenBatch
+from official_bert.modeling import BertModel, ops
+from official_bert.modeling.heads import Projection
+from official_bert.training.task import Task, Tensors
+
+
+class MultipleChoice(Task):
+    """Takes the examples of `data/choices.py`. Target `labels`: [B]. Output `logits`: [B, C].
+
+    `most_choices` only sets the width of an example where shapes are static.
+    """
+
+    def __init__(self, bert: BertModel, choice_length: int, most_choices: int = 1) -> None:
+        super().__init__(bert, choice_length * most_choices)
+        self.choice_length = choice_length
+        self.head = Projection(bert.config.hidden_size, 1, name="choices")
+
+    def parts(self) -> Mapping[str, Any]:
+        return {**super().parts(), "cls/choices": self.head}
+
+    def call(self, batch: Batch, *, seed: ops.Seed = None) -> Tensors:
+        lengths = batch.targets["choice_lengths"]
+        scores = self.score(self._one_choice_a_row(batch.tokens, lengths), seed)
+        return {
+            "logits": tf.where(lengths > 0, tf.reshape(scores, tf.shape(lengths)), MASKED_SCORE)
+        }
+
+    def score(self, choices: TokenBatch, seed: ops.Seed = None) -> tf.Tensor:
+        """One logit for each sequence."""
+        encoder_seed, head_seed = ops.split_seed(seed, 2)
+        layout = self.bert.lay_out(choices)
+        first_tokens = self.bert.encode(layout, encoder_seed, only=layout.first_tokens())[-1]
+        rate = self.bert.config.hidden_dropout_prob
+        return self.head(ops.dropout(self.bert.pool(first_tokens), rate, head_seed))[:, 0]
+
+    def _one_choice_a_row(self, questions: TokenBatch, lengths: tf.Tensor) -> TokenBatch:
+        """B questions to B * C rows. A missing choice's row is all padding."""
+        rows, columns = questions.starts[:, :1], questions.starts[:, 1:]
+        origins = rows * tf.shape(questions.token_ids)[1] + columns
+        firsts = tf.reshape(origins + tf.cumsum(lengths, axis=1, exclusive=True), [-1, 1])
+        positions = tf.range(self.choice_length)
+        mask = tf.cast(positions < tf.reshape(lengths, [-1, 1]), tf.int32)
+        ids, segments = (
+            tf.gather(tf.reshape(grid, [-1]), (firsts + positions) * mask) * mask
+            for grid in (questions.token_ids, questions.segment_ids)
+        )
+        return TokenBatch.from_padded(ids, mask, segments)
+
+    def losses_of(self, outputs: Tensors, batch: Batch) -> Tensors:
+        return {"loss": ops.cross_entropy(batch.targets["labels"], outputs["logits"])}

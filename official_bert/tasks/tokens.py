@@ -1,0 +1,29 @@
+"""What tasks with a target on some of their tokens share."""
+
+import numpy as np
+import tensorflow as tf
+
+from official_bert.batch import Batch
+from official_bert.data.examples import Examples
+from official_bert.data.tag_windows import UNLABELLED
+from official_bert.training.task import Task, Tensors
+
+
+class TokenTask(Task):
+    """Target `tags`: [B, max_seq_length]. Every token that has one counts the same."""
+
+    token_outputs = ("logits",)
+    idle_weights = ("bert/pooler/",)
+
+    def token_losses(self, tags: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+        """[B, S] and [B, S, ...] to [B, S]."""
+        raise NotImplementedError
+
+    def losses_of(self, outputs: Tensors, batch: Batch) -> Tensors:
+        width = tf.shape(outputs["logits"])[1]
+        tags = tf.maximum(tf.cast(batch.targets["tags"], tf.int32)[:, :width], 0)
+        losses = self.token_losses(tags, outputs["logits"])
+        return {"loss": tf.pad(losses, [[0, 0], [0, self.max_seq_length - width]])}
+
+    def weights_of(self, examples: Examples) -> dict[str, np.ndarray]:
+        return {"loss": (examples.targets["tags"] != UNLABELLED).astype(np.float32)}
