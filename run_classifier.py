@@ -1,125 +1,99 @@
-"""Fine-tunes, evaluates and runs a classifier or regressor on a GLUE task or XNLI.
+"""Fine-tunes, evaluates and runs a classifier or regressor, on your own tables or on GLUE.
+
+  run_classifier.py --init_checkpoint=google-bert/bert-base-uncased --train_file=reviews.xlsx \\
+      --predict_file=new.csv --do_train --do_eval --do_predict --output_dir=reviews
 
   run_classifier.py --init_checkpoint=google-bert/bert-base-uncased --task_name=MRPC \\
       --data_dir=glue/MRPC --do_train --do_eval --output_dir=mrpc
 """
 
-import logging
-import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from official_bert import cli, files, text_files
+from official_bert import cli
 from official_bert.cli import groups
-from official_bert.data import glue_tasks
-from official_bert.errors import BertError
-
-log = logging.getLogger("official_bert")
+from official_bert.cli.classifier import data_flags
 
 
 def define_flags(flags: cli.FlagSet) -> None:
-    flags.section("Task")
-    names = ", ".join(glue_tasks.TASK_NAMES)
-    flags.string("task_name", None, f"One of {names}. A fine-tuned model knows its own.")
-    flags.string("data_dir", None, "The folder with the task's .tsv files.", required=True)
+    flags.section("Your own data (CSV, TSV, JSON Lines or xlsx)")
+    flags.string("train_file", None, "Texts with labels, to train on.")
+    flags.string("eval_file", None, "Texts with labels, to score. Default: rows held out.")
+    flags.string("predict_file", None, "Texts to label. They come back in predictions.csv.")
+    flags.string("text_column", None, "A name, or a number from 1. Optional if it is obvious.")
+    flags.string("text_b_column", None, "The second text of a pair.")
+    flags.string("label_column", None, "One column, or several of 0 and 1, parted by commas.")
+    flags.choice(
+        "problem_type",
+        "auto",
+        ["auto", "single_label", "multi_label", "regression"],
+        "auto (as the labels show), single_label, multi_label or regression.",
+    )
+    flags.number("eval_proportion", 0.1, "The share held out if there is no eval_file.", most=0.5)
+
+    flags.section("GLUE and XNLI")
+    flags.string("task_name", None, f"One of {data_flags.GLUE_NAMES}. A model knows its own.")
+    flags.string("data_dir", None, "The folder with the task's .tsv files.")
     flags.string("xnli_language", "zh", "The language of XNLI.")
     flags.string("xnli_train_language", None, "Another language to train on, for transfer.")
-    flags.integer("max_seq_length", 128, "Longer texts are truncated. A model knows its own.", 3)
+
+    flags.section("Task")
     flags.boolean("do_eval", False, "Score the dev set.")
     flags.boolean("do_predict", False, "Label the test set.")
+    flags.integer("max_seq_length", 128, "Longer texts are truncated. A model knows its own.", 3)
+    flags.integer(
+        "doc_stride",
+        0,
+        "Read long texts whole, in windows this many pieces apart; 0 to truncate them. "
+        "A model knows its own.",
+        least=0,
+    )
+    flags.string("class_weights", None, "balanced, or weights for the loss such as spam=5,ham=1.")
     flags.integer("eval_batch_size", 8, groups.PREDICTION_BATCH)
     flags.integer("predict_batch_size", 8, groups.PREDICTION_BATCH)
     groups.fine_tuning(flags)
-    flags.require(
-        lambda f: f.do_train or f.do_eval or f.do_predict or f.export_dir,
-        "Nothing to do. Add --do_train, --do_eval, --do_predict or --export_dir.",
-    )
-    flags.require(lambda f: not f.task_name or glue_tasks.find_task(f.task_name), "")
+    data_flags.add_rules(flags)
 
 
 def run(flags: cli.Flags) -> None:
-    import numpy as np
-
-    from official_bert.checkpoints import metadata
-    from official_bert.checkpoints.labels import head_labels
+    from official_bert.cli.classifier.glue_data import GlueData
+    from official_bert.cli.classifier.own_data import OwnData
     from official_bert.cli.job import Job
-    from official_bert.data import glue, records
-    from official_bert.data.examples import Examples
-    from official_bert.scoring import classification, glue_files
-    from official_bert.tasks.classification import Classification, Regression
+    from official_bert.data.labelled.class_weights import class_weights
+    from official_bert.report import write_report
+    from official_bert.tasks.classification import task_for
 
     job = Job(flags)
-    name = flags.task_name or job.model.metadata.task_name
-    if not name:
-        raise BertError(f"Missing --task_name, one of {', '.join(glue_tasks.TASK_NAMES)}.")
-    spec = glue_tasks.find_task(name, flags.xnli_language, flags.xnli_train_language)
-    labels = None
-    if spec.labels:
-        labels = head_labels(job.model.metadata, spec.name, spec.labels, flags.do_train)
-    length = job.setting("max_seq_length", (metadata.CLASSIFICATION, metadata.REGRESSION))
-    job.model.check_input(length, spec.text_pair)
-    tokenizer = job.model.tokenizer()
+    data = GlueData(job) if data_flags.names_glue(flags) else OwnData(job)
+    weights = None
+    if data.train_set is not None:
+        weights = class_weights(flags.class_weights, data.problem, data.train_set.targets["labels"])
 
-    def read(tables: Mapping[str, glue_tasks.Table], wanted: bool) -> dict[str, Examples]:
-        """MNLI's mismatched files may be absent, since the 2018 release did not read them."""
-        return {
-            suffix: glue.read_table(flags.data_dir, table, labels).encode(tokenizer, length)
-            for suffix, table in tables.items()
-            if wanted and (not suffix or files.exists(os.path.join(flags.data_dir, table.file)))
-        }
-
-    def write_records(name: str, examples: Examples) -> None:
-        count = len(examples)
-        label_ids = examples.targets.get("labels", np.zeros(count, "i4" if labels else "f4"))
-        scalars = {"label_ids": label_ids, "is_real_example": np.ones(count, np.int32)}
-        job.write(f"{name}.tf_record", records.write_records, examples, length, scalars)
-
-    train_set = read({"": spec.train}, flags.do_train).get("")
-    dev_sets = read(spec.dev, flags.do_eval or job.evaluates_while_training)
-    test_sets = read(spec.test, flags.do_predict)
-    task = job.build(
-        lambda bert: (
-            Classification(bert, length, len(labels)) if labels else Regression(bert, length)
-        )
-    )
+    task = job.build(lambda bert: task_for(data.problem, bert, data.max_seq_length, weights))
+    job.describe(data.known, data.max_seq_length)
     dev_predictor = job.predictor(task, "eval_batch_size")
 
-    def evaluate(title: str | None = None) -> dict[str, float]:
-        results: dict[str, float] = {}
-        for suffix, examples in dev_sets.items():
-            logits, truth = dev_predictor(examples, title)["logits"], examples.targets["labels"]
-            score = classification.score_classes if labels else classification.score_regression
-            scores = score(logits, truth, flags.eval_batch_size)
-            results |= {key + suffix: value for key, value in scores.items()}
-            if labels and title and len(set(logits.argmax(axis=1))) == 1 < len(set(truth)):
-                log.warning(
-                    f"Every dev prediction is the class {labels[logits[0].argmax()]!r}. "
-                    "Try more epochs or another learning rate, and check the balance of the labels."
-                )
-        return results
-
-    kind = metadata.CLASSIFICATION if labels else metadata.REGRESSION
-    job.describe(metadata.Metadata(kind, spec.name, labels, spec.text_pair), length)
-    if train_set is not None:
+    if data.train_set is not None:
         job.fine_tune(
-            task, train_set, evaluate, spec.metric, lambda: write_records("train", train_set)
+            task,
+            data.train_set,
+            lambda: data.scores(data.dev_logits(dev_predictor)),
+            data.best_metric,
+            data.on_training_start,
+            identity={"class_weights": weights or "none"},
         )
 
+    dev_logits = {}
     if flags.do_eval:
-        write_records("eval", dev_sets[""])
-        job.report(evaluate("Evaluating"))
+        data.on_evaluation_start()
+        dev_logits = data.dev_logits(dev_predictor, "Evaluating")
+        data.warn_of_one_answer(dev_logits)
+        job.report(data.scores(dev_logits))
+    if flags.do_train or flags.do_eval:
+        job.write("report.html", write_report, data.report(dev_logits))
 
-    for suffix, examples in test_sets.items():
-        if not suffix:
-            write_records("predict", examples)
-        logits = job.predictor(task, "predict_batch_size")(examples, "Predicting")["logits"]
-        if labels and spec.labels:
-            logits = logits[:, [labels.index(label) for label in spec.labels]]
-        lines = glue_files.result_lines(logits)
-        job.write(f"test_results{suffix}.tsv", text_files.write_lines, lines)
-        if submission := spec.test[suffix].submission:
-            lines = glue_files.submission_lines(logits, spec.labels)
-            job.write(submission, text_files.write_lines, lines)
+    if flags.do_predict:
+        data.predict(job.predictor(task, "predict_batch_size"))
 
     job.export()
 

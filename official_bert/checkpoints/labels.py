@@ -1,12 +1,49 @@
-"""Matches the labels that a stored classifier knows to those of a task."""
+"""What a stored classifier or regressor predicts, and how its labels match those of a task."""
 
+import dataclasses
 import logging
 from collections.abc import Sequence
 
+from official_bert.checkpoints import metadata
 from official_bert.checkpoints.metadata import Metadata
+from official_bert.checkpoints.source import ModelSource
 from official_bert.errors import BertError
+from official_bert.scoring.problems import MultiLabel, Problem, Score, SingleLabel
 
 log = logging.getLogger(__name__)
+
+TEXT_TASKS = (metadata.CLASSIFICATION, metadata.MULTI_LABEL, metadata.REGRESSION)
+
+
+def problem_of(known: Metadata) -> Problem:
+    """For one of `TEXT_TASKS`, with its labels filled in."""
+    if known.task == metadata.REGRESSION:
+        return Score(known.score_mean or 0.0, known.score_scale or 1.0)
+    return (MultiLabel if known.task == metadata.MULTI_LABEL else SingleLabel)(known.labels or [])
+
+
+def with_problem(known: Metadata, problem: Problem) -> Metadata:
+    known = dataclasses.replace(known, labels=None, score_mean=None, score_scale=None)
+    if isinstance(problem, Score):
+        if problem != Score():
+            known = dataclasses.replace(known, score_mean=problem.mean, score_scale=problem.scale)
+        return dataclasses.replace(known, task=metadata.REGRESSION)
+    task = metadata.MULTI_LABEL if isinstance(problem, MultiLabel) else metadata.CLASSIFICATION
+    return dataclasses.replace(known, task=task, labels=list(problem.labels))
+
+
+def stored_problem(model: ModelSource) -> Problem:
+    """A 2018 checkpoint records nothing, so its head decides and its classes are numbered."""
+    known, weights = model.metadata, model.weights
+    head = weights.shapes.get("output_weights") if weights else None
+    if head is None or known.task not in (None, *TEXT_TASKS):
+        raise BertError(
+            f"{weights.path if weights else 'The model'} has no trained head for this task. "
+            "Add --do_train, or give a model that was trained for it."
+        )
+    task = known.task or (metadata.CLASSIFICATION if head[0] > 1 else metadata.REGRESSION)
+    labels = known.labels or [str(index) for index in range(head[0])]
+    return problem_of(dataclasses.replace(known, task=task, labels=labels))
 
 
 def head_labels(

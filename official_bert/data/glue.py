@@ -1,6 +1,5 @@
 """Reads GLUE's tab-separated files. They have no quoting: a `"` is an ordinary character."""
 
-import dataclasses
 import itertools
 import math
 import os
@@ -10,30 +9,16 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from official_bert import files, text_files
-from official_bert.data.examples import Examples
 from official_bert.data.glue_tasks import Table
-from official_bert.data.texts import TextPair, encode_texts, report_truncation
+from official_bert.data.labelled.rows import Rows
+from official_bert.data.texts import TextPair
 from official_bert.errors import BertError
-from official_bert.tokenization import FullTokenizer
 
 _LABEL_SPELLINGS = {"contradictory": "contradiction"}  # in XNLI's translated training files
 _COLUMN_NAME = re.compile(
     r"(#\d )?(string|sentence|question|text|premise|hypo(thesis)?|label|index|idx?|quality"
     r"|language)[ _]?[12ab]?"
 )
-
-
-@dataclasses.dataclass(frozen=True)
-class Rows:
-    path: str
-    texts: list[TextPair]
-    labels: np.ndarray | None  # [N] class ids or scores
-
-    def encode(self, tokenizer: FullTokenizer, max_seq_length: int) -> Examples:
-        targets = None if self.labels is None else {"labels": self.labels}
-        examples, truncated = encode_texts(tokenizer, self.texts, max_seq_length, targets)
-        report_truncation(self.path, truncated, len(examples), max_seq_length)
-        return examples
 
 
 def _number(cell: str) -> float | None:
@@ -109,13 +94,14 @@ def read_table(data_dir: str, table: Table, labels: Sequence[str] | None) -> Row
     if not files.exists(path):
         raise BertError(f"{path} does not exist. Check --data_dir and --task_name.")
     texts: list[TextPair] = []
-    values, languages = [], set()
+    values, lines, languages = [], [], set()
     for number, cells in _data_rows(path, table, labels):
         if table.language:
             languages.add(cells[0].strip())
             if cells[0].strip() != table.language:
                 continue
         texts.append((cells[table.texts[0]], cells[table.texts[1]] if table.texts[1:] else None))
+        lines.append(number)
         if table.label is not None:
             values.append(_label_value(cells[table.label], labels))
             if values[-1] is None:
@@ -132,4 +118,5 @@ def read_table(data_dir: str, table: Table, labels: Sequence[str] | None) -> Row
     if not texts:
         raise BertError(f"{path} has no examples. Add rows, or check --data_dir.")
     dtype = np.float32 if labels is None else np.int32
-    return Rows(path, texts, None if table.label is None else np.array(values, dtype))
+    targets = None if table.label is None else np.array(values, dtype)
+    return Rows(path, texts, targets, np.array(lines))

@@ -36,6 +36,36 @@ def score_classes(logits: np.ndarray, labels: np.ndarray, batch_size: int) -> di
     }
 
 
+def macro_f1(labels: np.ndarray, guesses: np.ndarray) -> float:
+    """The mean over the classes that occur on either side."""
+    with warnings.catch_warnings(action="ignore"):
+        return float(sklearn.metrics.f1_score(labels, guesses, average="macro"))
+
+
+def score_label_sets(logits: np.ndarray, labels: np.ndarray, batch_size: int) -> dict[str, float]:
+    """Accuracy counts the texts with every label right, and `eval_f1` counts single decisions.
+
+    The means over labels leave out those for which the score is not defined.
+    """
+    truth, guesses, wide = labels > 0, logits > 0, logits.astype(np.float64)
+    doubled_hits, totals = (
+        2 * (truth & guesses).sum(axis=0),
+        truth.sum(axis=0) + guesses.sum(axis=0),
+    )
+    f1s = doubled_hits[totals > 0] / totals[totals > 0]
+    precisions = [
+        sklearn.metrics.average_precision_score(truth[:, label], wide[:, label])
+        for label in np.flatnonzero(truth.any(axis=0))
+    ]
+    return {
+        "eval_accuracy": float((truth == guesses).all(axis=1).mean()),
+        "eval_f1": float(doubled_hits.sum() / max(totals.sum(), 1)),
+        "eval_macro_f1": float(f1s.sum() / max(len(f1s), 1)),
+        "eval_average_precision": float(sum(precisions) / max(len(precisions), 1)),
+        **_losses(np.logaddexp(0, np.where(truth, -wide, wide)).mean(axis=1), batch_size),
+    }
+
+
 def score_regression(logits: np.ndarray, labels: np.ndarray, batch_size: int) -> dict[str, float]:
     """The correlations are zero where either side is constant."""
     scores = logits[:, 0].astype(np.float64)

@@ -4,14 +4,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from official_bert.scoring.classification import probabilities
-
 _STS_RANGE = (0, 5)
 
 
-def result_lines(logits: np.ndarray) -> Iterator[str]:
+def result_lines(outputs: np.ndarray) -> Iterator[str]:
     """Probabilities in label order, or a regressor's one score."""
-    for row in probabilities(logits) if logits.shape[1] > 1 else logits:
+    for row in outputs:
         yield "\t".join(map(str, row))
 
 

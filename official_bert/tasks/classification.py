@@ -1,13 +1,16 @@
 """A label or a score for a whole text or pair."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from official_bert.batch import Batch
+from official_bert.data.examples import Examples
 from official_bert.modeling import BertModel, ops
 from official_bert.modeling.heads import Projection
+from official_bert.scoring import problems
 from official_bert.training.task import Task, Tensors
 
 # The 2018 classifier used this rate whatever the config said.
@@ -17,8 +20,15 @@ _POOLED_DROPOUT = 0.1
 class Classification(Task):
     """Target `labels`: [B] int. Output `logits`: [B, labels]."""
 
-    def __init__(self, bert: BertModel, max_seq_length: int, num_labels: int) -> None:
+    def __init__(
+        self,
+        bert: BertModel,
+        max_seq_length: int,
+        num_labels: int,
+        class_weights: Sequence[float] | None = None,
+    ) -> None:
         super().__init__(bert, max_seq_length)
+        self._class_weights = None if class_weights is None else np.array(class_weights, np.float32)
         self.head = Projection(bert.config.hidden_size, num_labels, name="classifier")
 
     def parts(self) -> Mapping[str, Any]:
@@ -34,12 +44,52 @@ class Classification(Task):
     def losses_of(self, outputs: Tensors, batch: Batch) -> Tensors:
         return {"loss": ops.cross_entropy(batch.targets["labels"], outputs["logits"])}
 
+    def weights_of(self, examples: Examples) -> dict[str, np.ndarray]:
+        if self._class_weights is None:
+            return super().weights_of(examples)
+        return {"loss": self._class_weights[examples.targets["labels"]]}
 
-class Regression(Classification):
-    """Target `labels`: [B] float. Output `logits`: [B, 1], the score. The loss is squared error."""
 
-    def __init__(self, bert: BertModel, max_seq_length: int) -> None:
-        super().__init__(bert, max_seq_length, num_labels=1)
+class MultiLabelClassification(Classification):
+    """Target `labels`: [B, labels] of 0 and 1. A class weight is that of the label's 1s."""
 
     def losses_of(self, outputs: Tensors, batch: Batch) -> Tensors:
-        return {"loss": tf.square(outputs["logits"][:, 0] - batch.targets["labels"])}
+        truth = tf.cast(batch.targets["labels"], tf.float32)
+        weights = 1.0 if self._class_weights is None else self._class_weights
+        losses = tf.nn.weighted_cross_entropy_with_logits(truth, outputs["logits"], weights)
+        return {"loss": tf.reduce_mean(losses, axis=1)}
+
+    def weights_of(self, examples: Examples) -> dict[str, np.ndarray]:
+        return Task.weights_of(self, examples)
+
+
+class Regression(Classification):
+    """Target `labels`: [B] float. Output `logits`: [B, 1], the score. The loss is squared error.
+
+    The head works in units of `scale` from `mean`, since its small steps could not reach a price.
+    """
+
+    def __init__(
+        self, bert: BertModel, max_seq_length: int, mean: float = 0.0, scale: float = 1.0
+    ) -> None:
+        super().__init__(bert, max_seq_length, num_labels=1)
+        self._mean, self._scale = mean, scale
+
+    def call(self, batch: Batch, *, seed: ops.Seed = None) -> Tensors:
+        return {"logits": super().call(batch, seed=seed)["logits"] * self._scale + self._mean}
+
+    def losses_of(self, outputs: Tensors, batch: Batch) -> Tensors:
+        errors = outputs["logits"][:, 0] - batch.targets["labels"]
+        return {"loss": tf.square(errors / self._scale)}
+
+
+def task_for(
+    problem: problems.Problem,
+    bert: BertModel,
+    max_seq_length: int,
+    class_weights: Sequence[float] | None = None,
+) -> Classification:
+    if isinstance(problem, problems.Score):
+        return Regression(bert, max_seq_length, problem.mean, problem.scale)
+    kind = MultiLabelClassification if isinstance(problem, problems.MultiLabel) else Classification
+    return kind(bert, max_seq_length, problem.size, class_weights)

@@ -49,7 +49,10 @@ def _named_header(head: Sequence[Row], names: Set[str]) -> tuple[int, int]:
     best = (0, 0, 0)
     for index, row in enumerate(head[:_MAX_TITLE_ROWS]):
         count = len(names & {name_key(cell) for cell in row.cells if len(cell) < 500})
-        below_titles = all(_filled(above) < _filled(row) for above in head[:index])
+        below_titles = all(
+            _filled(above) < _filled(row) or above.cells[0].startswith("# ")
+            for above in head[:index]
+        )
         set_apart = index and row.line > head[index - 1].line + 1 and not _is_data(head[index:])
         if count > 1 or (count and (below_titles or (set_apart and index < 4))):
             best = max(best, (count, _filled(row), -index))

@@ -1,0 +1,49 @@
+"""Which of `run_classifier.py`'s flags go together. Checked before TensorFlow is loaded."""
+
+from official_bert.cli.flags import Flags, FlagSet
+from official_bert.data import glue_tasks
+
+GLUE_NAMES = ", ".join(glue_tasks.TASK_NAMES)
+
+_FILES = ("train_file", "eval_file", "predict_file")
+_TABLE_FLAGS = (*_FILES, "text_column", "text_b_column", "label_column")
+
+
+def names_glue(flags: Flags) -> bool:
+    return bool(flags.task_name or flags.data_dir)
+
+
+def _reads_data(flags: Flags) -> bool:
+    return flags.do_train or flags.do_eval or flags.do_predict
+
+
+def add_rules(flags: FlagSet) -> None:
+    flags.require(
+        lambda f: _reads_data(f) or f.export_dir,
+        "Nothing to do. Add --do_train, --do_eval, --do_predict or --export_dir.",
+    )
+    flags.require(
+        lambda f: not names_glue(f) or not any(f[name].value for name in _TABLE_FLAGS),
+        "--task_name and --data_dir are for GLUE and XNLI. Drop them to use your own files.",
+    )
+    flags.require(lambda f: not f.task_name or glue_tasks.find_task(f.task_name), "")
+    flags.require(
+        lambda f: f.data_dir or not f.task_name or not _reads_data(f),
+        "Missing --data_dir, the folder with the task's .tsv files.",
+    )
+    flags.require(
+        lambda f: not names_glue(f) or f.problem_type == "auto",
+        "A GLUE task has its own type. Drop --problem_type.",
+    )
+    flags.require(
+        lambda f: names_glue(f) or f.train_file or not f.do_train,
+        "--do_train needs --train_file, or --task_name and --data_dir.",
+    )
+    flags.require(
+        lambda f: names_glue(f) or f.predict_file or not f.do_predict,
+        "--do_predict needs --predict_file, or --task_name and --data_dir.",
+    )
+    flags.require(
+        lambda f: f.text_column or not f.text_b_column, "--text_b_column needs --text_column."
+    )
+    flags.require(lambda f: f.eval_proportion > 0, "--eval_proportion must be more than 0.")

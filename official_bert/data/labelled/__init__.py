@@ -1,0 +1,1 @@
+"""Texts with classes, label sets or scores, from the user's own tables."""
