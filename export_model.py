@@ -35,15 +35,22 @@ def define_flags(flags: cli.FlagSet) -> None:
     flags.boolean("int8", False, "For litert: store int8 weights, in a quarter of the space.")
     flags.require(lambda f: f.format == "litert" or not f.int8, "--int8 needs --format=litert.")
     groups.model(flags, required=True)
-    flags.section("For a checkpoint that does not record its task")
+    flags.section("A classifier or regressor (a model of ours knows its own)")
     names = ", ".join(glue_tasks.TASK_NAMES)
     flags.string("task_name", None, f"Take the labels and the pairing of one of {names}.")
     flags.require(lambda f: not f.task_name or glue_tasks.find_task(f.task_name), "")
     flags.string("labels", None, "The classes, in the order of the outputs, parted by commas.")
     flags.boolean("text_pair", False, "The model takes pairs of texts.")
+    flags.section("A question answerer (a model of ours knows its own; see run_squad.py)")
+    flags.integer("doc_stride", None, "Context pieces from the start of a window to the next.")
+    flags.integer("max_query_length", None, "Longer questions are truncated.")
+    flags.integer("max_answer_length", None, "The most pieces in an answer.")
+    flags.boolean("version_2_with_negative", False, "The model may give no answer.")
+    flags.number("null_score_diff_threshold", None, "How readily it gives none.", least=None)
 
 
 def run(flags: cli.Flags) -> None:
+    from official_bert.checkpoints.metadata import ANSWERING_SETTINGS
     from official_bert.checkpoints.source import open_model
     from official_bert.cli import settings
     from official_bert.export import described, hub, huggingface, litert, serving, tf1
@@ -52,6 +59,7 @@ def run(flags: cli.Flags) -> None:
     export_dir, length = os.path.expanduser(flags.export_dir), flags.max_seq_length
     model = open_model(flags.init_checkpoint).settled(settings.overrides(flags))
     model = described.with_task(model, flags.task_name, flags.labels, cli.given(flags, "text_pair"))
+    model = described.with_answering(model, {n: cli.given(flags, n) for n in ANSWERING_SETTINGS})
     match flags.format:
         case "hub":
             written = hub.export_hub(model, export_dir, length, flags.archive)

@@ -26,6 +26,15 @@ def _load(handle: str) -> Any:
         return tf.saved_model.load(handle)
 
 
+def _as_tensors(texts: Any) -> Any:
+    """Keras takes no Python strings. A list of them is one batch, not a pair."""
+    if not isinstance(texts, list | tuple):
+        return texts
+    if all(isinstance(text, str | bytes) for text in texts):
+        return tf.constant(texts, tf.string)
+    return [_as_tensors(batch) for batch in texts]
+
+
 class _HubLayer(keras.layers.Layer):
     def __init__(self, handle: str | os.PathLike[str], **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -86,9 +95,7 @@ class HubPreprocessor(_HubLayer):
         self.supports_jit = False  # XLA has no strings
 
     def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(inputs, list | tuple) and all(isinstance(t, str | bytes) for t in inputs):
-            inputs = tf.constant(inputs, tf.string)  # a batch, which Keras would take for a pair
-        return super().__call__(inputs, *args, **kwargs)
+        return super().__call__(_as_tensors(inputs), *args, **kwargs)
 
     def call(self, inputs: Any) -> dict[str, tf.Tensor]:
         model = self.resolved_object

@@ -34,7 +34,8 @@ class HubWeights:
     def _keys(self) -> dict[str, str]:
         """The checkpoint's key for each 2018 name."""
         try:
-            nodes = TrackableObjectGraph.FromString(self._bundle.read(_OBJECT_GRAPH).item()).nodes
+            serialized = self._bundle.read(_OBJECT_GRAPH).tobytes()  # item() drops final zeros
+            nodes = TrackableObjectGraph.FromString(serialized).nodes
             (holder,) = (c.node_id for c in nodes[0].children if c.local_name == NAMED_WEIGHTS)
             keys = {
                 child.local_name: nodes[child.node_id].attributes[0].checkpoint_key

@@ -1,6 +1,8 @@
-"""Adds what a command says about a classifier to what its checkpoint records."""
+"""Adds what a command says about a model's task to what its checkpoint records."""
 
 import dataclasses
+from collections.abc import Mapping
+from typing import Any
 
 from official_bert.checkpoints.labels import head_labels
 from official_bert.checkpoints.source import ModelSource
@@ -8,6 +10,7 @@ from official_bert.data import glue_tasks
 from official_bert.errors import BertError
 
 _CLASSIFIER = "output_weights"
+_SPAN_HEAD = "cls/squad/output_weights"
 
 
 def with_task(
@@ -39,3 +42,15 @@ def with_task(
     if text_pair is not None:
         known = dataclasses.replace(known, text_pair=text_pair)
     return dataclasses.replace(model, metadata=known)
+
+
+def with_answering(model: ModelSource, settings: Mapping[str, Any]) -> ModelSource:
+    """A setting of None leaves the model's own."""
+    given = {name: value for name, value in settings.items() if value is not None}
+    specific = sorted(given.keys() - {"max_seq_length"})
+    if specific and (model.weights is None or _SPAN_HEAD not in model.weights.shapes):
+        raise BertError(
+            f"Flags such as --{specific[0]} describe a question answerer, but the model has no "
+            "such head. Drop them."
+        )
+    return dataclasses.replace(model, metadata=dataclasses.replace(model.metadata, **given))

@@ -77,6 +77,10 @@ def export_huggingface(stored: StoredTask, export_dir: str) -> list[str]:
     tokenizer, tensors = stored.model.tokenizer(), model_tensors(stored)
     known = stored.model.metadata
     architecture = _architecture(known, tensors)
+    if known.score_scale is not None:  # transformers' head must give the score itself
+        scale, mean = known.score_scale, known.score_mean or 0.0
+        tensors["output_weights"] = tensors["output_weights"] * scale
+        tensors["output_bias"] = tensors["output_bias"] * scale + mean
     renamed = {}
     for ours, name in huggingface_names.name_table(
         len(stored.task.bert.blocks), known.task

@@ -44,11 +44,11 @@ class _RowLayout(GridLayout):
 @contextlib.contextmanager
 def _laid_out_in_rows(bert: BertModel) -> Iterator[None]:
     heads = bert.config.num_attention_heads
-    vars(bert)["lay_out"] = lambda tokens: _RowLayout(tokens, heads)
+    bert.__dict__["lay_out"] = lambda tokens: _RowLayout(tokens, heads)
     try:
         yield
     finally:
-        del vars(bert)["lay_out"]
+        del bert.__dict__["lay_out"]
 
 
 def _convert(stored: StoredTask, int8: bool) -> bytes:

@@ -3,6 +3,7 @@
 The B texts of a batch are laid end to end, each followed by a space, and handled as one vector.
 """
 
+import unicodedata
 from typing import NamedTuple
 
 import numpy as np
@@ -13,12 +14,14 @@ from official_bert.tokenization import FullTokenizer
 from official_bert.tokenization.in_graph_table import (
     CAPITAL_SIGMA,
     FINAL_SIGMA,
+    STAND_INS,
     Case,
     Kind,
     character_table,
 )
 from official_bert.tokenization.vocabulary import CONTINUATION, UNK, Vocabulary
 from official_bert.tokenization.wordpiece import MAX_WORD_CHARACTERS
+from official_bert.tokenization.words import fold, is_deleted
 
 _MOST_BYTES_IN_A_CHARACTER = 4
 
@@ -69,11 +72,28 @@ def _is(values: tf.Tensor, member: int) -> tf.Tensor:
 
 
 def _distinct_tokens(vocabulary: Vocabulary) -> list[str]:
-    """The builder refuses blank and repeated entries, so they get names that no word can match."""
+    """The builder refuses some entries that no word can match, so those get harmless names."""
     return [
-        token if token and vocabulary.ids[token] == index else f" {index}"
+        token.translate(STAND_INS)
+        if token and vocabulary.ids[token] == index and not any(map(is_deleted, token))
+        else f" {index}"
         for index, token in enumerate(vocabulary.tokens)
     ]
+
+
+def _order_of_marks_matters(vocabulary: Vocabulary) -> bool:
+    """A few marks outlive folding, and NFD sorts them. Hardly any vocabulary can spell two."""
+    marks = filter(unicodedata.combining, set("".join(vocabulary.tokens)))
+    return len({unicodedata.combining(mark) for mark in marks if fold(mark)}) > 1
+
+
+def _sort_marks(code_points: tf.Tensor, orders: tf.Tensor, cells: tf.Tensor) -> tf.Tensor:
+    """Sorts each run of marks among `code_points[cells]` by `orders`, which is 0 for others."""
+    runs = tf.cumsum(tf.cast(_is(orders, 0), tf.int64))
+    marks = _true_at(orders > 0)
+    keys, places = tf.gather(runs * 256 + tf.cast(orders, tf.int64), marks), tf.gather(cells, marks)
+    ranked = tf.gather(places, tf.math.top_k(-keys, tf.size(keys)).indices)
+    return tf.tensor_scatter_nd_update(code_points, places[:, None], tf.gather(code_points, ranked))
 
 
 class InGraphTokenizer:
@@ -87,6 +107,9 @@ class InGraphTokenizer:
         self._later_firsts = tf.constant(table.firsts[1:])
         self._kinds, self._shifts = tf.constant(table.kinds), tf.constant(table.shifts)
         self._cases = tf.constant(table.cases)
+        self._mark_orders = None
+        if self._lower_case and _order_of_marks_matters(self.vocabulary):
+            self._mark_orders = tf.constant(table.mark_orders)
         tokens = _distinct_tokens(self.vocabulary)
         lengths = [len(token.removeprefix(CONTINUATION)) for token in tokens]
         self._piece_lengths = tf.constant(np.array(lengths, np.int32))
@@ -130,12 +153,7 @@ class InGraphTokenizer:
     def _split(self, code_points: tf.Tensor) -> _Words:
         entries = tf.searchsorted(self._later_firsts, code_points, side="right")
         kinds = tf.reshape(tf.gather(self._kinds, entries), [-1])
-        folded = code_points[:, None]
-        if self._lower_case:
-            folded += tf.gather(self._shifts, entries)
-            folded = tf.where(
-                self._is_final_sigma(code_points, entries)[:, None], ord(FINAL_SIGMA), folded
-            )
+        folded = self._folded(code_points, entries, kinds)
 
         # Three sieves: without deleted characters, then without accents, then without spaces.
         present = _true_at(kinds > int(Kind.NOTHING))
@@ -151,11 +169,25 @@ class InGraphTokenizer:
         last_accents = tf.gather(present, tf.gather(solid, in_words + 1) - 1)
         last_cells = tf.where(_is(tf.gather(kinds, in_words), Kind.IDEOGRAPH), cells, last_accents)
         return _Words(
-            code_points=tf.gather(tf.reshape(folded, [-1]), cells),
+            code_points=tf.gather(folded, cells),
             starts=cells // self._width,
             ends=last_cells // self._width + 1,
             splits=tf.concat([first_characters, [tf.size(cells)]], 0),
         )
+
+    def _folded(self, code_points: tf.Tensor, entries: tf.Tensor, kinds: tf.Tensor) -> tf.Tensor:
+        """A code point for each cell. Every character has `_width` cells, most of them empty."""
+        folded = code_points[:, None] + tf.gather(self._shifts, entries)
+        if self._lower_case:
+            is_final = self._is_final_sigma(code_points, entries)
+            folded = tf.where(is_final[:, None], ord(FINAL_SIGMA), folded)
+        folded = tf.reshape(folded, [-1])
+        if self._mark_orders is None:
+            return folded
+        orders = tf.reshape(tf.gather(self._mark_orders, entries), [-1])
+        # An accent goes, but one of order 0 first parts the marks around it.
+        cells = _true_at((kinds > int(Kind.ACCENT)) | (_is(kinds, Kind.ACCENT) & _is(orders, 0)))
+        return _sort_marks(folded, tf.gather(orders, cells), cells)
 
     def _is_final_sigma(self, code_points: tf.Tensor, entries: tf.Tensor) -> tf.Tensor:
         """A capital sigma is final if a cased letter comes before it and none after."""

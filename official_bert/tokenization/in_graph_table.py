@@ -16,6 +16,13 @@ from official_bert.tokenization import words
 
 CAPITAL_SIGMA, FINAL_SIGMA = "Σ", "ς"
 
+_NONCHARACTERS = [
+    *range(0xFDD0, 0xFDF0),
+    *(plane << 16 | last for plane in range(17) for last in (0xFFFE, 0xFFFF)),
+]
+# TensorFlow will not encode a noncharacter. Tag characters are free to stand in, being deleted.
+STAND_INS = {code_point: 0xE0020 + index for index, code_point in enumerate(_NONCHARACTERS)}
+
 
 class Kind(enum.IntEnum):
     NOTHING = 0
@@ -41,12 +48,14 @@ class CharacterTable(NamedTuple):
     kinds: np.ndarray  # [E, W]
     shifts: np.ndarray  # [E, W]: the new code point less the old
     cases: np.ndarray  # [E]
+    mark_orders: np.ndarray  # [E, W]: Unicode's combining classes, by which NFD sorts
 
 
 class _Entry(NamedTuple):
     kinds: tuple[Kind, ...]
     shifts: tuple[int, ...] = (0,)
     case: Case = Case.CASELESS
+    mark_orders: tuple[int, ...] = (0,)
 
 
 _PLAIN = _Entry((Kind.LETTER,))
@@ -65,6 +74,8 @@ def _entry(character: str, lower_case: bool) -> _Entry:
         if lower_case and unicodedata.decomposition(character):
             return _Entry((Kind.IDEOGRAPH,), (ord(words.fold(character)) - ord(character),))
         return _PLAIN_IDEOGRAPH
+    if stand_in := STAND_INS.get(ord(character)):
+        return _Entry((Kind.LETTER,), (stand_in - ord(character),))
     if unicodedata.category(character) in ("Cn", "Co", "Cs"):  # most code points, and no rule
         return _PLAIN
     if words.is_deleted(character):
@@ -74,8 +85,10 @@ def _entry(character: str, lower_case: bool) -> _Entry:
     folded = words.fold(character) if lower_case else character
     kinds = tuple(Kind.PUNCTUATION if words.is_punctuation(c) else Kind.LETTER for c in folded)
     shifts = tuple(ord(c) - ord(character) for c in folded)
-    case = _case(character) if lower_case else Case.CASELESS
-    return _Entry(kinds or (Kind.ACCENT,), shifts or (0,), case)
+    if not lower_case:
+        return _Entry(kinds)
+    orders = tuple(map(unicodedata.combining, folded or unicodedata.normalize("NFD", character)[0]))
+    return _Entry(kinds or (Kind.ACCENT,), shifts or (0,), _case(character), orders)
 
 
 @functools.cache
@@ -95,4 +108,5 @@ def character_table(lower_case: bool) -> CharacterTable:
         kinds=padded([entry.kinds for entry in ranges.values()]),
         shifts=padded([entry.shifts for entry in ranges.values()]),
         cases=np.array([entry.case for entry in ranges.values()], np.int32),
+        mark_orders=padded([entry.mark_orders for entry in ranges.values()]),
     )
