@@ -19,12 +19,18 @@ from official_bert.tokenization import FullTokenizer
 from official_bert.tokenization.vocabulary import Vocabulary, settle_casing
 
 
-def define_flags(flags: cli.FlagSet) -> None:
+def define_corpus_flags(flags: cli.FlagSet) -> None:
+    """Shared with create_vocab.py, as are `find_corpus` and `load_tokenizer`."""
     flags.section("Corpus")
     flags.string("input_file", None, "Text files: paths and globs, parted by commas.", True)
     flags.choice("input_format", options.AUTO, options.FORMATS, options.FORMAT_HELP)
     flags.string("text_field", "text", "The JSON Lines fields that hold text, parted by commas.")
     flags.string("language", "en", "The language code whose rules split paragraphs into sentences.")
+    flags.integer("num_workers", None, "Processes on this machine. Default: one for each core.")
+
+
+def define_flags(flags: cli.FlagSet) -> None:
+    define_corpus_flags(flags)
 
     flags.section("Vocabulary")
     flags.string("vocab_file", None, "The WordPiece vocabulary. Default: init_checkpoint's.")
@@ -73,12 +79,19 @@ def define_flags(flags: cli.FlagSet) -> None:
         "--held_out_fraction needs --held_out_file.",
     )
 
-    flags.section("Work")
-    flags.integer("num_workers", None, "Processes on this machine. Default: one for each core.")
+    flags.section("Large jobs")
     flags.integer("num_jobs", 1, "Machines that run this command, each for a share of the files.")
     flags.integer("job_index", 0, "Which of those machines this is, from 0.", least=0)
     flags.require(lambda f: f.job_index < f.num_jobs, "--job_index must be below --num_jobs.")
     flags.string("work_dir", None, "A local folder for unfinished work. Default: the output's.")
+
+
+def find_corpus(flags: cli.Flags) -> options.Corpus:
+    if any(files.is_url(str(flags[name].value)) for name in flags):
+        import_tensorflow_quietly()  # it opens the URLs
+    fields = tuple(map(str.strip, flags.text_field.split(",")))
+    paths = tuple(files.expand(flags.input_file))
+    return options.Corpus(paths, flags.input_format, fields, flags.language)
 
 
 def load_tokenizer(flags: cli.Flags) -> FullTokenizer:
@@ -89,6 +102,8 @@ def load_tokenizer(flags: cli.Flags) -> FullTokenizer:
 
         model = open_model(flags.init_checkpoint)
         vocabulary, recorded = model.vocabulary, model.metadata.do_lower_case
+        if model.config and "max_seq_length" in flags:
+            model.check_input(flags.max_seq_length, text_pair=not flags.masked_lm_only)
     if flags.vocab_file:
         vocabulary = Vocabulary.from_file(os.path.expanduser(flags.vocab_file))
     if vocabulary is None:
@@ -101,10 +116,7 @@ def load_tokenizer(flags: cli.Flags) -> FullTokenizer:
 def run(flags: cli.Flags) -> None:
     from official_bert.data.corpus import pipeline, workers
 
-    if any(files.is_url(str(flags[name].value)) for name in flags):
-        import_tensorflow_quietly()
-    paths = tuple(files.expand(flags.input_file))
-    fields = tuple(map(str.strip, flags.text_field.split(",")))
+    corpus = find_corpus(flags)
     record_options = options.RecordOptions(
         max_seq_length=flags.max_seq_length,
         max_predictions_per_seq=flags.max_predictions_per_seq,
@@ -124,13 +136,8 @@ def run(flags: cli.Flags) -> None:
         job_index=flags.job_index,
         work_dir=flags.work_dir,
     )
-    pipeline.create_records(
-        options.Corpus(paths, flags.input_format, fields, flags.language),
-        load_tokenizer(flags),
-        record_options,
-        targets,
-        flags.num_workers or workers.default_count(paths, flags.dupe_factor),
-    )
+    num_workers = flags.num_workers or workers.default_count(corpus.paths, flags.dupe_factor)
+    pipeline.create_records(corpus, load_tokenizer(flags), record_options, targets, num_workers)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

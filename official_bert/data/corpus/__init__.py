@@ -1,4 +1,4 @@
-"""Raw text to pretraining records and vocabularies. Needs no TensorFlow.
+"""Raw text to pretraining records (start at `pipeline`) and to vocabularies.
 
-`pipeline` joins the stages: reading, sentences, store, pairing, shuffle, rows, masking, tfrecord.
+A text passes through reading, sentences, store, pairing, shuffle, rows, masking and tfrecord.
 """

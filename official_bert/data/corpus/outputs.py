@@ -37,8 +37,8 @@ def shard_paths(output_file: str, num_shards: int | None) -> tuple[str, ...]:
     return tuple(f"{paths[0]}-{index:05}-of-{num_shards:05}" for index in range(num_shards))
 
 
-def check_targets(targets: Sequence[str], sources: Sequence[str]) -> None:
-    """Refuses to write a file twice, over an input, or in place of a folder."""
+def prepare_targets(targets: Sequence[str], sources: Sequence[str]) -> None:
+    """Makes their folders. Refuses to write a file twice, over an input, or as a folder."""
 
     def resolved(path: str) -> str:
         return path if files.is_url(path) else os.path.realpath(path)
@@ -51,6 +51,10 @@ def check_targets(targets: Sequence[str], sources: Sequence[str]) -> None:
             raise BertError(f"{path} is both an input and an output. Write to another path.")
         if written[resolved(path)] > 1:
             raise BertError(f"{path} is named twice as an output. Give each file its own name.")
+    for folder in {os.path.dirname(path) for path in targets if _is_local_file(path)}:
+        files.make_dirs(folder)
+        if not os.access(folder or ".", os.W_OK):
+            raise BertError(f"{folder or '.'} cannot be written to. Choose another folder.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,12 +78,7 @@ class Outputs:
             )
         if self.work_dir and files.is_url(self.work_dir):
             raise BertError(f"--work_dir={self.work_dir} must be on a local disk.")
-        targets = [*self.training, *filter(None, [self.held_out])]
-        check_targets(targets, sources)
-        for folder in {os.path.dirname(path) for path in targets if _is_local_file(path)}:
-            files.make_dirs(folder)
-            if not os.access(folder or ".", os.W_OK):
-                raise BertError(f"{folder or '.'} cannot be written to. Choose another folder.")
+        prepare_targets([*self.training, *filter(None, [self.held_out])], sources)
         self._warn_of_other_shards()
 
     def _warn_of_other_shards(self) -> None:

@@ -30,8 +30,10 @@ def plan_records(
     # A single text is only ever too long by the separator at its end, which `rows` drops.
     kept = lengths if options.masked_lm_only else trimmed_lengths(lengths, options.text_length)
     plans = np.empty(len(drafts), PLAN)
-    # Each token is as likely to go from the front as from the back.
-    plans["starts"] = starts + np.random.default_rng(seed).binomial(lengths - kept, 0.5)
+    # A token is as likely to go from the front as from the back. A packed pair loses its outer
+    # ends only, or the one document that its texts share could be trimmed away.
+    from_front = (1.0, 0.0) if pack else 0.5
+    plans["starts"] = starts + np.random.default_rng(seed).binomial(lengths - kept, from_front)
     plans["lengths"], plans["is_random"] = kept, drafts[:, 4]
     return plans, int((lengths - kept).sum())
 

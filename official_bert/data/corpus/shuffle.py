@@ -1,8 +1,11 @@
 """A random order of any number of records, any part of which can be computed alone."""
 
+import math
+
 import numpy as np
 
 _ROUNDS = 8
+_SMALLEST_SIDE = 4
 
 
 def _scramble(values: np.ndarray) -> np.ndarray:
@@ -15,18 +18,17 @@ def _scramble(values: np.ndarray) -> np.ndarray:
 def shuffled(places: range, count: int, seed: int) -> np.ndarray:
     """The items at `places` in a seeded permutation of `range(count)`.
 
-    A Feistel network permutes the numbers below a power of four. Those that land at `count` or
-    above go through it again, until they are back in range.
+    A Feistel network permutes the cells of a square that is just large enough. Items that land at
+    `count` or above go through it again, until they are back in range.
     """
-    half = max(2, ((count - 1).bit_length() + 1) // 2)
-    low_bits = (1 << half) - 1
+    side = max(_SMALLEST_SIDE, math.isqrt(count) + 1)
     keys = np.random.SeedSequence(seed).generate_state(_ROUNDS, np.uint64)
     items = np.arange(places.start, places.stop, dtype=np.uint64)
     pending = np.arange(len(items))
     while len(pending):
-        left, right = items[pending] >> half, items[pending] & low_bits
+        left, right = np.divmod(items[pending], side)
         for key in keys:
-            left, right = right, left ^ (_scramble(right + key) & low_bits)
-        items[pending] = (left << half) | right
+            left, right = right, (left + (_scramble(right + key) >> 1)) % side
+        items[pending] = left * side + right
         pending = pending[items[pending] >= count]
     return items.astype(np.int64)

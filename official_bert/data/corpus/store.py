@@ -33,9 +33,9 @@ class ArrayFile:
         return self.read(index, 1)[0]
 
     def read(self, start: int, count: int) -> memoryview:
-        """Up to `count` integers."""
+        """Up to `count` items of an int64 file, faster than NumPy could wrap them."""
         content = os.pread(self._descriptor, count * self._size, start * self._size)
-        return memoryview(content).cast(self._dtype.char)  # type: ignore[call-overload]
+        return memoryview(content).cast("q")
 
     def gather(self, starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """Many slices, joined."""

@@ -9,6 +9,7 @@ import contextlib
 import logging
 import os
 import signal
+import threading
 import time
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -63,6 +64,13 @@ class Workspace:
         if time.monotonic() - self._saved_at >= SECONDS_BETWEEN_SAVES:
             self.save()
 
+    def start_syncing(self, name: str, last_bytes: int) -> None:
+        """Sends bytes that will not be read again to disk now, so that `save` need not wait."""
+        if hasattr(os, "posix_fadvise"):
+            with open(self.path(name), "rb") as stream:
+                start = self.size(name) - last_bytes
+                os.posix_fadvise(stream.fileno(), start, last_bytes, os.POSIX_FADV_DONTNEED)
+
     def save(self) -> None:
         for name in self._unsynced:  # or a power cut could leave the state ahead of the files
             with open(self.path(name), "ab") as stream:
@@ -110,6 +118,18 @@ class UnusableCorpus(BertError):
 
 
 @contextlib.contextmanager
+def _stopping_on_signals(message: str) -> Iterator[None]:
+    def stop(number: int, frame: object) -> None:
+        raise Interrupted(message, number)
+
+    with contextlib.ExitStack() as restore:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                restore.callback(signal.signal, number, signal.signal(number, stop))
+        yield
+
+
+@contextlib.contextmanager
 def open_workspace(folder: str, fingerprint: str) -> Iterator[Workspace]:
     """The folder is removed on success, and kept if running again could finish the job."""
     files.make_dirs(folder)
@@ -124,7 +144,8 @@ def open_workspace(folder: str, fingerprint: str) -> Iterator[Workspace]:
     try:
         workspace.restore()
         try:
-            yield workspace
+            with _stopping_on_signals(f"Interrupted. The work so far is in {folder}: {_GO_ON}"):
+                yield workspace
         except UnusableCorpus:
             files.remove(folder)
             raise
@@ -133,9 +154,6 @@ def open_workspace(folder: str, fingerprint: str) -> Iterator[Workspace]:
                 workspace.save()
             raise
         files.remove(folder)
-    except KeyboardInterrupt:
-        message = f"Interrupted. The work so far is in {folder}: {_GO_ON}"
-        raise Interrupted(message, signal.SIGINT) from None
     except OSError as error:
         cause = f"{error.filename or folder}: {error.strerror or error}"
         raise BertError(f"{cause}. Mend that, then {_GO_ON}") from error
