@@ -4,11 +4,13 @@ import collections
 import dataclasses
 import itertools
 import re
+import statistics
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from official_bert import text_files
 from official_bert.errors import BertError
+from official_bert.tokenization.words import word_texts
 
 CONLLU_FIELDS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 
@@ -119,7 +121,10 @@ def looks_like_conll(lines: Sequence[str], tags: Sequence[str]) -> bool:
     last_cells = [row.cells[-1] for row in rows]
     is_tagged = sum(cell in tags for cell in last_cells) > len(rows) / 2
     has_tag_column = len(set(last_cells)) < len(rows) / 3 and width <= 4 and rows[-1].sentence > 0
-    return count > 0.9 * len(rows) and (is_tagged or has_tag_column or width == 1 < len(rows))
+    # A line of Chinese has no spaces either, but more than the few ideographs of a word.
+    sizes = [len(word_texts(cell, lower_case=False)) for cell in last_cells]
+    is_word_list = width == 1 < len(rows) and statistics.median(sizes) <= 3
+    return count > 0.9 * len(rows) and (is_tagged or has_tag_column or is_word_list)
 
 
 def _column(path: str, flag: str, name: str, width: int, conllu: bool) -> int:

@@ -42,7 +42,7 @@ def find_labels(file: ConllFile) -> list[str]:
             f"tagger learns 2 to {MAX_TAGS:,}. Name the column of tags with --label_column."
         )
     usual = {tag for tag in counts if _tidied(tag) in (OUTSIDE, _entity_tag(tag))}
-    if 2 * sum(counts[tag] for tag in usual) <= counts.total():
+    if 2 * sum(counts[tag] for tag in usual) < counts.total():
         return sorted(counts)
     if any(tag[1:2] == "-" for tag in usual):
         fault = "is not like the others, which are O or start as B-, I-, E- or S-. Mend it."

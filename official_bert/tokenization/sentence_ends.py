@@ -19,7 +19,7 @@ _RULES = (
     (rf"({_KEPT_STOP} \p{{Lu}})\.", rf"\1{_KEPT_STOP}"),  # a second initial
     (rf"{_KEPT_STOP}( +({_OPENERS}) )", r".\1"),
     (r"\b(No|pp?)\.( \d)", rf"\1{_KEPT_STOP}\2"),
-    (r"\.\.\.( +\p{{Ll}})", rf"..{_KEPT_STOP}\1"),
+    (r"\.\.\.( +\p{Ll})", rf"..{_KEPT_STOP}\1"),
     (rf"([.।؟]{_CLOSERS}){_SPACE}+", rf"\1{_BREAK}"),
     (rf"([!?]{_CLOSERS}){_SPACE}+([^\s\p{{Z}}\p{{Ll}}.])", rf"\1{_BREAK}\2"),
     ("([。！？]+[”’」』）]*)", rf"\1{_BREAK}"),

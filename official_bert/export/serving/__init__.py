@@ -12,7 +12,17 @@ import tensorflow as tf
 from official_bert.checkpoints import metadata
 from official_bert.errors import BertError
 from official_bert.export import publishing, saved_model
-from official_bert.export.serving import answering, classification, multi_label, regression, warmup
+from official_bert.export.serving import (
+    answering,
+    classification,
+    embedding,
+    multi_label,
+    multiple_choice,
+    regression,
+    summarization,
+    tagging,
+    warmup,
+)
 from official_bert.export.serving.served import Served, Signatures
 from official_bert.inference.stored import StoredTask
 from official_bert.modeling.layers import named_weights
@@ -22,6 +32,10 @@ _SIGNATURES: dict[str | None, Callable[[Served], Signatures]] = {
     metadata.MULTI_LABEL: multi_label.signatures,
     metadata.REGRESSION: regression.signatures,
     metadata.QUESTION_ANSWERING: answering.signatures,
+    metadata.TAGGING: tagging.signatures,
+    metadata.MULTIPLE_CHOICE: multiple_choice.signatures,
+    metadata.SUMMARIZATION: summarization.signatures,
+    metadata.EMBEDDING: embedding.signatures,
 }
 _EXTRA_ASSETS = "assets.extra"
 
