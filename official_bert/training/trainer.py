@@ -171,7 +171,8 @@ class Trainer:
         return loss
 
     def _apply_sums(self) -> tf.Tensor:
-        norm = self.optimizer.update(self._sums, self._variables, self._scale())
+        sums = [tf.identity(total) for total in self._sums]  # a bare read has no device
+        norm = self.optimizer.update(sums, self._variables, self._scale())
         with tf.control_dependencies([norm]):
             for total in self._sums:
                 total.assign(tf.zeros(total.shape), read_value=False)
