@@ -11,9 +11,9 @@ WIKIEXTRACTOR = "wikiextractor"
 JSON_LINES = "jsonl"
 FORMATS = (AUTO, SENTENCES, PARAGRAPHS, WRAPPED, DOCUMENTS, WIKIEXTRACTOR, JSON_LINES)
 FORMAT_HELP = (
-    "auto tells each file's format by itself: sentences or paragraphs (one a line, and a blank "
-    "line after each document), wrapped (prose broken at a fixed width), wikiextractor or jsonl. "
-    "Give documents for one document a line. Any of them may be gzipped."
+    "sentences and paragraphs are one a line, with a blank line after each document; wrapped is "
+    "prose broken at a fixed width; documents is one a line. auto recognises all but documents. "
+    "Any file may be gzipped."
 )
 
 ALWAYS, NEVER = "always", "never"

@@ -8,7 +8,6 @@ import uuid
 
 import numpy as np
 
-import official_bert
 from official_bert import files
 from official_bert.data.corpus import summary
 from official_bert.data.corpus.options import Corpus, RecordOptions
@@ -68,7 +67,7 @@ def _fingerprint(
         )
 
     facts = (
-        (official_bert.__version__, np.__version__, sys.version_info[:2]),
+        (np.__version__, sys.version_info[:2]),
         (corpus, [stamp(path) for path in corpus.paths]),
         (tokenizer.vocabulary.tokens, tokenizer.do_lower_case),
         (options, len(outputs.training), outputs.num_jobs, outputs.job_index),

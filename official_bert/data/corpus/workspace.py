@@ -21,7 +21,7 @@ from official_bert.errors import BertError, Interrupted
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 1  # raise it whenever a stage would append other bytes for the same step
 STATE_FILE = "state.json"
 SECONDS_BETWEEN_SAVES = 5.0
 
