@@ -65,18 +65,17 @@ def run(flags: cli.Flags) -> None:
 
     job = Job(flags)
     data = GlueData(job) if data_flags.names_glue(flags) else OwnData(job)
-    weights = None
-    if data.train_set is not None:
-        weights = class_weights(flags.class_weights, data.problem, data.train_set.targets["labels"])
+    problem, length, train_set = data.problem, data.max_seq_length, data.train_set
+    weights = class_weights(flags.class_weights, problem, train_set)
 
-    task = job.build(lambda bert: task_for(data.problem, bert, data.max_seq_length, weights))
-    job.describe(data.known, data.max_seq_length)
+    task = job.build(lambda bert: task_for(problem, bert, length, weights, train_set))
+    job.describe(data.known, length)
     dev_predictor = job.predictor(task, "eval_batch_size")
 
-    if data.train_set is not None:
+    if train_set is not None:
         job.fine_tune(
             task,
-            data.train_set,
+            train_set,
             lambda: data.scores(data.dev_logits(dev_predictor)),
             data.best_metric,
             data.on_training_start,

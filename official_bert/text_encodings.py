@@ -27,6 +27,7 @@ _SELDOM_WESTERN = re.compile(
     rb"|[a-z][\x8a\x8c\x8e\x9f\xc0-\xd6\xd8-\xde]"  # a capital inside a word, as in `cafÃ`
     rb"|[A-Za-z][\x83\x86-\x89\x98\xa1-\xa9\xac\xaf\xb1-\xb3\xb6\xb8\xb9\xbc-\xbf][a-z]"  # a sign
     rb"|\xc3(?![A-Z])|\xc2(?![A-Za-z])"  # half of a UTF-8 letter
+    rb"|[\xe0-\xef][\x80-\x84\x86-\x8f\xa1-\xaa\xb1-\xba\xbc-\xbf]"  # two thirds of one
     rb"|(?<![A-Za-z\xc0-\xff])[\xfe\xff]|\xff[\xfe\xff]|\xfe\xff"  # noise
 )
 _MAX_SELDOM_SHARE = 0.05

@@ -15,6 +15,7 @@ from official_bert.data.texts import TextPair
 from official_bert.errors import BertError
 
 _LABEL_SPELLINGS = {"contradictory": "contradiction"}  # in XNLI's translated training files
+_LABEL_NAMES = ("label", "gold_label", "score", "quality", "is_duplicate")
 _COLUMN_NAME = re.compile(
     r"(#\d )?(string|sentence|question|text|premise|hypo(thesis)?|label|index|idx?|quality"
     r"|language)[ _]?[12ab]?"
@@ -57,6 +58,16 @@ def _is_header(
     ) and not any(_number(cell) is not None for cell in first)
 
 
+def _check_label_column(where: str, header: list[str], table: Table) -> None:
+    """Columns go by position, so in another order an index could pass for a score."""
+    named = [index for index, name in enumerate(header) if name.strip().lower() in _LABEL_NAMES]
+    if table.label is not None and named and table.label % len(header) not in named:
+        raise BertError(
+            f"{where}: {header[named[0]]!r} is column {named[0] + 1}, but this task has its label "
+            f"in column {table.label % len(header) + 1}. For another layout, use --train_file."
+        )
+
+
 def _data_rows(
     path: str, table: Table, labels: Sequence[str] | None
 ) -> Iterator[tuple[int, list[str]]]:
@@ -76,6 +87,7 @@ def _data_rows(
             f"{needed}. Check --task_name, and that tabs part the columns."
         )
     if _is_header(first, head[-1][1], table, labels):
+        _check_label_column(f"{path}, line {first_line}", first, table)
         del head[0]
     for number, cells in itertools.chain(head, rows):
         if len(cells) < (len(first) if table.label == -1 else needed) or any(

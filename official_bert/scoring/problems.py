@@ -18,7 +18,8 @@ _LABELS_SHOWN = 12
 class Problem:
     labels: Sequence[str]
     summary: ClassVar[str]
-    best_metric: ClassVar[str]
+    # F1 at a threshold is flat early in training, and a ranking can be right while values are not.
+    best_metric: ClassVar[str] = "eval_loss"
 
     @property
     def size(self) -> int:
@@ -100,7 +101,6 @@ class MultiLabel(Problem):
 
     labels: Sequence[str]
     summary = "Each text has any number of the labels"
-    best_metric = "eval_average_precision"  # F1 is flat at zero early in training
 
     def _join(self, logits: np.ndarray, firsts: np.ndarray, counts: np.ndarray) -> np.ndarray:
         return np.maximum.reduceat(logits, firsts)
@@ -132,7 +132,6 @@ class Score(Problem):
     mean: float = 0.0
     scale: float = 1.0
     labels = ()
-    best_metric = "eval_spearman"
 
     def describe(self) -> str:
         return "Each text has a score."

@@ -53,6 +53,16 @@ class Classification(Task):
 class MultiLabelClassification(Classification):
     """Target `labels`: [B, labels] of 0 and 1. A class weight is that of the label's 1s."""
 
+    def start_at_base_rates(self, targets: np.ndarray) -> None:
+        """Sets each bias to its label's log odds in [N, labels] targets.
+
+        From zero, the encoder first learns to say no to everything, and long ignores the text.
+        """
+        ones = targets.sum(axis=0, dtype=np.int64)
+        weights = 1.0 if self._class_weights is None else self._class_weights
+        odds = weights * (ones + 0.5) / (len(targets) - ones + 0.5)
+        self.head.bias.assign(np.log(odds).astype(np.float32))
+
     def losses_of(self, outputs: Tensors, batch: Batch) -> Tensors:
         truth = tf.cast(batch.targets["labels"], tf.float32)
         weights = 1.0 if self._class_weights is None else self._class_weights
@@ -88,8 +98,13 @@ def task_for(
     bert: BertModel,
     max_seq_length: int,
     class_weights: Sequence[float] | None = None,
+    train_set: Examples | None = None,
 ) -> Classification:
     if isinstance(problem, problems.Score):
         return Regression(bert, max_seq_length, problem.mean, problem.scale)
-    kind = MultiLabelClassification if isinstance(problem, problems.MultiLabel) else Classification
-    return kind(bert, max_seq_length, problem.size, class_weights)
+    if isinstance(problem, problems.SingleLabel):
+        return Classification(bert, max_seq_length, problem.size, class_weights)
+    task = MultiLabelClassification(bert, max_seq_length, problem.size, class_weights)
+    if train_set is not None:
+        task.start_at_base_rates(train_set.targets["labels"])
+    return task

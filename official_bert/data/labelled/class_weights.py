@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 
+from official_bert.data.examples import Examples
 from official_bert.data.labelled.label_cells import label_key
 from official_bert.data.tables.table import listed
 from official_bert.errors import BertError
@@ -23,14 +24,16 @@ def _balanced(problem: Problem, targets: np.ndarray) -> list[float]:
     return (len(targets) / problem.size / np.maximum(counts, 1)).tolist()
 
 
-def class_weights(setting: str | None, problem: Problem, targets: np.ndarray) -> list[float] | None:
+def class_weights(
+    setting: str | None, problem: Problem, train_set: Examples | None
+) -> list[float] | None:
     """`setting` is "balanced", or such as "spam=5,ham=0.5". A label that it leaves out has 1."""
-    if not setting:
+    if not setting or train_set is None:
         return None
     if isinstance(problem, Score):
         raise BertError("A regression has no classes. Drop --class_weights.")
     if setting.lower() == "balanced":
-        return _balanced(problem, targets)
+        return _balanced(problem, train_set.targets["labels"])
     if _ENTRY.sub("", setting):
         raise BertError("--class_weights must be 'balanced', or a list such as spam=5,ham=0.5.")
     weights = {label_key(label): 1.0 for label in problem.labels}

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import re
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from official_bert.data.labelled.label_cells import yes_or_no
 from official_bert.data.tables import Row, Table, open_table
@@ -108,7 +108,7 @@ class _Guesses:
 
     def _is_id(self, index: int) -> bool:
         cells = self._cells[index]
-        distinct = len(set(cells)) == len(cells) > 1
+        distinct = len(set(cells)) == len(cells) > 1 and None in map(yes_or_no, cells)
         fractions = any(looks_numeric(cell) and not cell.isdecimal() for cell in cells)
         return bool(_ID_NAME.fullmatch(self._table.columns[index])) or (distinct and not fractions)
 
@@ -149,9 +149,17 @@ def _given(table: Table, names: Sequence[str | None], flag: str) -> list[int]:
     return [table.column(name, flag) for name in names if name]
 
 
-def _recorded(table: Table, names: Sequence[str | None]) -> list[int]:
-    found = [table.find(name) for name in names if name]
-    return [] if None in found else [index for index in found if index is not None]
+def _recorded_or_guessed(
+    table: Table, names: Sequence[str | None], guess: Callable[[], list[int]]
+) -> list[int]:
+    """A column's number in one file may be another's in the next, so the content comes first."""
+    wanted = [name for name in names if name]
+    found = [index for name in wanted if (index := table.find(name)) is not None]
+    if not wanted or len(found) < len(wanted):
+        return guess()
+    if not any(name.isdecimal() for name in wanted):
+        return found
+    return guess() or ([] if table.has_header else found)
 
 
 def open_text_table(
@@ -177,11 +185,10 @@ def open_text_table(
     if texts:
         texts += _given(table, [given.text_b], "text_b_column")
         if pair and len(texts) == 1:
-            texts += _recorded(table, [recorded.text_b])
+            texts += _recorded_or_guessed(table, [recorded.text_b], list)
     else:
-        # A number from a file with no header may be another column's here, so content comes first.
-        known = _recorded(table, [recorded.text, recorded.text_b])
-        texts = (known if table.has_header else []) or guess.texts(pair, labels) or known
+        names = [recorded.text, recorded.text_b]
+        texts = _recorded_or_guessed(table, names, lambda: guess.texts(pair, labels))
     if len(texts) < (2 if pair else 1):
         flags = "--text_column and --text_b_column" if pair else "--text_column"
         raise BertError(
@@ -189,8 +196,8 @@ def open_text_table(
             f"{table.describe_columns()} Give {flags}."
         )
     if labelled and not labels:
-        known = _recorded(table, _label_names(table, recorded.label or ""))
-        labels = (known if table.has_header else []) or guess.labels(texts) or known
+        label_names = _label_names(table, recorded.label or "")
+        labels = _recorded_or_guessed(table, label_names, lambda: guess.labels(texts))
         if not labels:
             raise BertError(
                 f"{path}: it is not clear where the labels are. {table.describe_columns()} "

@@ -1,0 +1,69 @@
+"""The reader of GLUE's and XNLI's files."""
+
+import pytest
+
+from official_bert.data import glue
+from official_bert.data.glue_tasks import find_task
+from official_bert.errors import BertError
+from tests.support import DATA, needs_shared
+
+SST = 'sentence\tlabel\n"It starts\t1\nun café\t0\nit ends"\t1\n'
+
+
+def read(tmp_path, content, task="SST-2", part="train", encoding="utf-8"):
+    spec = find_task(task)
+    table = spec.train if part == "train" else spec.test[""]
+    (tmp_path / table.file).write_bytes(content.encode(encoding))
+    return glue.read_table(str(tmp_path), table, spec.labels)
+
+
+@pytest.mark.parametrize(
+    ("content", "encoding"),
+    [
+        (SST, "utf-8-sig"),
+        (SST, "utf-16"),
+        (SST, "cp1252"),
+        (SST + "\n \n", "utf-8"),
+        (SST.replace("\n", "\r\n"), "utf-8"),
+        (SST.replace("\n", "\t\n"), "utf-8"),
+        (SST.partition("\n")[2], "utf-8-sig"),
+    ],
+)
+def test_quotes_are_text_however_the_file_is_saved(tmp_path, content, encoding):
+    rows = read(tmp_path, content, encoding=encoding)
+    assert [text for text, _ in rows.texts] == ['"It starts', "un café", 'it ends"']
+    assert rows.labels.tolist() == [1, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (SST + "short\n", r"train.tsv, line 5: 1 column\(s\)"),
+        (SST + "a\tb\t1\n", r"train.tsv, line 5: 3 column\(s\)"),
+        (SST + "new\t2\n", "train.tsv, line 5: the label '2' is not one of 0, 1"),
+        ("label\tindex\n1\t0\n", "line 1: 'label' is column 1, but this task has its label in"),
+        ("sentence,label\ngood,1\n", "line 1: 1 tab-separated"),
+        ("sentence\tlabel\n", "has no examples"),
+    ],
+)
+def test_faults_are_named(tmp_path, content, message):
+    with pytest.raises(BertError, match=message):
+        read(tmp_path, content)
+
+
+@pytest.mark.parametrize("header", ["", "index\tsentence\n"])
+def test_a_test_file_keeps_its_first_row(tmp_path, header):
+    rows = read(tmp_path, f"{header}0\ttext\n1\tsecond\n", part="test")
+    assert rows.texts == [("text", None), ("second", None)]
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    ("name", "count"),
+    [("CoLA", 1043), ("SST-2", 872), ("MRPC", 408), ("STS-B", 1500), ("QQP", 1000)]
+    + [("QNLI", 5463), ("RTE", 277), ("WNLI", 71), ("MNLI", 9815), ("XNLI", 2490)],
+)
+def test_every_dev_set_has_all_its_rows(name, count):
+    task, folder = find_task(name), DATA / ("xnli" if name == "XNLI" else f"glue/{name}")
+    rows = glue.read_table(str(folder), task.dev[""], task.labels)
+    assert len(rows.texts) == len(rows.labels) == count
