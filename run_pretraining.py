@@ -1,7 +1,7 @@
 """Pretrains BERT, from scratch or from a model, on the records of create_pretraining_data.py.
 
   run_pretraining.py --init_checkpoint=google-bert/bert-base-uncased --do_train --do_eval \\
-      --input_file='records/train-*' --eval_file='records/held_out-*' --output_dir=adapted
+      --input_file='records/train-*' --eval_file=records/held_out --output_dir=adapted
 """
 
 import logging

@@ -137,7 +137,9 @@ def test_an_fp16_overflow_halves_the_scale_and_changes_no_weight():
         np.testing.assert_array_equal(weight.numpy(), MINI.weights.read(name))
 
 
-@pytest.mark.parametrize("hardware", [{}, {"strategy": "mirrored"}, {"xla": True}])
+@pytest.mark.parametrize(
+    "hardware", [{}, {"strategy": "mirrored"}, {"strategy": "mirrored", "xla": True}]
+)
 def test_prediction_answers_each_example_once_and_in_order(hardware):
     examples = EXAMPLES.take(np.arange(9))  # the last batch is smaller than the replica count
     trainer, alone = make_trainer(hardware), Predictor(make_trainer().task, batch_size=1)

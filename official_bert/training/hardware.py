@@ -95,7 +95,9 @@ class Hardware:
     def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """A replica's function, under XLA if that is on. A TPU compiles everything anyway."""
         if self.options.xla and self.options.strategy != "tpu":
-            return tf.function(function, jit_compile=True, autograph=False)
+            compiled = tf.function(function, jit_compile=True, autograph=False)
+            # Given a tf.function itself, a strategy would compile all replicas as one program.
+            return lambda *arguments: compiled(*arguments)
         return function
 
     def host_function(self, function: Callable[..., Any]) -> Callable[..., Any]:

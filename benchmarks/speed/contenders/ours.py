@@ -1,0 +1,109 @@
+"""official_bert, through the code that its scripts and `load` run."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from protocol import serve
+
+import official_bert
+from official_bert.startup import import_tensorflow_quietly
+
+Contender = tuple[Any, Callable[[Any], Any]]
+
+
+def train(workload: Any) -> Contender:
+    from official_bert.checkpoints.source import open_model
+    from official_bert.data.examples import Examples
+    from official_bert.modeling import BertModel
+    from official_bert.tasks.classification import Classification
+    from official_bert.tasks.pretraining import Pretraining
+    from official_bert.tasks.span import SpanExtraction
+    from official_bert.training.hardware import Hardware
+    from official_bert.training.trainer import Trainer, TrainingOptions
+
+    model, first = open_model(workload["model"]), workload["rounds"][0]
+    bert, length = BertModel(model.require_config()), workload["max_seq_length"]
+    heads: dict[str, Any] = {"span": SpanExtraction, "pretraining": Pretraining}
+    head = heads.get(workload["head"])
+    task = head(bert, length) if head else Classification(bert, length, 2)
+    model.load_into(task, may_be_new=("",))
+    trainer = Trainer(task, TrainingOptions(1000, 100, len(first["input_ids"])), Hardware())
+
+    def step(batch: Any) -> None:
+        targets = {
+            name: np.array(values, np.float32 if "weights" in name else np.int32)
+            for name, values in batch["targets"].items()
+        }
+        ids, mask, segments = (np.array(batch[name]) for name in workload["inputs"])
+        trainer.run([trainer.split(Examples.from_padded(ids, mask, segments, targets))])
+
+    inputs = {name: np.array(first[name][:2]) for name in workload["inputs"]}
+    return bert(inputs)["sequence_output"][:, 0].numpy().tolist(), step
+
+
+def multiply(workload: Any) -> Contender:
+    import tensorflow as tf
+
+    left, right = (tf.random.normal(shape) for shape in workload["shapes"])
+    product = tf.function(tf.matmul)
+    return None, lambda count: [product(left, right).shape for _ in range(count)]
+
+
+def classify(workload: Any) -> Contender:
+    model = official_bert.load(workload["model"])
+
+    def predict(texts: Any) -> Any:
+        return [list(each["probabilities"].values()) for each in model(*texts)]
+
+    return predict(workload["sample"]), predict
+
+
+def embed(workload: Any) -> Contender:
+    model = official_bert.load(workload["model"])
+    return model.embed(*workload["sample"]).tolist(), lambda texts: model.embed(*texts)
+
+
+def saved_model(workload: Any) -> Contender:
+    import tensorflow as tf
+    import tensorflow_text  # noqa: F401  (registers the tokenizer's ops)
+
+    export = tf.saved_model.load(workload["serving"])
+
+    def request(texts: Any) -> Any:
+        reply = export.signatures["serving_default"](text=tf.constant(texts[0]))
+        return reply["probabilities"].numpy().tolist()
+
+    return request(workload["sample"]), request
+
+
+def int8(workload: Any) -> Contender:
+    import scipy.special
+    from ai_edge_litert.interpreter import Interpreter
+
+    from official_bert.tokenization import FullTokenizer
+
+    folder = workload["litert"]
+    tokenizer = FullTokenizer(f"{folder}/vocab.txt")
+    interpreter = Interpreter(f"{folder}/model.tflite", num_threads=workload["threads"])
+    run = interpreter.get_signature_runner()
+
+    def request(texts: Any) -> Any:
+        ids = np.array([[tokenizer.cls_id, *tokenizer.encode(texts[0][0]), tokenizer.sep_id]], "i4")
+        outputs = run(input_word_ids=ids, input_mask=ids * 0 + 1, input_type_ids=ids * 0)
+        return scipy.special.softmax(outputs["logits"], axis=-1).tolist()
+
+    return request(workload["sample"]), request
+
+
+def tokenize(workload: Any) -> Contender:
+    from official_bert.tokenization import FullTokenizer
+
+    tokenizer = FullTokenizer(workload["vocab_file"])
+    return tokenizer.encode(workload["sample"]), lambda lines: list(map(tokenizer.encode, lines))
+
+
+if __name__ == "__main__":
+    import_tensorflow_quietly()
+    kinds = (train, multiply, classify, embed, saved_model, int8, tokenize)
+    serve({kind.__name__: kind for kind in kinds})
