@@ -2,8 +2,8 @@
 
   python -m benchmarks.oldest_server ENVIRONMENT [SAVED_MODEL...]
 
-Makes the virtual environment ENVIRONMENT if it is not there, which needs Python 3.11. Runs an export
-of each kind in it, and any further SavedModels, and compares the results with this TensorFlow's.
+Makes the virtual environment ENVIRONMENT if it is not there, which needs Python 3.11. Runs an
+export of each kind in it, and any further SavedModels, and compares with this TensorFlow.
 """
 
 import os

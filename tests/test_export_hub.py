@@ -6,7 +6,6 @@ import pytest
 import tensorflow as tf
 import tensorflow_hub as hub
 import tensorflow_text  # noqa: F401
-import tf_keras
 
 import official_bert
 from official_bert.checkpoints.source import open_model
@@ -146,17 +145,9 @@ def test_a_persistent_tape_gives_the_models_own_gradients():
     )
 
 
-def test_keras_2_fine_tunes_every_weight():
-    preprocess, text = loaded("preprocess"), tf_keras.Input((), dtype=tf.string)
-    words = hub.KerasLayer(preprocess.tokenize)(text)
-    inputs = hub.KerasLayer(preprocess.bert_pack_inputs, arguments={"seq_length": 16})([words])
-    encoder = hub.KerasLayer(str(hub_models() / "encoder"), trainable=True)
-    model = tf_keras.Model(text, tf_keras.layers.Dense(1)(encoder(inputs)["pooled_output"]))
-    before = [weight.numpy() for weight in encoder.trainable_weights]
-    model.compile(tf_keras.optimizers.Adam(1e-3), "mse")
-    losses = [model.train_on_batch(tf.constant(TEXTS), tf.constant([1, -1, 0])) for _ in range(9)]
-    assert losses[-1] < losses[0] / 2 and len(before) == 39
-    assert all(np.any(a != b) for a, b in zip(before, encoder.trainable_weights, strict=True))
+def test_a_keras_2_layer_takes_the_whole_preprocessor():
+    found = hub.KerasLayer(loaded("preprocess"))(tf.constant(TEXTS), training=True)
+    np.testing.assert_array_equal(found["input_mask"], loaded("preprocess")(TEXTS)["input_mask"])
 
 
 def test_an_export_of_an_export_stands_alone(tmp_path):

@@ -57,5 +57,8 @@ def save(root: tf.train.Checkpoint, folder: str, signatures: Mapping[str, Any]) 
     for node in nodes(graph):
         if node.op in _DROPPED_ATTRIBUTES:
             node.attr.pop(_DROPPED_ATTRIBUTES[node.op], None)
+        elif node.op in ("While", "StatelessWhile"):
+            # Lowered to Switch and Merge nodes, a loop slows every op of the graph.
+            node.attr["_lower_using_switch_merge"].b = False
     with open(os.path.join(folder, GRAPH_FILE), "wb") as file:
         file.write(graph.SerializeToString(deterministic=True))

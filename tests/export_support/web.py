@@ -1,4 +1,4 @@
-"""Hosts a folder of Hub archives on the loopback interface."""
+"""Web servers on the loopback interface."""
 
 import contextlib
 import functools
@@ -18,12 +18,16 @@ class _Handler(http.server.SimpleHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def hosting(folder):
-    """Yields an address under which `NAME.tar.gz` is the model `NAME`."""
-    handler = functools.partial(_Handler, directory=str(folder))
+def listening(handler):
+    """Yields the address of a server."""
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
+
+
+def hosting(folder):
+    """A server on which `NAME.tar.gz` is the Hub model `NAME`."""
+    return listening(functools.partial(_Handler, directory=str(folder)))
