@@ -1,14 +1,18 @@
 """Multiple-choice questions from a table: SWAG's CSV, or any other with two or more choices."""
 
 import dataclasses
+import json
+import logging
 import re
 import string
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from official_bert.data.raw_texts import choose_column
 from official_bert.data.tables import Row, Table, as_list, open_table
-from official_bert.data.tables.cells import name_key, tidy
+from official_bert.data.tables.cells import tidy
 from official_bert.errors import BertError
+
+log = logging.getLogger(__name__)
 
 MAX_CHOICES = 256
 
@@ -16,7 +20,9 @@ _CONTEXTS = ("context", "question", "sent1", "input", "ctx", "prompt", "text", "
 _CHOICE_LISTS = ("choices", "options", "endings")
 _LABELS = ("label", "answer", "output", "answer_key", "correct")
 _SWAG = ("sent1", "sent2", "ending0", "ending1")
-_CHOICE_COLUMN = re.compile(r"(?:ending|choice|option|answer|sol)(\d{1,3}|[a-z])|([a-z])")
+# Choices' columns are a stem and a mark, such as ending0 and ending1, or just A and B.
+_STEMS = ("ending", "choice", "option", "answer", "sol")
+_MARKS = (range(MAX_CHOICES + 1), range(1, MAX_CHOICES + 2), string.ascii_lowercase)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,26 +33,48 @@ class Question:
     line: int = 0
 
 
+def _run_of_columns(table: Table, stem: str, marks: Iterable[object]) -> list[int]:
+    columns = []
+    for mark in marks:
+        if (column := table.find(f"{stem}{mark}")) is None:
+            break
+        columns.append(column)
+    return columns
+
+
 def _choice_columns(table: Table, given: str | None) -> list[int]:
     """One column of lists, or a column for each choice."""
     if given:
         return [table.column(name.strip(), "choice_columns") for name in given.split(",")]
     if (listed := table.find(*_CHOICE_LISTS)) is not None:
         return [listed]
-    matches = (_CHOICE_COLUMN.fullmatch(name_key(name)) for name in table.columns)
-    keys = {i: m[1] or m[2] for i, m in enumerate(matches) if m and m[1] != "s"}
-    if len(keys) < 2:
+    runs = (_run_of_columns(table, stem, marks) for stem in _STEMS for marks in _MARKS)
+    columns = max([*runs, _run_of_columns(table, "", string.ascii_lowercase)], key=len)
+    if len(columns) < 2:
         raise BertError(
             f"{table.path} has no column called choices, nor choice0, choice1 and so on. "
             f"{table.describe_columns()} Name them with --choice_columns."
         )
-    return sorted(keys, key=lambda index: keys[index].zfill(3))
+    return columns
+
+
+def _listed_choices(cell: str) -> list[str]:
+    """A list of texts. As in ARC, they may stand under the key `text`."""
+    try:
+        content = json.loads(cell)
+        if isinstance(content, dict):
+            cell = json.dumps(content["text"])
+        else:
+            cell = json.dumps([choice["text"] for choice in content])
+    except (ValueError, TypeError, KeyError, RecursionError):
+        pass
+    return as_list(cell) or []
 
 
 def _choices(table: Table, row: Row, columns: Sequence[int]) -> list[str]:
     choices = [row.cells[column] for column in columns]
     if len(columns) == 1:
-        choices = as_list(choices[0]) or []
+        choices = _listed_choices(choices[0])
     else:
         while choices and not choices[-1].strip():  # this question has fewer than others
             choices.pop()
@@ -131,6 +159,10 @@ def read_questions(
         cells.append(tidy(row.cells[label]))
     if not questions:
         raise BertError(f"{table.path} has no questions. Check the path.")
+    if bare := [question.line for question in questions if not question.context.strip()]:
+        log.warning(
+            f"{table.path}: {len(bare):,} questions are empty, as at {table.unit} {bare[0]}."
+        )
     if not labelled:
         return questions
     labels = _labels(table, cells, questions)

@@ -12,10 +12,12 @@ from official_bert import text_files
 from official_bert.errors import BertError
 from official_bert.tokenization.words import word_texts
 
+MAX_LINES = 10_000_000  # a file is held in memory
 CONLLU_FIELDS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 
 _DOCUMENT_START = "-DOCSTART-"
 _NO_VALUE = "_"
+_ALL_QUOTED = re.compile(r'"[^\t]*"(\t"[^\t]*")+')
 _SPACES = re.compile(" +")
 # The id of a word that several lines share, or of one that is not in the text.
 _OTHER_ID = re.compile(r"\d+[-.]\d+")
@@ -65,6 +67,8 @@ class _Row(NamedTuple):
 
 def _cells(line: str) -> list[str]:
     line = line.rstrip(" \t")
+    if _ALL_QUOTED.fullmatch(line):
+        return [cell[1:-1].replace('""', '"') for cell in line.split("\t")]
     if "\t" in line:
         return [_unquoted(cell.strip(" ")) for cell in line.split("\t")]
     return _SPACES.split(line.lstrip(" "))
@@ -89,7 +93,7 @@ def _rows(lines: Sequence[str], conllu: bool) -> list[_Row]:
     sentence = document = 0
     for number, line in enumerate(lines, start=1):
         cells = _cells(line)
-        if not line.strip():
+        if not any(map(str.strip, cells)):
             sentence += 1
         elif cells[0] == _DOCUMENT_START:
             sentence, document = sentence + 1, document + 1
@@ -145,7 +149,9 @@ def read_conll(
     path: str, text_column: str | None = None, label_column: str | None = None, tagged: bool = True
 ) -> ConllFile:
     """By default the word comes first and the tag last; in CoNLL-U they are FORM and UPOS."""
-    lines = list(text_files.read_lines(path))
+    lines = list(itertools.islice(text_files.read_lines(path), MAX_LINES + 1))
+    if len(lines) > MAX_LINES:
+        raise BertError(f"{path} is over the limit of {MAX_LINES:,} lines. Split it.")
     conllu = is_conllu(lines)
     if not (rows := _rows(lines, conllu)):
         raise BertError(f"{path} has no words. A CoNLL file has a word and its tag on each line.")
@@ -158,6 +164,8 @@ def read_conll(
     grouped = _by_sentence(rows)
     usual_word = "2" if conllu or (width > 2 and _is_numbered(grouped)) else "1"
     word = _column(path, "text_column", text_column or usual_word, width, conllu)
+    if not any(row.cells[word] for row in rows):
+        raise BertError(f"{path}: column {word + 1} has no words. Name theirs with --text_column.")
     tag = width - 1
     if tagged or conllu:
         usual_tag = "upos" if conllu else str(width)

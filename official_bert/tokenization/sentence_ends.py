@@ -2,6 +2,7 @@
 
 import tensorflow as tf
 
+_TEXTS_PER_CALL = 1024
 _BREAK, _KEPT_STOP = "\x00", "\x01"
 _CLOSERS = "[\"'”’»)\\]]*"
 _SPACE = r"[\s\p{Z}]"
@@ -40,5 +41,9 @@ def split_sentences(texts: tf.Tensor) -> tf.RaggedTensor:
 
 
 def sentences_of(texts: list[str]) -> list[list[str]]:
-    encoded = tf.constant([text.encode(errors="replace") for text in texts], tf.string)
-    return [[each.decode() for each in own] for own in split_sentences(encoded).to_list()]
+    sentences: list[list[str]] = []
+    for first in range(0, len(texts), _TEXTS_PER_CALL):
+        encoded = [text.encode(errors="replace") for text in texts[first : first + _TEXTS_PER_CALL]]
+        split = split_sentences(tf.constant(encoded)).to_list()
+        sentences += ([each.decode() for each in own] for own in split)
+    return sentences

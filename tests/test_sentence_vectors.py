@@ -1,0 +1,104 @@
+import json
+import shutil
+
+import huggingface_hub
+import numpy as np
+import pytest
+from huggingface_hub import constants, utils
+
+import official_bert
+from examples import semantic_search
+from official_bert.checkpoints import huggingface
+from tests.export_support.session_loader import Session
+from tests.support import hub_file, run
+from tests.task_support import PEERS, RECORDED
+
+TEXTS = RECORDED["texts"]
+
+
+def older_layout(tmp_path, switch, *more_modules):
+    """The embedder as sentence-transformers 2 saved models, without normalisation."""
+    folder = shutil.copytree(PEERS / "embedder", tmp_path / "model")
+    modules = [("Transformer", ""), ("Pooling", "1_Pooling"), *more_modules]
+    contents = {
+        "modules.json": [
+            {"type": f"sentence_transformers.models.{m}", "path": p} for m, p in modules
+        ],
+        "1_Pooling/config.json": {
+            "pooling_mode_mean_tokens": False,
+            f"pooling_mode_{switch}": True,
+        },
+        "sentence_bert_config.json": {"max_seq_length": 8},
+        "tokenizer_config.json": {"model_max_length": 16},
+    }
+    for name, content in contents.items():
+        (folder / name).write_text(json.dumps(content))
+    return folder
+
+
+def test_pooling_normalisation_and_length_are_the_models_own():
+    model = official_bert.load(PEERS / "embedder")
+    assert model.max_seq_length == 8 < len(model.tokenizer.encode(TEXTS[2])) + 2
+    np.testing.assert_allclose(model(TEXTS), RECORDED["embedder"], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("switch", "mode"),
+    [
+        ("cls_token", "cls"),
+        ("max_tokens", "max"),
+        ("mean_tokens", "mean"),
+        ("mean_sqrt_len_tokens", "mean_sqrt_len_tokens"),
+        ("weightedmean_tokens", "weightedmean"),
+        ("lasttoken", "lasttoken"),
+    ],
+)
+def test_each_pooling_matches_sentence_transformers(tmp_path, switch, mode):
+    vectors = official_bert.load(older_layout(tmp_path, switch)).embed(TEXTS)
+    np.testing.assert_allclose(vectors, RECORDED[mode], atol=1e-5)
+
+
+def test_a_step_that_we_lack_is_refused_and_not_skipped(tmp_path):
+    model = official_bert.load(older_layout(tmp_path, "cls_token", ("Dense", "2_Dense")))
+    with pytest.raises(official_bert.BertError, match=r"cls\+Dense"):
+        model.embed("a")
+
+
+def test_the_server_gives_the_same_vectors(tmp_path):
+    run("export_model", init_checkpoint=PEERS / "embedder", export_dir=tmp_path, format="serving")
+    served = Session(tmp_path / "1")(text=TEXTS)["vector"]
+    np.testing.assert_allclose(served, RECORDED["embedder"], atol=1e-5)
+
+
+def test_a_cached_model_is_used_in_silence_when_the_hub_fails(tmp_path, monkeypatch):
+    def fail(name, allow_patterns):
+        assert utils.are_progress_bars_disabled()
+        failures.append(name)
+        raise ConnectionError
+
+    failures, repository = [], tmp_path / "models--some--model"
+    cached = shutil.copytree(PEERS / "tagger", repository / "snapshots" / "abc")
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text("abc")
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", fail)
+    assert huggingface.download("some/model") == str(cached)
+    assert failures == ["some/model"]
+    (cached / "model.safetensors").unlink()
+    with pytest.raises(official_bert.BertError, match="could not be fetched"):
+        huggingface.download("some/model")
+
+
+def test_the_example_finds_by_meaning(tmp_path, capsys):
+    for name in (semantic_search.ENCODER, semantic_search.RERANKER):
+        hub_file(name, "model.safetensors")
+    documents = [
+        "Rain is likely tomorrow.",
+        "Puppies need three meals a day.",
+        "Tax is due in May.",
+    ]
+    (tmp_path / "notes.txt").write_text("\n".join(documents))
+    semantic_search.main(
+        [str(tmp_path / "notes.txt"), "how often to feed a young dog", "--top_k=1"]
+    )
+    assert capsys.readouterr().out.splitlines()[-1].endswith(documents[1])
