@@ -54,7 +54,7 @@ def predict(sst2, model, folder):
             rows = ((i, f"{texts[i % len(texts)]}{i}") for i in range(count))  # no two alike
             csv.writer(stream).writerows(itertools.chain([("id", "text")], rows))
         peak = peak_megabytes(
-            *("--do_predict", f"--init_checkpoint={model}", "--max_seq_length=24"),
+            *("--do_predict", f"--init_checkpoint={model}", "--max_seq_length=16"),
             f"--predict_file={folder / 'new.csv'}",
             f"--output_dir={folder / 'predictions'}",
         )

@@ -96,7 +96,7 @@ def test_a_classifier_s_mistakes_and_classes():
 
 
 def test_mistakes_of_label_sets_and_scores():
-    report = predicted(MultiLabel("ab"), [[9, 1], [-1, -4], [1, -1]], [[1, 0], [0, 1], [1, 0]])
+    report = predicted(MultiLabel("ab"), [[9, 1], [-2, -4], [1, -1]], [[1, 0], [0, 1], [1, 0]])
     assert [(m.expected, m.predicted) for m in report.mistakes] == [("b", "(none)"), ("a", "a, b")]
     assert report.classes == [ClassScores("a", 1, 1, 1, 2), ClassScores("b", 0, 0, 0, 1)]
     report = predicted(Score(), [[1], [2], [3.5]], [1.5, 2, 1])

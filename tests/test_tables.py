@@ -115,7 +115,7 @@ def test_columns_are_found_whatever_their_case_and_spaces(tmp_path):
         ("a.csv", "r1,Great\nr2,Not at all what I had hoped for\n"),
         ("a.csv", "Great\nNot at all what I had hoped for\n"),
         ("a.csv", "Good, I think\nBad, I fear\n"),
-        ("a.tsv", "Who is it\tquestion\nIt is me\ttext\nGo away\tquestion\n"),
+        ("a.tsv", "Who is it\ttext\nIt is me\timage\nGo away\ttext\n"),
         ("a.txt", 'Good, I think\n"Bad\ntext\nvery bad"\n'),
     ],
 )

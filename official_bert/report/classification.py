@@ -17,23 +17,20 @@ def with_predictions(
     texts: Sequence[tuple[str, str | None]],
     where: Callable[[int], str],
 ) -> Report:
-    guesses = problem.decide(logits)
-    confidences: np.ndarray | None
+    guesses, confidences = problem.decide(logits), problem.confidences(logits)
     if isinstance(problem, SingleLabel):
         confusion = Confusion.from_ids(problem.labels, truth, guesses)
         report = dataclasses.replace(report, classes=confusion.class_scores(), confusion=confusion)
-        badness = confidences = np.where(guesses != truth, problem.confidences(logits), 0)
     elif isinstance(problem, MultiLabel):
         counts = (one.sum(axis=0) for one in (guesses & (truth > 0), guesses, truth))
         classes = [
             ClassScores.from_counts(*row) for row in zip(problem.labels, *counts, strict=True)
         ]
         report = dataclasses.replace(report, classes=classes)
-        # That of the surest wrong decision about a label.
-        wrong = np.where(guesses != truth, problem.outputs(np.abs(logits)), 0)
-        badness = confidences = wrong.max(axis=1)
+    if confidences is None:
+        badness = np.abs(guesses - truth)
     else:
-        badness, confidences = np.abs(guesses - truth), None
+        badness = confidences * (guesses != truth).reshape(len(truth), -1).any(axis=1)
     mistakes = [
         Mistake(
             text="\n\n".join(filter(None, texts[index])),

@@ -97,7 +97,9 @@ class OwnData(ClassifierData):
         if job.flags.eval_file:
             return self._open(job.flags.eval_file, labelled=True)
         if not files.exists(path := job.folder.file(HELD_OUT_FILE)):
-            raise BertError("--do_eval needs --eval_file: no rows were held out from training.")
+            raise BertError(
+                "No rows were held out from training. Give --eval_file, or --data_dir for GLUE."
+            )
         names = ColumnNames("text", "text_b" if self._known.text_pair else None, "label")
         return open_text_table(path, names, names, self._known.text_pair, labelled=True)
 

@@ -88,7 +88,7 @@ class _Guesses:
         rows = [row.cells for row in itertools.islice(table, _SAMPLED_ROWS)]
         if not rows:
             raise BertError(f"{table.path} has a header but no rows. Add some.")
-        self._cells = [[tidy(c) for c in column if c.strip()] for column in zip(*rows, strict=True)]
+        self._cells = [[*filter(None, map(tidy, column))] for column in zip(*rows, strict=True)]
 
     def _present(self, names: Sequence[str]) -> list[int]:
         return [index for name in names if (index := self._table.find(name)) is not None]

@@ -50,7 +50,7 @@ def _type_of_numbers(rows: UnparsedRows, values: Mapping[str, float]) -> str:
     column = name_key(rows.source.names.label or "")
     distinct = len(set(values.values()))
     if distinct <= _FEW_VALUES:
-        return REGRESSION if commas else SINGLE_LABEL
+        return REGRESSION if any("," in label_name(cell) for cell in commas) else SINGLE_LABEL
     if _SCORE_COLUMN.search(column):
         return REGRESSION
     if _CLASS_COLUMN.search(column) and max(values.values()) < 2 * distinct < len(rows.cells):

@@ -8,7 +8,7 @@ from official_bert.data.tables import as_list
 from official_bert.data.tables.cells import looks_numeric, tidy
 
 _SEPARATORS = re.compile(r"[,;|\n]")
-_WHOLE_NUMBER = re.compile(r"-?\d{1,15}(\.0+|(\.\d+)?[eE]\+\d\d)")
+_WHOLE_NUMBER = re.compile(r"-?\d{1,15}(\.0+|,00?|(\.\d+)?[eE]\+\d\d)")
 _SPREADSHEET_ERROR = re.compile(r"#(n/a|name\?|(div/0|value|ref|num|null|spill)!)")
 _MISSING_NUMBERS = {"nan", "na", "n/a", "null", "inf", "-"}
 _SWITCHES = {
@@ -20,8 +20,9 @@ _SWITCHES = {
 def label_name(cell: str) -> str:
     """`1.0` is `1`, since pandas writes whole numbers so in a column that has gaps."""
     name = tidy(cell).replace("\u2212", "-")
-    whole = _WHOLE_NUMBER.fullmatch(name) and float(name).is_integer()
-    return str(int(float(name))) if whole else name
+    if _WHOLE_NUMBER.fullmatch(name) and (value := float(name.replace(",", "."))).is_integer():
+        return str(int(value))
+    return name
 
 
 def label_key(cell: str) -> str:
@@ -48,6 +49,19 @@ def split_labels(cell: str) -> list[str]:
     ]
 
 
+def from_multi_hot(cells: list[str]) -> list[str]:
+    """If every cell is such as `[0, 1, 1]`, the labels are the places of the 1s: `[1, 2]`."""
+    vectors = {}
+    for cell in dict.fromkeys(cells):
+        vectors[cell] = [yes_or_no(item) for item in as_list(cell) or []]
+        if len(vectors[cell]) < 2 or None in vectors[cell]:
+            return cells
+    sizes = set(map(len, vectors.values()))
+    if len(sizes) > 1 or (sizes == {2} and len(vectors) == 1):
+        return cells
+    return [str([place for place, on in enumerate(vectors[cell]) if on]) for cell in cells]
+
+
 def yes_or_no(cell: str) -> bool | None:
     """For a table with a column for each label. None if the cell says neither."""
-    return _SWITCHES.get(label_key(cell.replace(",", ".")))
+    return _SWITCHES.get(label_key(cell))

@@ -9,7 +9,13 @@ from typing import Any
 import numpy as np
 
 from official_bert.data.labelled.columns import TextTable
-from official_bert.data.labelled.label_cells import label_key, split_labels, yes_or_no
+from official_bert.data.labelled.label_cells import (
+    from_multi_hot,
+    label_key,
+    label_name,
+    split_labels,
+    yes_or_no,
+)
 from official_bert.data.labelled.rows import Rows
 from official_bert.data.tables import Row, numbers
 from official_bert.data.tables.cells import looks_numeric
@@ -98,9 +104,8 @@ def _label_parser(problem: Problem) -> Callable[[str], Any]:
         return ids[label_key(name)]
 
     def label_ids(cell: str) -> list[int]:
-        return [
-            class_id(name) for name in ([cell] if label_key(cell) in ids else split_labels(cell))
-        ]
+        is_one = "," in label_name(cell) and label_key(cell) in ids  # such as "Food, drink"
+        return [class_id(name) for name in ([cell] if is_one else split_labels(cell))]
 
     return label_ids if isinstance(problem, MultiLabel) else class_id
 
@@ -133,8 +138,9 @@ def read_labelled(source: TextTable) -> UnparsedRows:
         log.warning(
             f"{rows.where(empty[0])}: the text is empty, as it is in {len(empty):,} row(s)."
         )
-    if _TOTALS.intersection(label_key(cell).rstrip(":") for cell in row.cells) and looks_numeric(
-        rows.cells[-1]
-    ):
+    last_row = {label_key(cell).rstrip(":") for cell in row.cells}
+    if last_row & _TOTALS and looks_numeric(rows.cells[-1]):
         log.warning(f"{source.table.where(row)} is read as data. If it is a total, remove it.")
-    return rows
+    if len(source.labels) > 1:
+        return rows
+    return dataclasses.replace(rows, cells=from_multi_hot(rows.cells))

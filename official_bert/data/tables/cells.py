@@ -31,12 +31,15 @@ def looks_numeric(cell: str) -> bool:
 def as_text(value: Any) -> str:
     """A value of JSON or of a workbook, as it would stand in a CSV file."""
     if isinstance(value, str):
-        return value
+        if value.isascii():
+            return value
+        # Both can spell half a surrogate pair, as in a cut emoji, but no UTF-8 file can hold one.
+        return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     if value is None or value != value:  # NaN is how pandas writes an empty cell
         return ""
     if isinstance(value, list | dict | bool):
-        return json.dumps(value, ensure_ascii=False)
-    return str(value)
+        return as_text(json.dumps(value, ensure_ascii=False))
+    return str(value).removesuffix(" 00:00:00")  # a workbook has no dates without times
 
 
 def as_list(cell: str) -> list[str] | None:

@@ -15,7 +15,7 @@ from official_bert.errors import BertError
 MAX_CELL_CHARACTERS = 16 << 20
 
 _DELIMITERS = {"\t": "tab", ";": "semicolon", ",": "comma", "|": "|"}  # the first wins a tie
-_NO_DELIMITER = "\ue000"  # a private-use character
+_NO_DELIMITER = "\ud800"  # half a surrogate pair, which no text file can hold
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 _LONE_CR = re.compile(r"\r(?!\r*\n|\r*$)")
 
@@ -130,8 +130,6 @@ def open_delimited(path: str, names: Set[str], usual: str | None) -> Table:
             cells = row.cells
             if len(cells) == width:
                 yield row
-            elif delimiter == _NO_DELIMITER:
-                yield Row(row.line, [delimiter.join(cells)])
             elif len(cells) >= needed and header.is_empty(cells[width:]):
                 yield Row(row.line, cells[:width] + [""] * (width - len(cells)))
             else:

@@ -26,9 +26,14 @@ class Start:
         """A header that comes again, as in files that were joined, is no data either."""
         header = self.row.cells if self.is_header and len(self.columns) > 1 else None
         for row in rows:
-            again = header and row.cells[1:] == header[1:] and tidy(row.cells[0]) == tidy(header[0])
+            again = header and _same_cells(row.cells, header)
             if row.line >= self.row.line + self.is_header and not again:
                 yield row
+
+
+def _same_cells(cells: Sequence[str], others: Sequence[str]) -> bool:
+    """Where files were joined, the first may have a byte-order mark."""
+    return cells[1:] == others[1:] and tidy(cells[0]) == tidy(others[0])
 
 
 def is_empty(cells: Sequence[str]) -> bool:
@@ -44,11 +49,20 @@ def _filled(row: Row) -> int:
     return sum(bool(cell.strip()) for cell in row.cells)
 
 
+def _count_names(rows: Sequence[Row], names: Set[str]) -> int:
+    """The expected names in the first row. One that recurs in its column is a label, not a name."""
+    first = rows[0].cells
+    found = {i: key for i, cell in enumerate(first) if (key := name_key(cell[:500])) in names}
+    others = [row.cells for row in rows[1:] if found and not _same_cells(row.cells, first)]
+    labels = {i for i in found if any(cells[i : i + 1] == [first[i]] for cells in others)}
+    return len({key for index, key in found.items() if index not in labels})
+
+
 def _named_header(head: Sequence[Row], names: Set[str]) -> tuple[int, int]:
     """The row with the most expected names, and how many. One name may be a label by chance."""
     best = (0, 0, 0)
     for index, row in enumerate(head[:_MAX_TITLE_ROWS]):
-        count = len(names & {name_key(cell) for cell in row.cells if len(cell) < 500})
+        count = _count_names(head[index:], names)
         below_titles = all(
             _filled(above) < _filled(row) or above.cells[0].startswith("# ")
             for above in head[:index]
@@ -87,7 +101,7 @@ def _share(test: Callable[[str], object], cells: Sequence[str]) -> float:
 
 def _is_data(rows: Sequence[Row]) -> bool:
     """Whether a cell of the first row is like those below it: a number, a repeat or an id."""
-    rows = [rows[0], *(row for row in rows[1:] if row.cells != rows[0].cells)]
+    rows = [rows[0], *(row for row in rows[1:] if not _same_cells(row.cells, rows[0].cells))]
     return any(
         cell in below
         or (looks_numeric(cell) and _share(looks_numeric, below) > 0.5)

@@ -1,7 +1,6 @@
 """JSON Lines, or one JSON list of objects. The keys are the columns."""
 
 import json
-import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,7 +10,6 @@ from official_bert.data.tables.table import MAX_COLUMNS, Row, Table
 from official_bert.errors import BertError
 
 _Objects = Callable[[], Iterator[tuple[int, Any]]]
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def _parsed_lines(path: str) -> Iterator[tuple[int, Any]]:
@@ -25,11 +23,6 @@ def _parsed_lines(path: str) -> Iterator[tuple[int, Any]]:
             raise BertError(
                 f"{path}, line {number}: not valid JSON ({cause}). Write one whole object a line."
             ) from error
-
-
-def _whole(text: str) -> str:
-    """JSON can spell half a surrogate pair, as in a cut emoji, but no file can hold one."""
-    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
 def _table(path: str, objects: _Objects, unit: str) -> Table:
@@ -48,9 +41,9 @@ def _table(path: str, objects: _Objects, unit: str) -> Table:
     def rows() -> Iterator[Row]:
         for number, content in objects():
             if content:
-                yield Row(number, [_whole(as_text(content.get(key))) for key in keys])
+                yield Row(number, [as_text(content.get(key)) for key in keys])
 
-    return Table(path, [tidy(_whole(key)) for key in keys], rows, unit=unit)
+    return Table(path, [tidy(as_text(key)) for key in keys], rows, unit=unit)
 
 
 def open_json_lines(path: str) -> Table:

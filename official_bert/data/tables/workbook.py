@@ -49,7 +49,7 @@ def _sheet_rows(path: str, sheet: Any) -> Iterator[Row]:
     for number, values in enumerate(sheet.iter_rows(values_only=True), start=1):
         if number > _MAX_ROWS:
             raise BertError(f"{path} is over the limit of {_MAX_ROWS:,} rows. Save it as CSV.")
-        cells = [unescape(as_text(value)) for value in values]
+        cells = [as_text(unescape(v) if isinstance(v, str) else v) for v in values]
         if not header.is_empty(cells):
             yield Row(number, cells[: header.used_width(cells)])
 
