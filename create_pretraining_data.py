@@ -11,22 +11,9 @@ import os
 import sys
 from collections.abc import Sequence
 
-from official_bert import cli, files
+from official_bert import cli
+from official_bert.cli.corpus import define_corpus_flags, find_corpus, load_tokenizer
 from official_bert.data.corpus import options, outputs
-from official_bert.errors import BertError
-from official_bert.startup import import_tensorflow_quietly
-from official_bert.tokenization import FullTokenizer
-from official_bert.tokenization.vocabulary import Vocabulary, settle_casing
-
-
-def define_corpus_flags(flags: cli.FlagSet) -> None:
-    """Shared with create_vocab.py, as are `find_corpus` and `load_tokenizer`."""
-    flags.section("Corpus")
-    flags.string("input_file", None, "Text files: paths and globs, parted by commas.", True)
-    flags.choice("input_format", options.AUTO, options.FORMATS, options.FORMAT_HELP)
-    flags.string("text_field", "text", "The JSON Lines fields that hold text, parted by commas.")
-    flags.string("language", "en", "The language code whose rules split paragraphs into sentences.")
-    flags.integer("num_workers", None, "Processes on this machine. Default: one for each core.")
 
 
 def define_flags(flags: cli.FlagSet) -> None:
@@ -84,33 +71,6 @@ def define_flags(flags: cli.FlagSet) -> None:
     flags.integer("job_index", 0, "Which of those machines this is, from 0.", least=0)
     flags.require(lambda f: f.job_index < f.num_jobs, "--job_index must be below --num_jobs.")
     flags.string("work_dir", None, "A local folder for unfinished work. Default: the output's.")
-
-
-def find_corpus(flags: cli.Flags) -> options.Corpus:
-    if any(files.is_url(str(flags[name].value)) for name in flags):
-        import_tensorflow_quietly()  # it opens the URLs
-    fields = tuple(map(str.strip, flags.text_field.split(",")))
-    paths = tuple(files.expand(flags.input_file))
-    return options.Corpus(paths, flags.input_format, fields, flags.language)
-
-
-def load_tokenizer(flags: cli.Flags) -> FullTokenizer:
-    vocabulary, recorded = None, None
-    if flags.init_checkpoint:
-        import_tensorflow_quietly()
-        from official_bert.checkpoints.source import open_model
-
-        model = open_model(flags.init_checkpoint)
-        vocabulary, recorded = model.vocabulary, model.metadata.do_lower_case
-        if model.config and "max_seq_length" in flags:
-            model.check_input(flags.max_seq_length, text_pair=not flags.masked_lm_only)
-    if flags.vocab_file:
-        vocabulary = Vocabulary.from_file(os.path.expanduser(flags.vocab_file))
-    if vocabulary is None:
-        raise BertError(f"{flags.init_checkpoint} has no vocab.txt. Give --vocab_file.")
-    requested = cli.given(flags, "do_lower_case")
-    lower_case = settle_casing(vocabulary, requested, recorded, flags.allow_casing_mismatch)
-    return FullTokenizer(vocabulary, lower_case)
 
 
 def run(flags: cli.Flags) -> None:

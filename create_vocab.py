@@ -13,8 +13,8 @@ import os
 import sys
 from collections.abc import Sequence
 
-from create_pretraining_data import define_corpus_flags, find_corpus, load_tokenizer
 from official_bert import cli
+from official_bert.cli.corpus import define_corpus_flags, find_corpus, load_tokenizer
 from official_bert.startup import import_tensorflow_quietly
 from official_bert.tokenization import FullTokenizer
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import json
 import os
 from collections.abc import Callable, Iterator
@@ -55,6 +56,12 @@ def _multi_worker_strategy() -> tf.distribute.Strategy:
     return tf.distribute.MultiWorkerMirroredStrategy()
 
 
+@functools.cache
+def _mirrored_strategy(*devices: str) -> tf.distribute.Strategy:
+    """One for each process: a second would use the first's collective keys again."""
+    return tf.distribute.MirroredStrategy(list(devices))
+
+
 def _strategy(options: HardwareOptions) -> tf.distribute.Strategy:
     if options.strategy == "tpu":
         return _tpu_strategy(options)
@@ -63,7 +70,7 @@ def _strategy(options: HardwareOptions) -> tf.distribute.Strategy:
     gpus = tf.config.list_logical_devices("GPU")
     if options.strategy == "mirrored" or (options.strategy == "auto" and len(gpus) > 1):
         devices = gpus or tf.config.list_logical_devices("CPU")
-        return tf.distribute.MirroredStrategy([device.name for device in devices])
+        return _mirrored_strategy(*(device.name for device in devices))
     return tf.distribute.get_strategy()
 
 
