@@ -9,6 +9,7 @@ import official_bert
 from official_bert.data.documents import encode_documents
 from official_bert.tasks.sentence_choice import summarize
 from official_bert.tokenization.sentence_ends import sentences_of
+from tests.export_support.portability import ALLOWED_OPS, ops_in
 from tests.export_support.session_loader import Session
 from tests.samples import MINI, WORDS
 from tests.support import MINI_BERT, read_results, refusal, run
@@ -74,6 +75,7 @@ def test_the_server_summarizes_alike(trained, model):
     texts += ["", "...", "Née à Paris", "the " * 90, " ".join(texts), "It is so. It is so. No."]
     served = Session(trained / "served" / "1")(text=texts)
     assert text_of(served["summary"]) == [each["summary"] for each in model(texts)]
+    assert ops_in(trained / "served" / "1") <= ALLOWED_OPS
 
 
 def test_replicas_accumulation_and_xla_change_nothing(trained, tmp_path):

@@ -9,6 +9,7 @@ import official_bert
 from official_bert import BertError
 from official_bert.data.choice_files import Question, read_questions
 from official_bert.data.choices import encode_questions
+from tests.export_support.portability import ALLOWED_OPS, ops_in
 from tests.export_support.session_loader import ServerError, Session
 from tests.samples import WORDS
 from tests.support import DATA, MINI_BERT, needs_shared, read_results, refusal, run
@@ -97,6 +98,7 @@ def test_the_server_chooses_alike(trained, model):
         )
         padded = (answer["probabilities"] + [0] * 5)[:5]
         assert served["probabilities"][row] == pytest.approx(padded, abs=1e-5)
+    assert ops_in(trained / "served" / "1") <= ALLOWED_OPS
     with pytest.raises(ServerError, match="a row of strings for each context"):
         session(context=["a", "b"], choices=[["c", "d"]])
 

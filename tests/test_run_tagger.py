@@ -6,6 +6,7 @@ import pytest
 import official_bert
 from official_bert.checkpoints.source import open_model
 from official_bert.data.texts import encode_texts
+from tests.export_support.portability import ALLOWED_OPS, ops_in
 from tests.export_support.session_loader import Session
 from tests.samples import MINI, WORDS
 from tests.support import MINI_BERT, read_results, refusal, run
@@ -129,6 +130,7 @@ def assert_served_alike(folder, model):
             assert list(served[name][row][: len(values)]) == pytest.approx(values, abs=1e-4)
             assert not any(served[name][row][len(values) :])
     assert served["count"].sum() > 20
+    assert ops_in(folder / "1") <= ALLOWED_OPS
     assert session(text=[""])["count"].tolist() == [0]
     assert session(text=np.array([], object))["count"].tolist() == []
 

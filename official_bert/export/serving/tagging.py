@@ -64,9 +64,9 @@ def _spans(labels: Sequence[str], tags: tf.Tensor, texts: tf.Tensor) -> tuple[tf
 def _slices(texts: tf.Tensor, starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
     """[B] and two [B, most] of character offsets. Cutting by bytes takes no scan for each span."""
     texts = valid_utf8(texts) + " "
-    rows, _, byte_offsets = tf.raw_ops.UnicodeDecodeWithOffsets(
-        input=texts, input_encoding="UTF-8", Tsplits=tf.int32
-    )
+    # With int32 splits, this op crashes TensorFlow 2.12.
+    rows, _, byte_offsets = tf.raw_ops.UnicodeDecodeWithOffsets(input=texts, input_encoding="UTF-8")
+    rows = tf.cast(rows, tf.int32)
     first, last = (tf.gather(byte_offsets, rows[:-1, None] + side) for side in (starts, ends))
     return tf.strings.substr(texts[:, None], first, last - first)
 
