@@ -13,13 +13,19 @@ import official_bert
 from official_bert.data.labelled import predictions
 from tests.export_support import portability
 from tests.export_support.session_loader import Session
-from tests.samples import WORDS, write_sst2
+from tests.samples import WORDS, write_config, write_sst2
 from tests.support import FIXTURES, MINI_BERT, read_results, refusal, run
 
 GOOD, BAD, *FILLER = WORDS[:12]
-# From random weights, since the mini checkpoint's are too large to learn quickly.
-MODEL = {"bert_config_file": MINI_BERT / "bert_config.json", "vocab_file": MINI_BERT / "vocab.txt"}
-TRAINING = {**MODEL, "do_train": True, "learning_rate": 1e-3, "max_seq_length": 12}
+
+
+@pytest.fixture(scope="module")
+def training(tmp_path_factory):
+    """Flags that train one layer from random weights, which is quick to trace."""
+    path = tmp_path_factory.mktemp("model") / "config.json"
+    config = write_config(path, num_hidden_layers=1, initializer_range=0.1)
+    model = {"bert_config_file": config, "vocab_file": MINI_BERT / "vocab.txt"}
+    return {**model, "do_train": True, "learning_rate": 1e-3, "max_seq_length": 12}
 
 
 def write_table(path, header, rows, **dialect):
@@ -60,7 +66,7 @@ KINDS = {"single_label": late_words, "multi_label": label_sets, "regression": pr
 
 
 @pytest.fixture(scope="module")
-def trained(tmp_path_factory):
+def trained(tmp_path_factory, training):
     @functools.cache
     def train(kind):
         folder, draw = tmp_path_factory.mktemp(kind), random.Random(0)
@@ -71,7 +77,7 @@ def trained(tmp_path_factory):
         result = run(
             "run_classifier",
             *("--do_eval", "--do_predict", "--keep_best", "--doc_stride=6"),
-            **TRAINING,
+            **training,
             num_train_epochs=8,
             train_file=write_table(folder / "train.csv", header, rows),
             predict_file=write_table(
@@ -176,11 +182,11 @@ def test_a_model_from_transformers_labels_a_table(tmp_path):
     assert row["prediction_2"] == official_bert.load(model)(GOOD)["label"]
 
 
-def test_class_weights_move_a_lopsided_model(tmp_path):
+def test_class_weights_move_a_lopsided_model(training, tmp_path):
     """One text says nothing, and another is the rare class a third of the time."""
     rows = [(GOOD, "common")] * 340 + [(BAD, "common")] * 40 + [(BAD, "rare")] * 20
     path = write_table(tmp_path / "a.csv", ["text", "label"], rows)
-    flags = {**TRAINING, "train_file": path, "eval_file": path, "num_train_epochs": 8}
+    flags = {**training, "train_file": path, "eval_file": path, "num_train_epochs": 8}
     result = run("run_classifier", "--do_eval", **flags, output_dir=tmp_path / "plain")
     assert "Every dev prediction is the class 'common'" in result.err
     assert "400 of the 400 dev texts are among the training texts" in result.err
@@ -192,7 +198,7 @@ def test_class_weights_move_a_lopsided_model(tmp_path):
     assert read_results(tmp_path / "weighted")["eval_f1"] == 0.5
 
 
-def test_glue_rows_sorted_by_label_on_two_replicas(tmp_path):
+def test_glue_rows_sorted_by_label_on_two_replicas(training, tmp_path):
     """No set is a multiple of the batch size or of the replicas."""
     data = write_sst2(tmp_path / "data", count=401)
     header, *lines = (data / "train.tsv").read_text().splitlines()
@@ -203,7 +209,7 @@ def test_glue_rows_sorted_by_label_on_two_replicas(tmp_path):
         "run_classifier",
         *("--do_eval", "--do_predict", "--task_name=SST-2", "--distribution_strategy=mirrored"),
         *("--eval_batch_size=8", "--predict_batch_size=8", "--num_train_epochs=8"),
-        **TRAINING,
+        **training,
         data_dir=data,
         output_dir=(out := tmp_path / "out"),
     )
@@ -231,10 +237,10 @@ def test_glue_rows_sorted_by_label_on_two_replicas(tmp_path):
     ],
     ids=["unseen label", "short row", "too small"],
 )
-def test_a_bad_file_is_refused_before_training(tmp_path, flag, content, message):
+def test_a_bad_file_is_refused_before_training(training, tmp_path, flag, content, message):
     good = write_table(tmp_path / "a.csv", ["text", "label"], [(GOOD, "a"), (BAD, "b")] * 40)
     (bad := tmp_path / "bad.csv").write_text(content)
-    flags = {**TRAINING, "train_file": good, "predict_file": good, flag: bad}
+    flags = {**training, "train_file": good, "predict_file": good, flag: bad}
     out = tmp_path / "out"
     assert message in refusal(
         "run_classifier", "--do_eval", "--do_predict", **flags, output_dir=out
@@ -242,9 +248,9 @@ def test_a_bad_file_is_refused_before_training(tmp_path, flag, content, message)
     assert not out.exists()
 
 
-def test_an_input_is_never_overwritten(tmp_path):
+def test_an_input_is_never_overwritten(training, tmp_path):
     path = write_table(tmp_path / "predictions.csv", ["text", "label"], [(GOOD, "a"), (BAD, "b")])
-    error = refusal("run_classifier", **TRAINING, train_file=path, output_dir=tmp_path)
+    error = refusal("run_classifier", **training, train_file=path, output_dir=tmp_path)
     assert "would be overwritten" in error
     assert len(read_table(path)) == 2
 
