@@ -99,7 +99,7 @@ def run(flags: cli.Flags) -> None:
     total = None if is_pipe else sum(1 for _ in text_files.read_lines(flags.input_file))
 
     with hardware.scope():
-        bert = BertModel(config)
+        bert = BertModel.for_loading(config)
         task = (
             SentenceVectors(bert, length, pooling, normalize, layers)
             if pools

@@ -1,7 +1,7 @@
 """The 2018 optimizer and learning-rate schedule, and LAMB for large batches."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
@@ -9,6 +9,8 @@ import tensorflow as tf
 __all__ = ["AdamWeightDecayOptimizer", "LambOptimizer", "WarmupLinearDecay", "create_optimizer"]
 
 _UNDECAYED_NAMES = ("bias", "gamma", "beta", "LayerNorm", "layer_norm")
+# From this many numbers on, a weight's update is worth compiling into fewer passes over memory.
+_LEAST_COMPILED_SIZE = 1 << 20
 
 
 @keras.saving.register_keras_serializable("official_bert")
@@ -28,6 +30,32 @@ class WarmupLinearDecay(keras.optimizers.schedules.LearningRateSchedule):
 
     def get_config(self) -> dict[str, Any]:
         return dict(vars(self))
+
+
+class _Step(NamedTuple):
+    number: tf.Tensor  # from 1
+    gradient_factor: tf.Tensor
+    rate: tf.Tensor
+    beta_1: tf.Tensor
+    beta_2: tf.Tensor
+
+    def clipped(self, gradient: tf.Tensor) -> tf.Tensor:
+        return tf.math.multiply_no_nan(gradient, self.gradient_factor)
+
+    def advance_moments(self, m: Any, v: Any, gradient: tf.Tensor) -> tuple[Any, Any]:
+        gradient = self.clipped(gradient)
+        return (
+            m.assign(self.beta_1 * m + (1 - self.beta_1) * gradient),
+            v.assign(self.beta_2 * v + (1 - self.beta_2) * tf.square(gradient)),
+        )
+
+
+@tf.function(jit_compile=True, autograph=False)
+def _compiled_adam(
+    weight: Any, m: Any, v: Any, gradient: tf.Tensor, step: _Step, decay: float, epsilon: float
+) -> None:
+    mean, square = step.advance_moments(m, v, gradient)
+    weight.assign_sub(step.rate * (mean / (tf.sqrt(square) + epsilon) + decay * weight))
 
 
 @keras.saving.register_keras_serializable("official_bert")
@@ -81,44 +109,41 @@ class AdamWeightDecayOptimizer(keras.optimizers.Optimizer):
         norm = tf.linalg.global_norm(dense) / loss_scale
         finite = tf.math.is_finite(norm)
         factor = 1 / (tf.maximum(1.0, norm / self.max_gradient_norm) * loss_scale)
-        factor = tf.where(finite, factor, 0.0)
-        clipped = [tf.math.multiply_no_nan(gradient, factor) for gradient in dense]
 
-        def update_all(strategy: tf.distribute.Strategy, clipped: Any, finite: Any) -> None:
+        def update_all(strategy: tf.distribute.Strategy, gradients: Any, *scalars: Any) -> None:
             # No gradient, no rate and no forgetting make an update that changes nothing.
-            finite = strategy.experimental_local_results(finite)[0]
-            rate = tf.where(finite, tf.cast(self.learning_rate, tf.float32), 0.0)
-            betas = tf.where(finite, self.beta_1, 1.0), tf.where(finite, self.beta_2, 1.0)
-            step = tf.cast(self.iterations, tf.float32) + 1
-            for gradient, (_, variable) in zip(clipped, pairs, strict=True):
+            finite, factor = (strategy.experimental_local_results(s)[0] for s in scalars)
+            step = _Step(
+                number=tf.cast(self.iterations, tf.float32) + 1,
+                gradient_factor=tf.where(finite, factor, 0.0),
+                rate=tf.where(finite, tf.cast(self.learning_rate, tf.float32), 0.0),
+                beta_1=tf.where(finite, self.beta_1, 1.0),
+                beta_2=tf.where(finite, self.beta_2, 1.0),
+            )
+            for gradient, (_, variable) in zip(gradients, pairs, strict=True):
                 m, v = self.moments(variable)
                 decays = not any(name in variable.name for name in _UNDECAYED_NAMES)
                 strategy.extended.update(
                     _tensorflow_variable(variable),
                     self._update_weight,
-                    args=(m.value, v.value, gradient, rate, *betas, step),
+                    args=(m.value, v.value, gradient, step),
                     kwargs={"decay": self.weight_decay_rate if decays else 0.0},
                     group=False,
                 )
             self.iterations.value.assign_add(1)
 
-        context.merge_call(update_all, args=(clipped, finite))
+        context.merge_call(update_all, args=(dense, finite, factor))
         return norm
 
     def _update_weight(
-        self,
-        weight: tf.Variable,
-        m: tf.Variable,
-        v: tf.Variable,
-        gradient: tf.Tensor,
-        rate: tf.Tensor,
-        beta_1: tf.Tensor,
-        beta_2: tf.Tensor,
-        step: tf.Tensor,
-        decay: float,
+        self, weight: Any, m: Any, v: Any, gradient: tf.Tensor, step: _Step, decay: float
     ) -> None:
+        alone_on_cpu = "CPU" in weight.device and not tf.distribute.has_strategy()
+        if alone_on_cpu and weight.shape.num_elements() >= _LEAST_COMPILED_SIZE:
+            _compiled_adam(weight, m, v, gradient, step, decay, self.epsilon)
+            return
         if decay:
-            weight.assign(weight * (1 - rate * decay), read_value=False)
+            weight.assign(weight * (1 - step.rate * decay), read_value=False)
         # With both powers at zero, the fused kernel leaves out bias correction.
         tf.raw_ops.ResourceApplyAdam(
             var=weight.handle,
@@ -126,11 +151,11 @@ class AdamWeightDecayOptimizer(keras.optimizers.Optimizer):
             v=v.handle,
             beta1_power=0.0,
             beta2_power=0.0,
-            lr=rate,
-            beta1=beta_1,
-            beta2=beta_2,
+            lr=step.rate,
+            beta1=step.beta_1,
+            beta2=step.beta_2,
             epsilon=self.epsilon,
-            grad=gradient,
+            grad=step.clipped(gradient),
         )
 
     def get_config(self) -> dict[str, Any]:
@@ -144,26 +169,20 @@ class LambOptimizer(AdamWeightDecayOptimizer):
     """LAMB (You et al., 2020): bias-corrected Adam, with each matrix's step scaled to its norm."""
 
     def _update_weight(
-        self,
-        weight: tf.Variable,
-        m: tf.Variable,
-        v: tf.Variable,
-        gradient: tf.Tensor,
-        rate: tf.Tensor,
-        beta_1: tf.Tensor,
-        beta_2: tf.Tensor,
-        step: tf.Tensor,
-        decay: float,
+        self, weight: Any, m: Any, v: Any, gradient: tf.Tensor, step: _Step, decay: float
     ) -> None:
-        mean = m.assign(beta_1 * m + (1 - beta_1) * gradient) / (1 - self.beta_1**step)
-        square = v.assign(beta_2 * v + (1 - beta_2) * gradient**2) / (1 - self.beta_2**step)
+        mean, square = step.advance_moments(m, v, gradient)
+        mean, square = (
+            mean / (1 - self.beta_1**step.number),
+            square / (1 - self.beta_2**step.number),
+        )
         direction = mean / (tf.sqrt(square) + self.epsilon)
         if decay:
             direction += decay * weight
             weight_norm, direction_norm = tf.norm(weight), tf.norm(direction)
             trusted = (weight_norm > 0) & (direction_norm > 0)
             direction *= tf.where(trusted, weight_norm / direction_norm, 1.0)
-        weight.assign_sub(rate * direction, read_value=False)
+        weight.assign_sub(step.rate * direction, read_value=False)
 
 
 def _tensorflow_variable(variable: Any) -> tf.Variable:

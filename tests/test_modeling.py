@@ -65,14 +65,15 @@ def test_span_logits_from_sharded_weights_match_transformers():
 
 
 @pytest.mark.parametrize("xla", [False, True])
-def test_classifier_logits_and_gradients_match_transformers(xla):
+def test_classifier_logits_and_gradients_match_transformers(xla, monkeypatch):
+    monkeypatch.setattr(ops, "dropout", lambda values, *_: values)
     task = recorded_task("classifier", lambda bert: Classification(bert, 9, 3))
     weights = named_weights(task)
 
     @tf.function(jit_compile=xla, autograph=False)
     def differentiate(batch):
         with tf.GradientTape() as tape:
-            outputs = task(batch)
+            outputs = task(batch, seed=tf.constant([0, 0]))  # as in training
             loss = tf.reduce_mean(task.losses_of(outputs, batch)["loss"])
         gradients = tape.gradient(loss, list(weights.values()))
         return outputs["logits"], [tf.convert_to_tensor(gradient) for gradient in gradients]
@@ -126,6 +127,18 @@ def test_the_span_loss_does_not_depend_on_padding():
     wider = TokenBatch.from_padded(*(np.pad(v, [(0, 0), (0, 7)]) for v in INPUTS.values()))
     losses = [task.losses_of(task(b), b)["loss"] for b in (batch, batch._replace(tokens=wider))]
     assert_close(*losses, 1e-6)
+
+
+@pytest.mark.parametrize("form", ["erf", "tanh"])
+def test_hand_written_gelu_gradients_equal_the_automatic_ones(form):
+    config, values = dataclasses.replace(MINI.config, gelu_form=form), tf.range(-30, 30, 0.01)
+    results = []
+    for training in (False, True):
+        with tf.GradientTape() as tape:
+            tape.watch(values)
+            outputs = ops.activation(config, training)(values)
+        results.append([outputs, tape.gradient(outputs, values)])
+    assert_close(*results, 1e-5)
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.5])

@@ -162,11 +162,11 @@ def test_the_schedule_rises_from_zero_and_joins_the_falling_line():
     assert rates == pytest.approx([0, 0.75, 0.6, 0.1, 0, 0])
 
 
-@pytest.mark.parametrize("kind", ["adamw", "lamb"])
-def test_the_optimizers_follow_their_formulas(kind):
+@pytest.mark.parametrize(("kind", "rows"), [("adamw", 3), ("adamw", 1 << 18), ("lamb", 3)])
+def test_the_optimizers_follow_their_formulas(kind, rows):  # a large matrix's update is compiled
 
     draw = np.random.default_rng(0)
-    expected = {"kernel": draw.normal(size=(3, 4)), "gamma": draw.normal(size=4)}
+    expected = {"kernel": draw.normal(size=(rows, 4)), "gamma": draw.normal(size=4)}
     variables = [keras.Variable(np.float32(v), name=name) for name, v in expected.items()]
     optimizer = optimization.create_optimizer(0.1, 10, 0, kind)
     m, v = dict.fromkeys(expected, 0), dict.fromkeys(expected, 0)
@@ -183,6 +183,7 @@ def test_the_optimizers_follow_their_formulas(kind):
                 move += 0.01 * weight
                 move *= np.linalg.norm(weight) / np.linalg.norm(move) if kind == "lamb" else 1
             weight -= 0.1 * (1 - step / 10) * move
+    optimizer.apply([tf.fill(variable.shape, np.nan) for variable in variables], variables)
     for variable in variables:
         np.testing.assert_allclose(variable.numpy(), expected[variable.name], atol=2e-5)
 

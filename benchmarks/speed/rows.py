@@ -89,10 +89,10 @@ class Benchmarks:
     def command(self) -> Iterator[Row | str]:
         data, output = self._data.data_dir / "glue" / "SST-2", self._data.scratch / "tiny"
         peer = [environments.python_of("pytorch", self._folder), f"{CONTENDERS}/pytorch_sst2.py"]
-        peer += [workloads.TINY, str(data), str(output), "2", "1e-4"]
+        peer += [workloads.TINY, str(data), str(output), "1", "1e-4"]
         ours = workloads.command("run_classifier", init_checkpoint=workloads.TINY, data_dir=data)
         ours += ["--task_name=SST-2", "--do_train", "--do_eval"]
-        ours += ["--num_train_epochs=2", "--learning_rate=1e-4"]
+        ours += ["--num_train_epochs=1", "--learning_rate=1e-4"]
         seconds: dict[str, list[float]] = {OURS: [], TRANSFORMERS: []}
         scores: dict[str, list[str]] = {OURS: [], TRANSFORMERS: []}
         for seed in "123":
@@ -104,7 +104,7 @@ class Benchmarks:
                 scores[name].append(
                     format(float(re.findall(r"eval_accuracy = (\S+)", printed)[0]), ".3f")
                 )
-        work = "BERT-Tiny on SST-2, 2 epochs, the whole command"
+        work = "BERT-Tiny on SST-2, an epoch, the whole command"
         yield Row(work, TRANSFORMERS, seconds[OURS], seconds[TRANSFORMERS], 2.0)
         listed = "; ".join(f"{name} {', '.join(own)}" for name, own in scores.items())
         yield f"Dev accuracy of those commands, seeds 1 to 3: {listed}."

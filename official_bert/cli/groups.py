@@ -12,7 +12,8 @@ def model(flags: FlagSet, required: bool = False) -> None:
         "init_checkpoint",
         None,
         "A 2018 checkpoint (prefix or folder), an output_dir, a Hub encoder of ours (folder, "
-        ".tar.gz or URL), a Hugging Face folder, or a hub name such as google-bert/bert-base-uncased.",
+        ".tar.gz or URL), a Hugging Face folder, or a hub name such as "
+        "google-bert/bert-base-uncased.",
         required,
     )
     flags.string("bert_config_file", None, f"The model's sizes, as JSON. {_FROM_MODEL}")

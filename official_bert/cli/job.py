@@ -98,9 +98,10 @@ class Job:
         """The task, with the model's weights. Without training, none of them may be new."""
         flags = self.flags
         keras.utils.set_random_seed(flags.seed)
+        make_bert = BertModel.for_loading if self.model.weights else BertModel
         with self.hardware.scope():
             config = self.model.require_config()
-            task = make_task(BertModel(config, recompute_activations=flags.recompute_activations))
+            task = make_task(make_bert(config, recompute_activations=flags.recompute_activations))
         if self.model.weights is None:
             log.info("No --init_checkpoint: starting from random weights.")
         elif not self._continuing:
@@ -120,7 +121,7 @@ class Job:
         if (ours.vocabulary, ours.do_lower_case) != (theirs.vocabulary, theirs.do_lower_case):
             raise BertError(f"{name} has another vocabulary or casing than the first model.")
         with self.hardware.scope():
-            task = make_task(BertModel(other.require_config()))
+            task = make_task(BertModel.for_loading(other.require_config()))
         other.check_input(task.max_seq_length)
         other.load_into(task, task.idle_weights)
         return task

@@ -31,7 +31,7 @@ class _Encoder(Part):
 
     def __init__(self, config: BertConfig, with_masked_lm: bool) -> None:
         super().__init__()
-        self.bert = BertModel(config)
+        self.bert = BertModel.for_loading(config)
         self.head = MaskedLMHead(config) if with_masked_lm else None
 
     def parts(self) -> Mapping[str, Any]:

@@ -59,7 +59,7 @@ def stored_task(model: ModelSource, max_seq_length: int | None = None) -> Stored
     known = dataclasses.replace(model.metadata, task=kind, max_seq_length=length)
     model = dataclasses.replace(model, metadata=known)
     model = dataclasses.replace(model, metadata=_MODELS[kind]._completed(model))
-    task = _MODELS[kind]._make_task(BertModel(model.require_config()), model.metadata)
+    task = _MODELS[kind]._make_task(BertModel.for_loading(model.require_config()), model.metadata)
     model.check_input(task.max_seq_length, bool(model.metadata.text_pair))
     model.load_into(task, may_be_new=task.idle_weights)
     return StoredTask(task, model)

@@ -1,5 +1,6 @@
 """The BERT encoder. `batch.py` explains the shapes."""
 
+import dataclasses
 import functools
 from collections.abc import Mapping
 from typing import Any
@@ -42,12 +43,16 @@ class Embeddings(Part):
         }
 
     def call(self, tokens: batch.TokenBatch, *, layout: batch.GridLayout, seed: ops.Seed) -> Any:
+        def look_up(table: keras.Variable, ids: tf.Tensor) -> tf.Tensor:
+            # Gathering from the variable itself would make every later read of it a copy.
+            return tf.gather(tf.convert_to_tensor(table), layout.flatten(ids))
+
         summed = (
-            tf.gather(self.words.value, layout.flatten(tokens.token_ids))
-            + tf.gather(self.segments.value, layout.flatten(tokens.segment_ids))
-            + tf.gather(self.positions.value, layout.flatten(tokens.position_ids))
+            look_up(self.words, tokens.token_ids)
+            + look_up(self.segments, tokens.segment_ids)
+            + look_up(self.positions, tokens.position_ids)
         )
-        return ops.dropout(self.norm(summed), self.dropout_rate, seed)
+        return ops.dropout(self.norm(summed, seed=seed), self.dropout_rate, seed)
 
 
 class Block(Part):
@@ -57,7 +62,7 @@ class Block(Part):
         self.attention = SelfAttention(config, name="attention")
         self.attention_output = ResidualOutput(size, config, name="attention_output")
         self.intermediate = Dense(size, inner, config.initializer_range, name="intermediate")
-        self.activation = ops.activation(config)
+        self.config = config
         self.feed_forward_output = ResidualOutput(inner, config, name="feed_forward_output")
 
     def parts(self) -> Mapping[str, Any]:
@@ -82,7 +87,7 @@ class Block(Part):
         if only is not None:
             context, hidden = tf.gather(context, only), tf.gather(hidden, only)
         hidden = self.attention_output(context, hidden, seed=seeds[1])
-        inner = self.activation(self.intermediate(hidden))
+        inner = ops.activation(self.config, seed is not None)(self.intermediate(hidden))
         return self.feed_forward_output(inner, hidden, seed=seeds[2])
 
 
@@ -99,15 +104,24 @@ class BertModel(keras.Model):
     def __init__(
         self, config: BertConfig, *, recompute_activations: bool = False, **kwargs: Any
     ) -> None:
+        # Drawing random weights takes seconds, which `for_loading` saves.
+        inner = (
+            dataclasses.replace(config, initializer_range=0) if kwargs.pop("_blank", 0) else config
+        )
         super().__init__(**kwargs)
         self.config = config
         self.recompute_activations = recompute_activations
         size = config.hidden_size
-        self.embeddings = Embeddings(config, name="embeddings")
-        self.blocks = [Block(config, name=f"layer_{i}") for i in range(config.num_hidden_layers)]
+        self.embeddings = Embeddings(inner, name="embeddings")
+        self.blocks = [Block(inner, name=f"layer_{i}") for i in range(config.num_hidden_layers)]
         self.pooler = Dense(size, size, config.initializer_range, name="pooler")
         self._seeds = keras.random.SeedGenerator()
         self.built = True
+
+    @classmethod
+    def for_loading(cls, config: BertConfig, **kwargs: Any) -> "BertModel":
+        """With zeros in the embeddings and blocks, which any checkpoint must fill."""
+        return cls(config, _blank=True, **kwargs)
 
     def parts(self) -> Mapping[str, Any]:
         blocks = {f"encoder/layer_{i}": block for i, block in enumerate(self.blocks)}

@@ -22,7 +22,7 @@ class Part(keras.layers.Layer):
         raise NotImplementedError
 
     def add_matrix(self, name: str, shape: tuple[int, int], stddev: float) -> keras.Variable:
-        initializer = keras.initializers.TruncatedNormal(stddev=stddev)
+        initializer = keras.initializers.TruncatedNormal(stddev=stddev) if stddev else "zeros"
         return self.add_weight(name=name, shape=shape, initializer=initializer, autocast=False)
 
     def add_vector(self, name: str, size: int, initializer: str = "zeros") -> keras.Variable:
@@ -62,8 +62,8 @@ class LayerNorm(Part):
     def parts(self) -> Mapping[str, Any]:
         return {"gamma": self.gamma, "beta": self.beta}
 
-    def call(self, values: tf.Tensor) -> tf.Tensor:
-        return ops.layer_norm(values, self.gamma, self.beta, self.epsilon)
+    def call(self, values: tf.Tensor, *, seed: ops.Seed = None) -> tf.Tensor:
+        return ops.layer_norm(values, self.gamma, self.beta, self.epsilon, seed is not None)
 
 
 class ResidualOutput(Part):
@@ -79,4 +79,5 @@ class ResidualOutput(Part):
         return {"dense": self.dense, "LayerNorm": self.norm}
 
     def call(self, values: tf.Tensor, residual: tf.Tensor, *, seed: ops.Seed) -> tf.Tensor:
-        return self.norm(residual + ops.dropout(self.dense(values), self.dropout_rate, seed))
+        dropped = ops.dropout(self.dense(values), self.dropout_rate, seed)
+        return self.norm(dropped + residual, seed=seed)

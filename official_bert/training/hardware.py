@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from official_bert.batch import Batch, TokenBatch
 from official_bert.errors import BertError
+from official_bert.training.fusion import without_cpu_fusion
 
 _POLICIES = {"fp32": "float32", "fp16": "mixed_float16", "bf16": "mixed_bfloat16"}
 
@@ -118,7 +119,9 @@ class Hardware:
             if key not in by_signature:
                 scalar_specs = [tf.TensorSpec([], tf.int32)] * len(scalars)
                 by_signature[key] = traced.get_concrete_function(specs, *scalar_specs)
-            return by_signature[key](*tf.nest.map_structure(tf.constant, (batches, *scalars)))
+            arguments = tf.nest.map_structure(tf.constant, (batches, *scalars))
+            with without_cpu_fusion():
+                return by_signature[key](*arguments)
 
         return call
 

@@ -23,7 +23,7 @@ def train(workload: Any) -> Contender:
     from official_bert.training.trainer import Trainer, TrainingOptions
 
     model, first = open_model(workload["model"]), workload["rounds"][0]
-    bert, length = BertModel(model.require_config()), workload["max_seq_length"]
+    bert, length = BertModel.for_loading(model.require_config()), workload["max_seq_length"]
     heads: dict[str, Any] = {"span": SpanExtraction, "pretraining": Pretraining}
     head = heads.get(workload["head"])
     task = head(bert, length) if head else Classification(bert, length, 2)

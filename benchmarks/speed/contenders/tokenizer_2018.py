@@ -10,7 +10,6 @@ from protocol import serve
 
 
 def tokenize(workload: Any) -> tuple[Any, Callable[[Any], Any]]:
-    tokenization.flags.FLAGS(["benchmark"])  # the packaged tokenizer reads a flag
     tokenizer = tokenization.FullTokenizer(workload["vocab_file"])
 
     def encode(text: str) -> Any:

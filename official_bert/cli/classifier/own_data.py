@@ -22,7 +22,6 @@ from official_bert.data.labelled.rows import Rows
 from official_bert.data.texts import TextPair, encode_windows, report_truncation
 from official_bert.errors import BertError
 from official_bert.progress import Progress
-from official_bert.training.fusion import without_cpu_fusion
 from official_bert.training.predictor import Predictor
 
 log = logging.getLogger(__name__)
@@ -123,7 +122,7 @@ class OwnData(ClassifierData):
             return logits
 
         paths = job.folder.file(_TABLE_FILE), job.folder.file(_RESULTS_FILE)
-        with without_cpu_fusion(), Progress("Predicting", self._test_rows, "rows") as progress:
+        with Progress("Predicting", self._test_rows, "rows") as progress:
             chunks = predicted_chunks(source, logits_of)
             if job.hardware.is_chief:
                 write_predictions(*paths, source, self.problem, chunks)
