@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install lint test demo bench
+.PHONY: install lint test demo bench check-serving
 
 install: .venv/installed
 
@@ -25,3 +25,6 @@ demo: install
 
 bench: install
 	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+check-serving: install
+	$(BIN)/python -m benchmarks.oldest_server bench_output/tensorflow-2.12

@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
@@ -35,22 +36,22 @@ with torch.no_grad():
 """
 
 
-def export(model, folder, *flags):
+def export(model: Path, folder: Path, *flags: str) -> Path:
     assert export_model.main([f"--init_checkpoint={model}", f"--export_dir={folder}", *flags]) == 0
     return folder
 
 
-def serve(model, folder):
+def serve(model: Path, folder: Path) -> Any:
     from tests.export_support.session_loader import Session
 
     return Session(export(model, folder, "--format=serving") / "1")
 
 
-def column(path, index):
+def column(path: Path, index: int) -> list[str]:
     return [line.split("\t")[index] for line in path.read_text().splitlines()[1:]]
 
 
-def try_load(session, rows, long_request):
+def try_load(session: Any, rows: list[dict[str, Any]], long_request: dict[str, Any]) -> None:
     """`rows` are requests of one row each."""
     alone = [session(**row) for row in rows]
     with concurrent.futures.ThreadPoolExecutor(8) as pool:
@@ -65,7 +66,7 @@ def try_load(session, rows, long_request):
     )
 
 
-def check_classifier(model, data, scratch):
+def check_classifier(model: Path, data: Path, scratch: Path) -> None:
     session, texts = serve(model, scratch / "classifier"), column(data / "test.tsv", 1)
     gap = abs(session(text=texts)["probabilities"] - np.loadtxt(model / "test_results.tsv")).max()
     print(f"Served probabilities of {len(texts)} texts differ by at most {gap:.1e}.")
@@ -73,7 +74,7 @@ def check_classifier(model, data, scratch):
     try_load(session, [{"text": [text]} for text in texts[:200]], {"text": [megabyte]})
 
 
-def check_answerer(model, file, scratch):
+def check_answerer(model: Path, file: Path, scratch: Path) -> None:
     session, questions = serve(model, scratch / "answerer"), read_questions(str(file), True)
     expected = json.loads((model / "predictions.json").read_text())
     found = session(question=[q.text for q in questions], context=[q.context for q in questions])
@@ -84,7 +85,7 @@ def check_answerer(model, file, scratch):
     try_load(session, rows, {**rows[0], "context": [megabyte]})
 
 
-def litert_logits(folder, tokenizer, texts):
+def litert_logits(folder: Path, tokenizer: Any, texts: list[str]) -> np.ndarray:
     run, logits = Interpreter(str(folder / "model.tflite")).get_signature_runner(), []
     for text in texts:
         ids = np.array([[tokenizer.cls_id, *tokenizer.encode(text), tokenizer.sep_id]], np.int32)
@@ -92,12 +93,12 @@ def litert_logits(folder, tokenizer, texts):
     return np.concatenate([each["logits"] for each in logits])
 
 
-def check_other_formats(model, data, scratch, peer_python):
+def check_other_formats(model: Path, data: Path, scratch: Path, peer_python: str | None) -> None:
     texts, truth = column(data / "dev.tsv", 0), np.array(column(data / "dev.tsv", 1), int)
     loaded = official_bert.load(model)
     ours = np.array([list(each["probabilities"].values()) for each in loaded(texts)])
 
-    def report(title, logits):
+    def report(title: str, logits: Any) -> None:
         # With two classes, the ratio of the probabilities gives the difference of the logits.
         gap = abs(np.diff(logits) - np.diff(np.log(ours))).max()
         accuracy = np.mean(np.argmax(logits, 1) == truth)
@@ -114,7 +115,9 @@ def check_other_formats(model, data, scratch, peer_python):
         report("transformers", np.array(json.loads(printed)))
 
 
-def main(classifier, data, answerer, questions, peer_python=None):
+def main(
+    classifier: str, data: str, answerer: str, questions: str, peer_python: str | None = None
+) -> None:
     import_tensorflow_quietly()
     with tempfile.TemporaryDirectory() as scratch:
         check_classifier(Path(classifier), Path(data), Path(scratch))

@@ -9,7 +9,9 @@ and every string of every JSON file, with bert-base-uncased and bert-base-multil
 import itertools
 import json
 import sys
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import huggingface_hub
 
@@ -20,7 +22,7 @@ from tests.export_support.tokenizer_agreement import disagreements, in_contexts,
 MODELS = {"google-bert/bert-base-uncased": True, "google-bert/bert-base-multilingual-cased": False}
 
 
-def strings_in(value):
+def strings_in(value: Any) -> Iterator[str]:
     if isinstance(value, str):
         yield value
     elif isinstance(value, list | dict):
@@ -28,7 +30,7 @@ def strings_in(value):
             yield from strings_in(item)
 
 
-def texts_in(folder):
+def texts_in(folder: str) -> Iterator[str]:
     for path in sorted(path for path in Path(folder).rglob("*") if path.is_file()):
         content = path.read_bytes().decode(errors="replace")
         yield from (
@@ -36,7 +38,7 @@ def texts_in(folder):
         )
 
 
-def compare(title, tokenizer, texts):
+def compare(title: str, tokenizer: FullTokenizer, texts: Iterator[str]) -> int:
     in_graph, count, size, wrong = InGraphTokenizer(tokenizer), 0, 0, []
     while batch := list(itertools.islice(texts, 2000)):
         wrong += disagreements(tokenizer, in_graph, batch)
@@ -47,7 +49,7 @@ def compare(title, tokenizer, texts):
     return len(wrong)
 
 
-def main(data_dir=None):
+def main(data_dir: str | None = None) -> int:
     characters = [chr(c) for c in range(sys.maxunicode + 1) if not 0xD800 <= c <= 0xDFFF]
     vocabulary, wrong = spelling_vocabulary(characters), 0
     for name, lower_case in MODELS.items():

@@ -20,7 +20,7 @@ from official_bert.data.tables import open_table
 SCRIPT = Path(__file__).resolve().parent.parent / "run_classifier.py"
 
 
-def peak_megabytes(*flags):
+def peak_megabytes(*flags: str) -> float:
     """Runs the script, and returns its peak resident memory as Linux reports it."""
     _, status, usage = os.wait4(subprocess.Popen([sys.executable, SCRIPT, *flags]).pid, 0)
     if status:
@@ -28,7 +28,7 @@ def peak_megabytes(*flags):
     return usage.ru_maxrss / 1024
 
 
-def train(sst2, goemotions, folder):
+def train(sst2: str, goemotions: str, folder: Path) -> None:
     phrases = (row.cells for row in open_table(sst2))
     rows = [(text, "positive" if label == "1" else "negative") for text, label in phrases]
     comments = itertools.islice(open_table(goemotions), 100_000 - len(rows))
@@ -47,7 +47,7 @@ def train(sst2, goemotions, folder):
     print(f"Training: {peak:,.0f} MB")
 
 
-def predict(sst2, model, folder):
+def predict(sst2: str, model: str, folder: Path) -> None:
     texts = [row.cells[0] for row in open_table(sst2) if row.cells[0].count(" ") <= 5]
     for count in (100_000, 1_000_000):
         with open(folder / "new.csv", "w", encoding="utf-8", newline="") as stream:

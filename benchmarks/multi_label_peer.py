@@ -7,6 +7,8 @@ Run it in an environment that has torch, transformers and scikit-learn:
 
 import argparse
 import csv
+from collections.abc import Iterator
+from typing import Any
 
 import sklearn.metrics
 import torch
@@ -16,7 +18,7 @@ LABELS = 28
 BATCH_SIZE = 32
 
 
-def read(path):
+def read(path: str) -> tuple[list[str], torch.Tensor]:
     with open(path, encoding="utf-8", newline="") as stream:
         rows = list(csv.reader(stream, delimiter="\t"))
     targets = torch.zeros(len(rows), LABELS)
@@ -25,7 +27,7 @@ def read(path):
     return [row[0] for row in rows], targets
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("train_file")
     parser.add_argument("eval_file")
@@ -33,6 +35,7 @@ def main():
     parser.add_argument("--learning_rate", type=float, default=5e-4)
     parser.add_argument("--num_train_epochs", type=int, default=3)
     parser.add_argument("--seed", type=int, default=12345)
+    parser.add_argument("--base_rate_bias", action="store_true", help="start the head as we do")
     options = parser.parse_args()
 
     transformers.set_seed(options.seed)
@@ -41,7 +44,7 @@ def main():
         options.init_checkpoint, num_labels=LABELS, problem_type="multi_label_classification"
     )
 
-    def batches(texts, order):
+    def batches(texts: list[str], order: torch.Tensor) -> Iterator[tuple[torch.Tensor, Any]]:
         for rows in order.split(BATCH_SIZE):
             chosen = [texts[row] for row in rows]
             yield (
@@ -52,6 +55,8 @@ def main():
             )
 
     texts, targets = read(options.train_file)
+    if options.base_rate_bias:
+        model.classifier.bias.data = torch.logit(targets.mean(dim=0))
     steps = options.num_train_epochs * -(-len(texts) // BATCH_SIZE)
     groups = [
         {"params": [p for p in model.parameters() if p.ndim > 1], "weight_decay": 0.01},

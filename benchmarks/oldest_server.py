@@ -22,7 +22,7 @@ PACKAGES = [
 ]
 
 
-def main(environment, *further):
+def main(environment: str, *further: str) -> None:
     import_tensorflow_quietly()
     from tests.export_support import models, portability
 

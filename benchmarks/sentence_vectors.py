@@ -8,6 +8,7 @@ import collections
 import json
 import math
 import os
+from typing import Any
 
 import scipy.stats
 
@@ -16,11 +17,11 @@ from examples.semantic_search import ENCODER, RERANKER, Search, unit_length
 from official_bert.text_files import read_lines
 
 
-def tsv_rows(path):
+def tsv_rows(path: str) -> list[list[str]]:
     return [line.split("\t") for line in read_lines(path)][1:]
 
 
-def score_stsb(path):
+def score_stsb(path: str) -> None:
     first, second, truth = zip(*(row[7:10] for row in tsv_rows(path)), strict=True)
     model = official_bert.load(ENCODER)
     cosines = (unit_length(model.embed(first)) * unit_length(model.embed(second))).sum(axis=1)
@@ -28,15 +29,15 @@ def score_stsb(path):
     print(f"Spearman on {len(truth):,} pairs: {spearman:.4f}", flush=True)
 
 
-def ndcg_at_10(ranked, gains):
-    def discounted(values):
+def ndcg_at_10(ranked: list[str], gains: dict[str, int]) -> float:
+    def discounted(values: list[int]) -> float:
         return sum(value / math.log2(rank + 2) for rank, value in enumerate(values[:10]))
 
     ideal = sorted(gains.values(), reverse=True)
     return discounted([gains.get(key, 0) for key in ranked]) / discounted(ideal)
 
 
-def score_beir(folder, depth):
+def score_beir(folder: str, depth: int) -> None:
     corpus, queries = (
         {row["_id"]: row for row in map(json.loads, read_lines(os.path.join(folder, name)))}
         for name in ("corpus.jsonl", "queries.jsonl")
@@ -47,7 +48,7 @@ def score_beir(folder, depth):
     keys = list(corpus)
     search = Search([f"{row['title']} {row['text']}" for row in corpus.values()], ENCODER, RERANKER)
 
-    def show(name, hits):
+    def show(name: str, hits: dict[str, Any]) -> None:
         scores = [ndcg_at_10([keys[n] for n, _ in hits[key]], judged[key]) for key in judged]
         print(
             f"nDCG@10 on {len(scores)} queries, {name}: {sum(scores) / len(scores):.4f}", flush=True

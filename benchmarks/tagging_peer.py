@@ -8,6 +8,7 @@ Run it in an environment that has torch, transformers and seqeval:
 import argparse
 import random
 from pathlib import Path
+from typing import Any
 
 import seqeval.metrics
 import torch
@@ -16,7 +17,7 @@ import transformers
 IGNORED = -100
 
 
-def read(path):
+def read(path: str) -> list[Any]:
     """Sentences as (words, tags), with entities in IOB2."""
     sentences = []
     for block in Path(path).read_text(encoding="utf-8").split("\n\n"):
@@ -36,7 +37,7 @@ def read(path):
     return sentences
 
 
-def encode(tokenizer, sentences, labels):
+def encode(tokenizer: Any, sentences: list[Any], labels: list[str]) -> dict[str, Any]:
     """Only a word's first piece has a label."""
     words = [words for words, _ in sentences]
     batch = tokenizer(words, is_split_into_words=True, padding=True, return_tensors="pt")
@@ -47,7 +48,7 @@ def encode(tokenizer, sentences, labels):
     return {**batch, "labels": targets}
 
 
-def train(model, batch_of, sentences, options):
+def train(model: Any, batch_of: Any, sentences: list[Any], options: argparse.Namespace) -> None:
     size = options.train_batch_size
     steps = int(len(sentences) / size * options.num_train_epochs)
     groups = [
@@ -69,7 +70,7 @@ def train(model, batch_of, sentences, options):
         optimizer.zero_grad()
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("train_file")
     parser.add_argument("eval_file")

@@ -1,11 +1,12 @@
 """What the two fine-tuning examples share."""
 
 import sys
+from typing import Any
 
 import tensorflow as tf
 
 
-def read_batches(path):
+def read_batches(path: str) -> tf.data.Dataset:
     """A header, then a sentence, a tab and 0 or 1 on each line, as in SST-2."""
     with open(path, encoding="utf-8") as file:
         rows = [line.rstrip("\n").split("\t") for line in file][1:]
@@ -13,7 +14,7 @@ def read_batches(path):
     return tf.data.Dataset.from_tensor_slices(columns).shuffle(len(rows), seed=0).batch(32)
 
 
-def fine_tune(model, encoder, train_file, dev_file):
+def fine_tune(model: Any, encoder: Any, train_file: str, dev_file: str) -> None:
     before = [weight.numpy() for weight in encoder.trainable_weights]
     model.fit(read_batches(train_file), verbose=int(sys.stdout.isatty()))
     after = [weight.numpy() for weight in encoder.trainable_weights]

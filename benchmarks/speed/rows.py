@@ -146,12 +146,17 @@ class Benchmarks:
         subprocess.run(workloads.command("run_classifier") + ["--help"], capture_output=True)
         yield f"--help answers in {time.perf_counter() - started:.2f} s."
         flags = {"data_dir": self._data.data_dir / "glue" / "MRPC", "task_name": "MRPC"}
-        flags |= {"output_dir": self._data.scratch / "one_step", "num_train_epochs": 0.01}
+        folder = self._data.scratch / "one_step"
+        flags |= {"output_dir": folder, "num_train_epochs": 0.01}
         command = workloads.command("run_classifier", init_checkpoint=workloads.BASE, **flags)
         started = time.perf_counter()
-        subprocess.run([*command, "--do_train"], check=True, capture_output=True)
-        seconds = time.perf_counter() - started
-        yield f"BERT-Base on MRPC starts, takes its first step and saves in {seconds:.1f} s."
+        with subprocess.Popen([*command, "--do_train"], stdout=subprocess.DEVNULL) as process:
+            while process.poll() is None and not any(folder.glob("resume/state-*")):
+                time.sleep(0.05)
+            seconds = time.perf_counter() - started
+        if process.returncode:
+            raise RuntimeError("run_classifier.py failed.")
+        yield f"BERT-Base on MRPC has finished its first step {seconds:.1f} s after the command."
 
 
 def _row(work: str, peer: str, records: dict[str, Record], target: float | None) -> Row:

@@ -1,6 +1,8 @@
 """Runs a task over examples without training it."""
 
+import itertools
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import tensorflow as tf
@@ -47,24 +49,36 @@ class Predictor:
         self, examples: Examples, on_batch: Callable[[int], None] | None = None
     ) -> dict[str, np.ndarray]:
         results: dict[str, np.ndarray] = {}
-        for indices in self._batches(examples.lengths):
-            batch = examples.take(indices)
+        for indices, batch, outputs in self._run_batches(examples):
             rows = np.repeat(np.arange(len(batch)), batch.lengths)
             positions = batch.positions()
-            for name, tensor in self._run(self._split(batch)).items():
+            for name, tensor in outputs.items():
                 values, places, count = tensor.numpy()[: len(batch)], indices, len(examples)
                 if name in self.task.token_outputs:
                     values = values[rows, positions]
-                    places, count = (
-                        examples.offsets[indices][rows] + positions,
-                        examples.offsets[-1],
-                    )
+                    places = examples.offsets[indices][rows] + positions
+                    count = examples.offsets[-1]
                 if name not in results:
                     results[name] = np.empty((count, *values.shape[1:]), values.dtype)
                 results[name][places] = values
             if on_batch:
                 on_batch(len(batch))
         return results
+
+    def _run_batches(self, examples: Examples) -> Iterator[tuple[np.ndarray, Examples, Tensors]]:
+        def run(indices: np.ndarray) -> tuple[np.ndarray, Examples, Tensors]:
+            batch = examples.take(indices)
+            return indices, batch, self._run(self._split(batch))
+
+        batches = self._batches(examples.lengths)
+        # Replicas must keep in step, and a given batch size may be all that memory allows.
+        overlap = self._hardware.replicas == 1 and not self._batch_size
+        yield from map(run, itertools.islice(batches, 1 if overlap else None))  # it also traces
+        with ThreadPoolExecutor(2) as pool:  # each batch fills the other's idle moments
+            running = [pool.submit(run, indices) for indices in itertools.islice(batches, 2)]
+            while running:
+                yield running.pop(0).result()
+                running += [pool.submit(run, indices) for indices in itertools.islice(batches, 1)]
 
     def _batches(self, lengths: np.ndarray) -> Iterator[np.ndarray]:
         """Longest first, so that a lack of memory shows at once."""
