@@ -7,7 +7,6 @@
 If it is stopped, the same command goes on from where it was.
 """
 
-import os
 import sys
 from collections.abc import Sequence
 
@@ -91,7 +90,7 @@ def run(flags: cli.Flags) -> None:
     )
     targets = outputs.Outputs(
         training=outputs.shard_paths(flags.output_file, flags.num_shards),
-        held_out=flags.held_out_file and os.path.expanduser(flags.held_out_file),
+        held_out=flags.held_out_file,
         num_jobs=flags.num_jobs,
         job_index=flags.job_index,
         work_dir=flags.work_dir,

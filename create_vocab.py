@@ -9,7 +9,6 @@ Train with an extended vocabulary by giving --vocab_file=vocab.txt --grow_embedd
 """
 
 import logging
-import os
 import sys
 from collections.abc import Sequence
 
@@ -53,7 +52,7 @@ def run(flags: cli.Flags) -> None:
     from official_bert.data.corpus import vocabulary_learning as learning
     from official_bert.data.corpus.word_counts import count_words
 
-    corpus, output_file = find_corpus(flags), os.path.expanduser(flags.output_file)
+    corpus, output_file = find_corpus(flags), flags.output_file
     base = load_tokenizer(flags) if _extends(flags) else None
     outputs.prepare_targets(
         [output_file], [*corpus.paths, *([base.vocabulary.path] if base else [])]

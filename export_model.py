@@ -11,7 +11,6 @@ Formats:
 """
 
 import logging
-import os
 import sys
 from collections.abc import Sequence
 
@@ -56,7 +55,7 @@ def run(flags: cli.Flags) -> None:
     from official_bert.export import described, hub, huggingface, litert, serving, tf1
     from official_bert.inference.stored import stored_task
 
-    export_dir, length = os.path.expanduser(flags.export_dir), flags.max_seq_length
+    export_dir, length = flags.export_dir, flags.max_seq_length
     model = open_model(flags.init_checkpoint).settled(settings.overrides(flags))
     model = described.with_task(model, flags.task_name, flags.labels, cli.given(flags, "text_pair"))
     model = described.with_answering(model, {n: cli.given(flags, n) for n in ANSWERING_SETTINGS})

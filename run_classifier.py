@@ -29,12 +29,12 @@ def define_flags(flags: cli.FlagSet) -> None:
         ["auto", "single_label", "multi_label", "regression"],
         "auto (as the labels show), single_label, multi_label or regression.",
     )
-    flags.number("eval_proportion", 0.1, "The share held out if there is no eval_file.", most=0.5)
+    flags.number("held_out_fraction", 0.1, "The share held out if there is no eval_file.", most=0.5)
 
     flags.section("GLUE and XNLI")
     flags.string("task_name", None, f"One of {data_flags.GLUE_NAMES}. A model knows its own.")
     flags.string("data_dir", None, "The folder with the task's .tsv files.")
-    flags.string("xnli_language", "zh", "The language of XNLI.")
+    flags.string("xnli_language", "zh", "The language of XNLI. A model knows its own.")
     flags.string("xnli_train_language", None, "Another language to train on, for transfer.")
 
     flags.section("Task")
@@ -79,7 +79,10 @@ def run(flags: cli.Flags) -> None:
             lambda: data.scores(data.dev_logits(dev_predictor)),
             data.best_metric,
             data.on_training_start,
-            identity={"class_weights": weights or "none"},
+            identity={
+                "class_weights": weights or "none",
+                "the number of rows held out for evaluation": data.held_out_rows,
+            },
         )
 
     dev_logits = {}

@@ -56,7 +56,7 @@ def define_flags(flags: cli.FlagSet) -> None:
 def predicts_conll(flags: cli.Flags, labels: Sequence[str]) -> bool:
     from official_bert.data import conll, raw_texts
 
-    path = os.path.expanduser(flags.predict_file)
+    path = flags.predict_file
     suffix = os.path.splitext(path.lower().removesuffix(".gz"))[1]
     if flags.predict_format != "auto":
         return flags.predict_format == "conll"
@@ -95,7 +95,7 @@ def run(flags: cli.Flags) -> None:
         column = flags.text_column
         if raw_texts.is_table(flags.predict_file or "") and not (column or "").isdigit():
             column = None  # the name is meant for the table
-        return conll.read_conll(os.path.expanduser(path), column, chosen["label_column"], tagged)
+        return conll.read_conll(path, column, chosen["label_column"], tagged)
 
     if flags.do_train:
         train_file = read(flags.train_file)

@@ -5,6 +5,7 @@ URLs go through `tf.io.gfile`. Local paths do not, so that reading text needs no
 
 import contextlib
 import glob as local_glob
+import hashlib
 import io
 import os
 import shutil
@@ -125,6 +126,11 @@ def open_binary(path: str) -> io.BufferedReader:
         raise BertError(f"{path} is a folder, but a file is needed. Name a file in it.")
     raw = _UrlReader(path) if is_url(path) else io.FileIO(path)
     return io.BufferedReader(raw, buffer_size=1 << 16)
+
+
+def digest(path: str) -> str:
+    with open_binary(path) as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()[:16]
 
 
 @contextlib.contextmanager

@@ -136,6 +136,12 @@ def read_json_object(path: str) -> dict[str, Any]:
     return content
 
 
+def read_optional_json(*parts: str) -> dict[str, Any]:
+    """The object at the joined path; empty if there is no such file."""
+    path = os.path.join(*parts)
+    return read_json_object(path) if files.exists(path) else {}
+
+
 def write_lines(path: str, lines: Iterable[str]) -> None:
     with files.writing(path) as stream:
         for line in lines:

@@ -137,7 +137,7 @@ def test_json_fields_lists_nulls_and_half_emoji(path):
         (b'{"text": "a"}\n[1]', "line 2: expected a JSON object"),
         (b'{"text": "a"}\n' + b"[" * 100_000, "line 2: not valid JSON"),
         (b'heading\n{"text": "a"}\n{"text": "b"}', "line 1: not valid JSON"),
-        (b'{"body": "a"}', r"line 1: there is no field 'text', only \['body'\].*--text_field"),
+        (b'{"body": "a"}', r"line 1: there is no field 'text', only \['body'\].*--text_column"),
         (b'{"text": 7}', "line 1: the field 'text' is neither"),
         (b'[\n  {\n    "text": "a"\n  }\n]', "one JSON value"),
         (b'{\n  "text": "a"\n}', "one JSON value"),

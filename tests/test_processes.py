@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from official_bert.checkpoints.bundle import Bundle, numbered_bundles
-from tests.samples import write_config, write_pretraining_records
+from tests.samples import write_config, write_pretraining_records, write_sst2
 from tests.support import MINI_BERT, ROOT, read_results, run
 
 KILLS = int(os.environ.get("KILLS", 2))
@@ -73,10 +73,10 @@ def two_workers():
     if subprocess.run(" ".join([*ISOLATED, "true"]), shell=True, capture_output=True).returncode:
         pytest.skip("workers listen on every interface, so they need `unshare --net`")
 
-    def launch(*flags, kill_after=None):
+    def launch(*flags, kill_after=None, script=SCRIPT):
         command = [*ISOLATED, sys.executable, ROOT / "tests" / "workers.py"]
         command += [f"--kill_after={kill_after}"] if kill_after else []
-        command += [*SCRIPT, "--distribution_strategy=multi_worker_mirrored", *flags]
+        command += [*script, "--distribution_strategy=multi_worker_mirrored", *flags]
         return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
 
     return launch
@@ -101,9 +101,26 @@ def test_a_run_that_loses_a_worker_ends_as_an_unbroken_one(flags, dropout, two_w
     flags += [dropout, "--num_train_steps=60", "--save_checkpoints_steps=5"]
     lost = tmp_path / "lost"
     survivor, _ = two_workers(*flags, f"--output_dir={lost}", kill_after=lost / "checkpoint")
-    assert survivor[0] == 1 and "Run the same command again" in survivor[1], survivor
+    assert survivor[0] == 1 and "Run the same command on every" in survivor[1], survivor
     assert "Traceback" not in survivor[1] and 0 < saved_step(lost) < 60
     assert two_workers(*flags, f"--output_dir={lost}") == [[0, ""], [0, ""]]
     # Two logical devices draw the same dropout masks as two workers.
     run("run_pretraining", *flags, distribution_strategy="mirrored", output_dir=tmp_path / "whole")
     assert largest_difference(lost, tmp_path / "whole", 60) < 1e-5
+
+
+def test_two_workers_fine_tune_under_xla_keep_the_best_predict_and_export(two_workers, tmp_path):
+    rows = write_sst2(tmp_path / "data", count=41) / "dev.tsv"
+    predict = ["--do_predict", f"--predict_file={rows}"]
+    ends = two_workers(
+        *(f"--init_checkpoint={MINI_BERT}", "--do_train", f"--train_file={rows}", *predict),
+        *("--max_seq_length=16", "--train_batch_size=8", "--keep_best", "--learning_rate=1e-3"),
+        *("--xla", "--iterations_per_loop=4", f"--export_dir={tmp_path}/served"),
+        f"--output_dir={tmp_path}/two",
+        script=[sys.executable, str(ROOT / "run_classifier.py")],
+    )
+    assert [status for status, _ in ends] == [0, 0], ends
+    assert os.listdir(tmp_path / "served") == ["1"]
+    run("run_classifier", *predict, init_checkpoint=tmp_path / "two", output_dir=tmp_path / "one")
+    ours, alone = (np.loadtxt(tmp_path / name / "test_results.tsv") for name in ("two", "one"))
+    np.testing.assert_allclose(ours, alone, atol=1e-5)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+import official_bert
 from official_bert.checkpoints.bundle import Bundle
 from official_bert.training.trainer import Trainer
 from tests.samples import write_config, write_sst2
@@ -181,3 +182,47 @@ def test_early_stopping_ends_with_the_best_weights_and_stays_ended(flags, monkey
 def test_an_unknown_metric_is_refused_before_training(flags):
     assert "eval_accuracy" in refusal("run_classifier", **flags, best_metric="acc")
     assert not flags["output_dir"].exists()
+
+
+def test_the_best_step_is_remembered_over_an_interruption(flags, monkeypatch):
+    def spoil_then_stop(trainer):
+        trainer.task.head.bias.assign([9.0, 0])
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    after_step(monkeypatch, 7, spoil_then_stop)
+    flags |= {"eval_steps": 3, "best_metric": "eval_loss", "do_eval": True}
+    stopped = call("run_classifier", "--overwrite_output_dir", **flags)
+    assert "same command, without --overwrite_output_dir" in stopped.err
+    best = tf.train.latest_checkpoint(flags["output_dir"])
+    assert "Continuing from step 8" in run("run_classifier", **flags).out
+    assert best.endswith(f"-{read_results(flags['output_dir'])['global_step']:.0f}")
+
+
+def test_keeping_the_best_refuses_another_dev_file(flags):
+    data, _ = flags.pop("data_dir"), flags.pop("task_name")
+    flags |= {"train_file": data / "train.tsv", "keep_best": True, "num_train_epochs": 0.5}
+    run("run_classifier", **flags, eval_file=data / "dev.tsv")
+    assert "dev data differs" in refusal("run_classifier", **flags, eval_file=data / "train.tsv")
+
+
+def test_a_finished_2018_run_is_not_taken_for_a_shorter_one(flags, unbroken):
+    flags["output_dir"].mkdir()
+    for file in (unbroken / "resume").glob("state-16.*"):  # weights, slots and step, as in 2018
+        shutil.copy(file, flags["output_dir"] / file.name.replace("state", "model.ckpt"))
+    error = refusal("run_classifier", **flags | {"num_train_epochs": 1})
+    assert "from the 2018 release, at step 16" in error
+
+
+def test_training_into_the_released_models_folder_leaves_that_model_usable(flags, monkeypatch):
+    folder = shutil.copytree(MINI_BERT, flags["output_dir"])
+    monkeypatch.setenv("HOME", str(flags["data_dir"]))
+    flags |= {"init_checkpoint": folder / "bert_model.ckpt", "data_dir": "~"}
+    run("run_classifier", **flags | {"num_train_epochs": 0.25})
+    assert official_bert.load(folder).task == "classification"
+    assert official_bert.load(folder / "bert_model.ckpt").task == "pretraining"
+
+
+def test_an_input_that_the_run_would_replace_is_refused(tmp_path):
+    (corrected := tmp_path / "predictions.conll").write_text("word O\n")
+    flags = {"init_checkpoint": MINI_BERT, "train_file": corrected, "output_dir": tmp_path}
+    assert "would be overwritten" in refusal("run_tagger", "--do_train", **flags)

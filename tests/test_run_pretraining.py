@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -44,6 +45,17 @@ def test_masked_lm_only_records_leave_the_pair_head_alone(flags):
     assert "next_sentence_loss" not in read_results(flags["output_dir"])
     trained, name = Bundle(f"{flags['output_dir']}/model.ckpt-2"), "bert/pooler/dense/kernel"
     np.testing.assert_array_equal(trained.read(name), MINI.weights.read(name))
+
+
+def test_a_head_that_was_never_trained_is_not_saved(flags):
+    del flags["init_checkpoint"]
+    folder = shutil.copytree(
+        MINI_BERT, flags["output_dir"], ignore=shutil.ignore_patterns("*ckpt*")
+    )
+    write_pretraining_records(flags["input_file"], next_sentence=False)
+    run("run_pretraining", **flags, **TRAIN, bert_config_file=folder / "bert_config.json")
+    write_pretraining_records(flags["input_file"])
+    assert "no trained head" in refusal("run_pretraining", "--do_eval", **flags)
 
 
 def test_a_longer_vocabulary_is_refused_or_grows_the_embeddings(flags, tmp_path):

@@ -1,7 +1,6 @@
 """TensorFlow checkpoints with plain tensor names, as the 2018 release read and wrote them."""
 
 import functools
-import hashlib
 import os
 import re
 from collections.abc import Mapping
@@ -53,8 +52,7 @@ class Bundle:
             self.read(name)
 
     def fingerprint(self) -> str:
-        with files.open_binary(self.path + INDEX_SUFFIX) as index:  # it holds the checksums
-            return hashlib.sha256(index.read()).hexdigest()[:16]
+        return files.digest(self.path + INDEX_SUFFIX)  # it holds the checksums
 
 
 def write_bundle(prefix: str, tensors: Mapping[str, Any]) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from official_bert import files, text_files
 from official_bert.checkpoints import bundle
 from official_bert.checkpoints.metadata import METADATA_FILE, Metadata
-from official_bert.checkpoints.source import CONFIG_FILE, VOCAB_FILE
+from official_bert.checkpoints.source import CHECKPOINT_STEM, CONFIG_FILE, VOCAB_FILE
 from official_bert.errors import BertError
 from official_bert.modeling import BertConfig
 from official_bert.tokenization.vocabulary import Vocabulary
@@ -43,7 +43,7 @@ def newest_sound(prefixes: Mapping[int, str]) -> tuple[int, bundle.Bundle]:
 class ModelFolder:
     def __init__(self, path: str) -> None:
         self.path = path
-        self._stem = self.file("model.ckpt")
+        self._stem = self.file(CHECKPOINT_STEM)
 
     def file(self, name: str) -> str:
         return os.path.join(self.path, name)

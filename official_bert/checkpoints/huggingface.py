@@ -57,16 +57,11 @@ def download(name: str) -> str:
             utils.enable_progress_bars()
 
 
-def _optional_json(folder: str, name: str) -> dict[str, Any]:
-    path = os.path.join(folder, name)
-    return text_files.read_json_object(path) if os.path.exists(path) else {}
-
-
 def read_vocabulary(folder: str) -> Vocabulary | None:
     """From `vocab.txt`, or from `tokenizer.json`, which is all that transformers 5 saves."""
     if os.path.exists(path := os.path.join(folder, "vocab.txt")):
         return Vocabulary.from_file(path)
-    model = _optional_json(folder, "tokenizer.json").get("model")
+    model = text_files.read_optional_json(folder, "tokenizer.json").get("model")
     if not isinstance(model, dict):
         return None
     path, ids = os.path.join(folder, "tokenizer.json"), model.get("vocab")
@@ -79,13 +74,13 @@ def read_vocabulary(folder: str) -> Vocabulary | None:
 
 def _lower_case(folder: str) -> bool | None:
     """The tokenizer's casing. Settings that the 2018 tokenizer does not have are refused."""
-    tokenizer = _optional_json(folder, "tokenizer.json")
+    tokenizer = text_files.read_optional_json(folder, "tokenizer.json")
     normalizer = tokenizer.get("normalizer") or {}
     settings = {
         "do_lower_case": normalizer.get("lowercase"),
         "strip_accents": normalizer.get("strip_accents"),
         "tokenize_chinese_chars": normalizer.get("handle_chinese_chars"),
-        **_optional_json(folder, "tokenizer_config.json"),
+        **text_files.read_optional_json(folder, "tokenizer_config.json"),
     }
     lower_case = settings["do_lower_case"]
     expected = {
@@ -101,7 +96,7 @@ def _lower_case(folder: str) -> bool | None:
                 "cannot do that, and would give this model other ids than it was trained on."
             )
     added = {token.get("content") for token in tokenizer.get("added_tokens") or []}
-    added |= set(_optional_json(folder, "added_tokens.json"))
+    added |= set(text_files.read_optional_json(folder, "added_tokens.json"))
     if added := added - {PAD, UNK, CLS, SEP, MASK}:
         log.warning(f"{folder} has {len(added)} added tokens. They are cut like ordinary text.")
     return lower_case

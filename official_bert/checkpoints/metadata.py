@@ -36,6 +36,7 @@ class Metadata:
 
     task: str | None = None
     task_name: str | None = None
+    xnli_language: str | None = None
     labels: list[str] | None = None
     text_pair: bool | None = None
     do_lower_case: bool | None = None

@@ -11,9 +11,8 @@ from typing import Any
 import filelock
 
 from official_bert import files
-from official_bert.checkpoints import bundle
+from official_bert.checkpoints import bundle, metadata
 from official_bert.checkpoints.folder import ModelFolder, newest_sound
-from official_bert.checkpoints.metadata import check_version
 from official_bert.errors import BertError
 from official_bert.scoring.history import History
 
@@ -24,7 +23,8 @@ START_AFRESH = "Use another --output_dir, or add --overwrite_output_dir to start
 
 _STATES_KEPT = 2
 _RUN_TENSOR = "run"  # JSON, inside the checkpoint so that the two are written as one
-_DIGESTS = ("training data", "init_checkpoint")
+_DIGESTS = ("training data", "dev data", "init_checkpoint")
+_OWN_DATA_TASKS = (metadata.CLASSIFICATION, metadata.MULTI_LABEL, metadata.REGRESSION)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Run:
 
 def _read_run(saved: bundle.Bundle) -> Run:
     content = json.loads(saved.read(_RUN_TENSOR).item())
-    check_version(saved.path, content.get("format_version"), FORMAT_VERSION)
+    metadata.check_version(saved.path, content.get("format_version"), FORMAT_VERSION)
     return Run(content["num_steps"], content["settings"], History.from_json(content["history"]))
 
 
@@ -97,6 +97,12 @@ class ResumeState:
                 raise BertError(
                     f"{self._folder.path} holds a model but no resume state. To train it further, "
                     f"give it as --init_checkpoint. {START_AFRESH}"
+                )
+            # A 2018 checkpoint does not say what it was trained on. These two show another run.
+            if step > run.num_steps or run.settings["task"] in _OWN_DATA_TASKS:
+                raise BertError(
+                    f"{self._folder.path} holds another run, from the 2018 release, at step "
+                    f"{step}. {START_AFRESH}"
                 )
         else:
             return run

@@ -3,7 +3,6 @@
 import dataclasses
 import logging
 import os
-from typing import Any
 
 from official_bert import text_files
 from official_bert.checkpoints import metadata
@@ -22,11 +21,6 @@ _MODE_SWITCHES = {
     "pooling_mode_weightedmean_tokens": "weightedmean",
     "pooling_mode_lasttoken": "lasttoken",
 }
-
-
-def _settings(*parts: str) -> dict[str, Any]:
-    path = os.path.join(*parts)
-    return text_files.read_json_object(path) if os.path.exists(path) else {}
 
 
 def _modules(folder: str) -> dict[str, str]:
@@ -60,12 +54,14 @@ def with_pooling(known: Metadata, folder: str, positions: int) -> Metadata:
         return known
     steps = _pooling_modes(os.path.join(folder, modules["Pooling"]))
     steps += [name for name in modules if name not in ("Transformer", "Pooling", "Normalize")]
-    settings = _settings(folder, "sentence_bert_config.json")
+    settings = text_files.read_optional_json(folder, "sentence_bert_config.json")
     length = settings.get("max_seq_length")
-    length = length or _settings(folder, "tokenizer_config.json").get("model_max_length")
+    length = length or text_files.read_optional_json(folder, "tokenizer_config.json").get(
+        "model_max_length"
+    )
     if settings.get("do_lower_case") and known.do_lower_case is False:
         log.warning(f"{folder}: the model expects lower-case text. Lower-case it yourself.")
-    general = _settings(folder, "config_sentence_transformers.json")
+    general = text_files.read_optional_json(folder, "config_sentence_transformers.json")
     if prompt := general.get("default_prompt_name"):
         log.warning(f"{folder}: the model expects its {prompt!r} prompt. Put it before each text.")
     return dataclasses.replace(

@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 CONFIG_FILE = "bert_config.json"
 VOCAB_FILE = "vocab.txt"
+CHECKPOINT_STEM = "model.ckpt"
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
 
@@ -78,6 +79,13 @@ class ModelSource:
                 f"Use --max_seq_length={limit} or less."
             )
 
+    def borrowing_from(self, other: "ModelSource") -> "ModelSource":
+        """A 2018 `output_dir` has weights only, and they were trained with the 2018 arithmetic."""
+        in_2018 = Metadata(gelu_form=BertConfig.gelu_form, layer_norm_eps=BertConfig.layer_norm_eps)
+        config = self.config or (other.config and _with_arithmetic(other.config, in_2018))
+        vocabulary = self.vocabulary or other.vocabulary
+        return dataclasses.replace(self, config=config, vocabulary=vocabulary)
+
     def settled(self, overrides: Overrides) -> "ModelSource":
         """This model with the overrides applied, checked to fit together."""
         config, vocabulary, known = self.config, self.vocabulary, self.metadata
@@ -117,7 +125,13 @@ def _with_arithmetic(config: BertConfig, known: Metadata) -> BertConfig:
 
 def open_bundle(prefix: str) -> ModelSource:
     """A 2018 checkpoint or one of ours, with whatever lies beside it."""
-    return _described_in(os.path.dirname(prefix), bundle.Bundle(prefix))
+    folder, name = os.path.split(prefix)
+    model = _described_in(folder, bundle.Bundle(prefix))
+    trained_here = bundle.numbered_bundles(os.path.join(folder, CHECKPOINT_STEM))
+    if trained_here and not name.startswith(CHECKPOINT_STEM):  # the task is theirs, not this one's
+        known = Metadata(do_lower_case=model.metadata.do_lower_case)
+        return dataclasses.replace(model, metadata=known)
+    return model
 
 
 def _described_in(folder: str, weights: Weights) -> ModelSource:

@@ -1,7 +1,5 @@
 """What the scripts that read a raw corpus share."""
 
-import os
-
 from official_bert import cli, files
 from official_bert.data.corpus import options
 from official_bert.errors import BertError
@@ -14,7 +12,7 @@ def define_corpus_flags(flags: cli.FlagSet) -> None:
     flags.section("Corpus")
     flags.string("input_file", None, "Text files: paths and globs, parted by commas.", True)
     flags.choice("input_format", options.AUTO, options.FORMATS, options.FORMAT_HELP)
-    flags.string("text_field", "text", "The JSON Lines fields that hold text, parted by commas.")
+    flags.string("text_column", "text", "The JSON Lines fields that hold text, parted by commas.")
     flags.string("language", "en", "The language code whose rules split paragraphs into sentences.")
     flags.integer("num_workers", None, "Processes on this machine. Default: one for each core.")
 
@@ -22,7 +20,7 @@ def define_corpus_flags(flags: cli.FlagSet) -> None:
 def find_corpus(flags: cli.Flags) -> options.Corpus:
     if any(files.is_url(str(flags[name].value)) for name in flags):
         import_tensorflow_quietly()  # it opens the URLs
-    fields = tuple(map(str.strip, flags.text_field.split(",")))
+    fields = tuple(map(str.strip, flags.text_column.split(",")))
     paths = tuple(files.expand(flags.input_file))
     return options.Corpus(paths, flags.input_format, fields, flags.language)
 
@@ -38,7 +36,7 @@ def load_tokenizer(flags: cli.Flags) -> FullTokenizer:
         if model.config and "max_seq_length" in flags:
             model.check_input(flags.max_seq_length, text_pair=not flags.masked_lm_only)
     if flags.vocab_file:
-        vocabulary = Vocabulary.from_file(os.path.expanduser(flags.vocab_file))
+        vocabulary = Vocabulary.from_file(flags.vocab_file)
     if vocabulary is None:
         raise BertError(f"{flags.init_checkpoint} has no vocab.txt. Give --vocab_file.")
     requested = cli.given(flags, "do_lower_case")

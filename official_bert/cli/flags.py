@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import os
 import textwrap
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from official_bert.errors import BertError
 Flags = absl_flags.FlagValues
 
 _HELP_WIDTH = 100
+_PATH_ENDINGS = ("_file", "_dir", "_checkpoint")
 # absl gave these to every 2018 script, so old commands may carry them.
 _IGNORED_SWITCHES = ("logtostderr", "alsologtostderr", "showprefixforinfo")
 _IGNORED_VALUES = ("verbosity", "v", "stderrthreshold", "log_dir")
@@ -86,6 +88,10 @@ class FlagSet:
             raise BertError(self._stray_word(stray[0], arguments))
         if missing := [f"--{name}" for name in self._required if not self._values[name].value]:
             raise BertError(f"Missing {' and '.join(missing)}. See --help.")
+        for name in self._values:  # a shell leaves the ~ of --name=~/path as it is
+            flag = self._values[name]
+            if name.endswith(_PATH_ENDINGS) and isinstance(flag.value, str):
+                flag.value = os.path.expanduser(flag.value)
         for rule, message in self._rules:
             if not rule(self._values):
                 raise BertError(message)

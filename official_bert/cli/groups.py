@@ -1,6 +1,6 @@
 """Flags that several scripts share. Names and defaults are the 2018 release's."""
 
-from official_bert.cli.flags import FlagSet
+from official_bert.cli.flags import Flags, FlagSet, given
 
 PREDICTION_BATCH = "Examples in a batch. Unless this flag is given, their length decides."
 _FROM_MODEL = "Optional: it travels with the model."
@@ -76,6 +76,14 @@ def fine_tuning(flags: FlagSet) -> None:
     )
     flags.string("export_dir", None, "Export the model for TF Serving, as a new version here.")
     hardware(flags)
+
+
+def keeps_best(flags: Flags) -> bool:
+    return any(given(flags, n) for n in ("keep_best", "best_metric", "early_stopping_patience"))
+
+
+def evaluates_while_training(flags: Flags) -> bool:
+    return flags.do_train and bool(flags.eval_steps or keeps_best(flags))
 
 
 def hardware(flags: FlagSet, trains: bool = True) -> None:

@@ -16,13 +16,15 @@ from official_bert.checkpoints.bundle import Bundle
 from official_bert.checkpoints.folder import ModelFolder, newest_sound
 from official_bert.checkpoints.metadata import Metadata
 from official_bert.checkpoints.resume import ResumeState
-from official_bert.cli import settings
+from official_bert.checkpoints.source import CHECKPOINT_STEM
+from official_bert.cli import groups, settings
 from official_bert.cli.flags import Flags, given
-from official_bert.cli.training_run import TrainingRun
+from official_bert.cli.training_run import RESULT_FILES, UNSET_WEIGHTS, TrainingRun
 from official_bert.data.examples import Examples
 from official_bert.data.order import ShuffledStream, Stream
 from official_bert.errors import BertError
 from official_bert.modeling import BertModel
+from official_bert.modeling.layers import named_weights
 from official_bert.report import Report, write_report
 from official_bert.scoring.history import History
 from official_bert.training import loop
@@ -42,11 +44,13 @@ class Job:
     def __init__(self, flags: Flags) -> None:
         self.flags = flags
         self.hardware = Hardware(settings.hardware(flags))
-        self.folder = ModelFolder(os.path.expanduser(flags.output_dir))
-        self._export_dir = os.path.expanduser(given(flags, "export_dir", ""))
+        self.folder = ModelFolder(flags.output_dir)
+        self._export_dir = given(flags, "export_dir", "")
         for name, path in (("output_dir", self.folder.path), ("export_dir", self._export_dir)):
             if files.exists(path) and not files.is_dir(path):
                 raise BertError(f"--{name}={path} is a file. Name a folder.")
+        if flags.do_train or given(flags, "do_predict"):
+            self.refuse_to_overwrite_inputs(*RESULT_FILES)
         checkpoints = {} if flags.overwrite_output_dir else self.folder.checkpoints()
         self._continuing = flags.do_train and bool(checkpoints)
         self.step = 0  # of the weights in use; 0 if they come from init_checkpoint
@@ -57,10 +61,24 @@ class Job:
         name = self.flags.init_checkpoint
         return source.open_model(name) if name else source.ModelSource()
 
+    def refuse_to_overwrite_inputs(self, *names: str) -> None:
+        """`names` are files that the run writes in `output_dir`."""
+        for flag in ("train_file", "eval_file", "predict_file"):
+            path = given(self.flags, flag)
+            if path and any(files.same_path(path, self.folder.file(name)) for name in names):
+                raise BertError(
+                    f"--{flag}={path} would be overwritten by this run. Move or rename it."
+                )
+
     def _starts_from_output_dir(self) -> bool:
+        """Not so for a released `bert_model.ckpt` there, which training leaves as it is."""
         weights = self._initial.weights
-        places = (weights.path, os.path.dirname(weights.path)) if weights else ()
-        return any(files.same_path(place, self.folder.path) for place in places)
+        if not isinstance(weights, Bundle):
+            return weights is not None and files.same_path(weights.path, self.folder.path)
+        folder, name = os.path.split(weights.path)
+        if not files.same_path(folder, self.folder.path):
+            return False
+        return name.startswith(CHECKPOINT_STEM) or bool(given(self.flags, "grow_embeddings"))
 
     def _find_model(self, checkpoints: Mapping[int, str]) -> source.ModelSource:
         flags = self.flags
@@ -82,11 +100,7 @@ class Job:
             found = source.open_bundle(checkpoint.path)
             if flags.init_checkpoint:
                 log.warning(f"Using {checkpoint.path} from output_dir, not --init_checkpoint.")
-        if found.config:
-            return found
-        # A 2018 output_dir has weights only.
-        initial = self._initial
-        return dataclasses.replace(found, config=initial.config, vocabulary=initial.vocabulary)
+        return found if found.config else found.borrowing_from(self._initial)
 
     def setting(self, name: str, tasks: tuple[str, ...]) -> Any:
         """The flag if it is given; else what a model of these tasks records; else the default."""
@@ -111,12 +125,7 @@ class Job:
 
     def build_companion(self, name: str, make_task: Callable[[BertModel], SomeTask]) -> SomeTask:
         """Another trained model, which must cut text into the same ids as this run's."""
-        other = source.open_model(name)
-        other = dataclasses.replace(
-            other,
-            config=other.config or self.model.config,  # a 2018 output_dir has neither
-            vocabulary=other.vocabulary or self.model.vocabulary,
-        ).settled(source.Overrides())
+        other = source.open_model(name).borrowing_from(self.model).settled(source.Overrides())
         ours, theirs = self.model.tokenizer(), other.tokenizer()
         if (ours.vocabulary, ours.do_lower_case) != (theirs.vocabulary, theirs.do_lower_case):
             raise BertError(f"{name} has another vocabulary or casing than the first model.")
@@ -131,8 +140,7 @@ class Job:
 
     @property
     def evaluates_while_training(self) -> bool:
-        flags = self.flags
-        return flags.do_train and bool(flags.eval_steps or settings.keeps_best(flags))
+        return groups.evaluates_while_training(self.flags)
 
     def describe(self, known: Metadata, max_seq_length: int) -> None:
         """Says what the model is for in this run. Call it before training or export."""
@@ -165,7 +173,7 @@ class Job:
                 f"{flags.num_train_epochs:g} epochs. Lower --train_batch_size or add epochs."
             )
         options = settings.training(flags, num_steps, int(num_steps * flags.warmup_proportion))
-        if settings.keeps_best(flags):
+        if groups.keeps_best(flags):
             if flags.best_metric and flags.best_metric not in (names := sorted(evaluate())):
                 raise BertError(f"--best_metric must be one of {', '.join(names)}.")
             options = dataclasses.replace(
@@ -175,7 +183,10 @@ class Job:
                 keep_best=True,
                 patience=flags.early_stopping_patience,
             )
+        dev_file = given(flags, "eval_file" if "eval_file" in flags else "predict_file")
         identity = {
+            # Scores on two dev sets cannot be compared.
+            "dev data": files.digest(dev_file) if options.keep_best and dev_file else None,
             "training data": examples.digest(),
             "warmup_proportion": flags.warmup_proportion,
             "keep_best": options.keep_best and options.best_metric,
@@ -199,7 +210,9 @@ class Job:
         `on_start` once the run is accepted.
         """
         trainer = Trainer(task, options, self.hardware)
-        run = TrainingRun(trainer, self.folder, self.model, {**self._shared_settings(), **identity})
+        run = TrainingRun(
+            trainer, self.folder, self.model, {**self._shared_settings(task), **identity}
+        )
         self.step = run.finish(stream, evaluate, on_start, self.flags.overwrite_output_dir)
         self.history = run.history
         self.model = dataclasses.replace(self.model, weights=Bundle(self.folder.prefix(self.step)))
@@ -210,7 +223,7 @@ class Job:
         """The losses and evaluations of the run that made the model, if it is in `output_dir`."""
         return ResumeState(self.folder).history() if self.step else History()
 
-    def _shared_settings(self) -> dict[str, Any]:
+    def _shared_settings(self, task: Task) -> dict[str, Any]:
         known = self.model.metadata
         weights = None if self._starts_from_output_dir() else self._initial.weights
         from_scratch = None if self._continuing else "none"
@@ -222,7 +235,14 @@ class Job:
             **{name: self.flags[name].value for name in names},
             "init_checkpoint": weights.fingerprint() if weights else from_scratch,
             **self.model.require_config().to_dict(),
+            UNSET_WEIGHTS: None if self._continuing else self._unset_weights(task),
         }
+
+    def _unset_weights(self, task: Task) -> list[str]:
+        stored = self.model.weights.shapes if self.model.weights else {}
+        return [
+            n for n in named_weights(task) if n.startswith(task.idle_weights) and n not in stored
+        ]
 
     def export(self) -> None:
         """Writes the next serving version under `export_dir`, if that is given."""

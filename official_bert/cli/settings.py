@@ -43,7 +43,3 @@ def training(flags: Flags, num_steps: int, num_warmup_steps: int) -> TrainingOpt
         save_every=flags.save_checkpoints_steps,
         evaluate_every=flags.eval_steps,
     )
-
-
-def keeps_best(flags: Flags) -> bool:
-    return any(given(flags, n) for n in ("keep_best", "best_metric", "early_stopping_patience"))

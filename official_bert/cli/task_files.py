@@ -1,12 +1,7 @@
 """The rules of a script that takes `--train_file`, `--eval_file` and `--predict_file`."""
 
-from official_bert.cli.flags import Flags, FlagSet
-
-_EVALUATING = ("eval_steps", "keep_best", "best_metric", "early_stopping_patience")
-
-
-def _evaluates_while_training(flags: Flags) -> bool:
-    return flags.do_train and any(flags[name].value for name in _EVALUATING)
+from official_bert.cli import groups
+from official_bert.cli.flags import FlagSet
 
 
 def require(flags: FlagSet) -> None:
@@ -20,6 +15,6 @@ def require(flags: FlagSet) -> None:
         lambda f: f.predict_file or not f.do_predict, "--do_predict needs --predict_file."
     )
     flags.require(
-        lambda f: f.eval_file or not _evaluates_while_training(f),
+        lambda f: f.eval_file or not groups.evaluates_while_training(f),
         "To evaluate during training, give an --eval_file.",
     )

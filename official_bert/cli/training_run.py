@@ -9,6 +9,7 @@ from official_bert.checkpoints import bundle, source
 from official_bert.checkpoints.folder import ModelFolder
 from official_bert.checkpoints.metadata import METADATA_FILE
 from official_bert.checkpoints.resume import START_AFRESH, ResumeState, Run
+from official_bert.data.glue_tasks import SUBMISSION_FILES
 from official_bert.data.order import Stream
 from official_bert.errors import BertError
 from official_bert.modeling.layers import named_weights
@@ -19,8 +20,9 @@ from official_bert.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
+UNSET_WEIGHTS = "unset weights"
 # They describe weights that training is about to replace.
-_RESULT_FILES = (
+RESULT_FILES = (
     "eval_results.txt",
     "test_results.tsv",
     "test_results_mismatched.tsv",
@@ -31,6 +33,7 @@ _RESULT_FILES = (
     "nbest_predictions.json",
     "null_odds.json",
     "report.html",
+    *SUBMISSION_FILES,
 )
 
 
@@ -98,10 +101,15 @@ class TrainingRun:
         if not is_best:
             self._save_weights()
 
+    def _weights(self) -> dict[str, Any]:
+        """Without those neither loaded nor trained, which would pass for a trained head."""
+        unset = self._run.settings.get(UNSET_WEIGHTS) or ()
+        return {n: w for n, w in named_weights(self._trainer.task).items() if n not in unset}
+
     def _save_weights(self) -> None:
         """With keep_best, only better weights are saved, so the newest model is the best one."""
         if self._best_step() in (None, self._trainer.step):
-            self._folder.save_weights(named_weights(self._trainer.task), self._trainer.step)
+            self._folder.save_weights(self._weights(), self._trainer.step)
 
     def _return_to_best(self) -> int:
         best, last = self._best_step(), self._trainer.step
@@ -109,7 +117,7 @@ class TrainingRun:
             return last
         self._trainer.hardware.largest(0)  # the chief has finished writing
         saved = bundle.Bundle(self._folder.prefix(best))
-        for name, weight in named_weights(self._trainer.task).items():
+        for name, weight in self._weights().items():
             weight.assign(saved.read(name))
         log.info(f"Keeping step {best}, which has the best {self._options.best_metric}.")
         return best
@@ -118,12 +126,15 @@ class TrainingRun:
         folder, vocabulary = self._folder, self._model.vocabulary
         vocab_file = folder.file(source.VOCAB_FILE)
         ours = overwrite or files.exists(folder.file(METADATA_FILE))
-        if not ours and files.exists(vocab_file) and Vocabulary.from_file(vocab_file) != vocabulary:
+        foreign = vocabulary and not ours and files.exists(vocab_file)
+        if foreign and Vocabulary.from_file(vocab_file) != vocabulary:
             raise BertError(f"{vocab_file} is not this model's vocabulary. {START_AFRESH}")
         if overwrite:
+            if vocabulary is None and files.exists(folder.file(METADATA_FILE)):
+                files.remove(vocab_file)  # the discarded model's
             self._resume.remove()
             folder.remove_model()
         if ours and not finished:
-            for name in _RESULT_FILES:
+            for name in RESULT_FILES:
                 files.remove(folder.file(name))
         folder.describe(self._model.require_config(), vocabulary, self._model.metadata)

@@ -78,6 +78,7 @@ _GLUE = (
     ),
 )
 TASK_NAMES = (*(task.name for task in _GLUE), "XNLI")
+SUBMISSION_FILES = tuple(str(table.submission) for task in _GLUE for table in task.test.values())
 
 
 def _spelling(name: str) -> str:

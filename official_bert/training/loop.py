@@ -57,7 +57,8 @@ def train(
             if outcome.diverged:
                 raise BertError(
                     f"The loss or its gradient is not finite at step {step}. Checkpoints saved "
-                    "before it are kept. Lower --learning_rate, or warm up for longer."
+                    "before it are kept.\nStart a run in a new --output_dir with a lower "
+                    "--learning_rate. Its --init_checkpoint can be one of those."
                 )
             if smoothed is None or not math.isfinite(smoothed):  # float16 may overflow and recover
                 smoothed = outcome.loss

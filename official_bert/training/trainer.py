@@ -92,13 +92,20 @@ class Trainer:
         width = self.task.max_seq_length if self.hardware.static_shapes else None
         # Dealt out by length, so that every replica gets about as many tokens.
         order = np.argsort(-examples.lengths, kind="stable")
+        local = self.hardware.local_replicas
+        # Static shapes must be the same on all workers, so each packs every share to learn them.
+        packed = range(replicas) if width else local
         batches = []
         for turn in range(turns):
-            for replica in self.hardware.local_replicas:
+            for replica in packed:
                 share = order[turn * replicas + replica :: shares]
                 share_weights = {name: values[share] for name, values in weights.items()}
                 batches.append(packing.pack(examples.take(share), size, share_weights, width))
-        return packing.stack(batches)
+        stacked = packing.stack(batches)
+        if len(packed) == len(local):
+            return stacked
+        own = [turn * replicas + replica for turn in range(turns) for replica in local]
+        return tf.nest.map_structure(lambda array: array[own], stacked)
 
     def run(self, updates: Sequence[Batch], stop_requested: bool = False) -> Outcome:
         """Takes one step for each result of `split`, in one call to the devices."""

@@ -33,6 +33,7 @@ class ClassifierData:
         train: Rows | None,
         dev: Mapping[str, Rows],
     ) -> None:
+        self.held_out_rows = 0
         self.problem, self.best_metric = problem, problem.best_metric
         self.max_seq_length = job.setting("max_seq_length", TEXT_TASKS)
         stride = job.setting("doc_stride", TEXT_TASKS) or None

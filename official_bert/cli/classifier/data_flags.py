@@ -46,4 +46,4 @@ def add_rules(flags: FlagSet) -> None:
     flags.require(
         lambda f: f.text_column or not f.text_b_column, "--text_b_column needs --text_column."
     )
-    flags.require(lambda f: f.eval_proportion > 0, "--eval_proportion must be more than 0.")
+    flags.require(lambda f: f.held_out_fraction > 0, "--held_out_fraction must be more than 0.")

@@ -7,7 +7,7 @@ import numpy as np
 
 from official_bert import files, text_files
 from official_bert.checkpoints.labels import head_labels, problem_of
-from official_bert.checkpoints.metadata import MULTI_LABEL, REGRESSION, Metadata
+from official_bert.checkpoints.metadata import CLASSIFICATION, MULTI_LABEL, REGRESSION, Metadata
 from official_bert.cli.classifier.data import ClassifierData
 from official_bert.cli.job import Job
 from official_bert.data import glue, glue_tasks, records
@@ -35,7 +35,8 @@ class GlueData(ClassifierData):
         name = flags.task_name or job.model.metadata.task_name
         if not name:
             raise BertError(f"Missing --task_name, one of {', '.join(glue_tasks.TASK_NAMES)}.")
-        task = glue_tasks.find_task(name, flags.xnli_language, flags.xnli_train_language)
+        language = job.setting("xnli_language", (CLASSIFICATION,))
+        task = glue_tasks.find_task(name, language, flags.xnli_train_language)
         problem = _problem(job.model.metadata, task, flags.do_train)
 
         def read(tables: Mapping[str, glue_tasks.Table], wanted: bool) -> dict[str, Rows]:
@@ -49,7 +50,9 @@ class GlueData(ClassifierData):
         train = read({"": task.train}, flags.do_train).get("")
         dev = read(task.dev, flags.do_eval or job.evaluates_while_training)
         self._task, self._test = task, read(task.test, flags.do_predict)
-        known = Metadata(task_name=task.name, text_pair=task.text_pair)
+        known = Metadata(
+            task_name=task.name, text_pair=task.text_pair, xnli_language=task.dev[""].language
+        )
         super().__init__(job, known, problem, train, dev)
         self.best_metric = task.metric
 

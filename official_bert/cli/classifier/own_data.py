@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import logging
-import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -29,16 +28,6 @@ log = logging.getLogger(__name__)
 _TABLE_FILE, _RESULTS_FILE = "predictions.csv", "test_results.tsv"
 
 
-def _refuse_to_overwrite_inputs(job: Job) -> None:
-    flags = job.flags
-    outputs = [_TABLE_FILE, _RESULTS_FILE] if flags.do_train or flags.do_predict else []
-    outputs += [HELD_OUT_FILE] if flags.do_train else []
-    for flag in ("train_file", "eval_file", "predict_file"):
-        path = os.path.expanduser(flags[flag].value or "")
-        if path and any(files.same_path(path, job.folder.file(name)) for name in outputs):
-            raise BertError(f"--{flag}={path} would be overwritten by this run. Move or rename it.")
-
-
 def _warn_of_overlap(train: Rows, dev: Rows) -> None:
     seen = set(train.texts)
     shared = sum(text in seen for text in dev.texts)
@@ -52,7 +41,8 @@ def _warn_of_overlap(train: Rows, dev: Rows) -> None:
 class OwnData(ClassifierData):
     def __init__(self, job: Job) -> None:
         flags, known = job.flags, job.model.metadata
-        _refuse_to_overwrite_inputs(job)
+        if flags.do_train:
+            job.refuse_to_overwrite_inputs(HELD_OUT_FILE)
         self._given = ColumnNames(flags.text_column, flags.text_b_column, flags.label_column)
         train = dev = None
         if flags.do_train:
@@ -74,7 +64,7 @@ class OwnData(ClassifierData):
         self._held_out = None
         if flags.do_eval or job.evaluates_while_training:
             if train and not flags.eval_file:
-                train, self._held_out = hold_out(train, flags.eval_proportion)
+                train, self._held_out = hold_out(train, flags.held_out_fraction)
                 log.info(f"No --eval_file: {len(self._held_out.texts):,} rows are held out.")
             dev = self._held_out or read_labelled(self._dev_table(job)).parsed(problem)
             if train:
@@ -84,6 +74,7 @@ class OwnData(ClassifierData):
             self._test_rows = sum(1 for _ in self._test.table)  # a bad row shows before training
             log.info(f"{self._test.table.path}: {self._test_rows:,} rows. {self._test}")
         super().__init__(job, self._known, problem, train, {"": dev} if dev else {})
+        self.held_out_rows = len(self._held_out.texts) if self._held_out else 0
 
     def _open(self, path: str, labelled: bool) -> TextTable:
         """The first table settles whether the model takes pairs, if nothing has yet."""

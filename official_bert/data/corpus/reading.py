@@ -139,13 +139,13 @@ def _json_strings(place: str, line: str, fields: Sequence[str]) -> Iterator[str]
         if field not in content:
             raise BertError(
                 f"{place}: there is no field {field!r}, only {list(content)[:10]}. "
-                "Name the text's field with --text_field."
+                "Name the text's field with --text_column."
             )
         value = content[field]
         strings = [] if value is None else value if isinstance(value, list) else [value]
         if not all(isinstance(string, str) for string in strings):
             raise BertError(
                 f"{place}: the field {field!r} is neither a string nor a list of strings. "
-                "Mend it, or name the text's field with --text_field."
+                "Mend it, or name the text's field with --text_column."
             )
         yield from strings
