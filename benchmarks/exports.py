@@ -110,7 +110,7 @@ def check_other_formats(model: Path, data: Path, scratch: Path, peer_python: str
         report(f"LiteRT {name}, {size:,} bytes", litert_logits(folder, loaded.tokenizer, texts))
     if peer_python:
         folder = export(model, scratch / "transformers", "--format=huggingface")
-        command = [peer_python, "-c", TRANSFORMERS_LOGITS, folder]
+        command = [peer_python, "-c", TRANSFORMERS_LOGITS, str(folder)]
         printed = subprocess.check_output(command, input=json.dumps(texts), text=True)
         report("transformers", np.array(json.loads(printed)))
 
@@ -126,4 +126,6 @@ def main(
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]) if len(sys.argv) > 4 else __doc__)
+    if len(sys.argv) < 5:
+        sys.exit(__doc__)
+    main(*sys.argv[1:])

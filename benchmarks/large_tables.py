@@ -66,4 +66,4 @@ if __name__ == "__main__":
     if len(sys.argv) != 5 or sys.argv[1] not in ("train", "predict"):
         sys.exit(__doc__)
     os.makedirs(sys.argv[4], exist_ok=True)
-    {"train": train, "predict": predict}[sys.argv[1]](*sys.argv[2:4], Path(sys.argv[4]))
+    (train if sys.argv[1] == "train" else predict)(sys.argv[2], sys.argv[3], Path(sys.argv[4]))

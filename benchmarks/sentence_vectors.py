@@ -42,7 +42,7 @@ def score_beir(folder: str, depth: int) -> None:
         {row["_id"]: row for row in map(json.loads, read_lines(os.path.join(folder, name)))}
         for name in ("corpus.jsonl", "queries.jsonl")
     )
-    judged = collections.defaultdict(dict)
+    judged: dict[str, dict[str, int]] = collections.defaultdict(dict)
     for query, document, gain in tsv_rows(os.path.join(folder, "qrels", "test.tsv")):
         judged[query][document] = int(gain)
     keys = list(corpus)

@@ -58,7 +58,7 @@ def train(model: Any, batch_of: Any, sentences: list[Any], options: argparse.Nam
     optimizer = torch.optim.AdamW(groups, options.learning_rate, eps=1e-6, fused=True)
     schedule = transformers.get_linear_schedule_with_warmup(optimizer, steps // 10, steps)
     model.train()
-    waiting = []
+    waiting: list[Any] = []
     for _ in range(steps):
         if len(waiting) < size:
             waiting += random.sample(sentences, len(sentences))

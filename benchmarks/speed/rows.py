@@ -67,6 +67,12 @@ class Benchmarks:
         listed = ", ".join(f"{rate / 1e9:.0f} GFLOP/s in {name}" for name, rate in rates.items())
         yield f"Matrix products run at {listed}. Our MRPC step reaches {share:.0%} of the best."
 
+    def padding(self) -> Iterator[Row | str]:
+        workload, peer = self._data.fine_tuning("MRPC"), "ours, padded to 128"
+        entries = {OURS: Entry(*_OURS, "train", workload)}
+        entries[peer] = Entry(*_OURS, "train_padded", workload)
+        yield _row("BERT-Base fine-tuning, MRPC", peer, hold(entries, self._folder, 1e-4), 2.0)
+
     def sst2(self) -> Iterator[Row | str]:
         records = self._train(self._data.fine_tuning("SST-2"))
         yield _row("The same on SST-2", TRANSFORMERS, records, 2.2)

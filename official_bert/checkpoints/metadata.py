@@ -36,7 +36,6 @@ class Metadata:
 
     task: str | None = None
     task_name: str | None = None
-    xnli_language: str | None = None
     labels: list[str] | None = None
     text_pair: bool | None = None
     do_lower_case: bool | None = None
@@ -44,6 +43,7 @@ class Metadata:
     # The two config values that a 2018 bert_config.json has no key for.
     gelu_form: str | None = None
     layer_norm_eps: float | None = None
+    xnli_language: str | None = None
     # The columns of the user's own table.
     text_column: str | None = None
     text_b_column: str | None = None

@@ -42,6 +42,20 @@ def train(workload: Any) -> Contender:
     return bert(inputs)["sequence_output"][:, 0].numpy().tolist(), step
 
 
+def train_padded(workload: Any) -> Contender:
+    """The same step on the 2018 layout: a row of the full length for each sequence."""
+    from official_bert import batch
+    from official_bert.data import packing
+
+    pack, length = packing.pack, workload["max_seq_length"]
+    vars(batch)["lay_out"] = batch.GridLayout
+    vars(packing).update(
+        place=lambda lengths, _: np.array([(row, 0) for row in range(len(lengths))], np.int32),
+        pack=lambda examples, size, weights, _: pack(examples, size, weights, length),
+    )
+    return train(workload)
+
+
 def multiply(workload: Any) -> Contender:
     import tensorflow as tf
 
@@ -105,5 +119,5 @@ def tokenize(workload: Any) -> Contender:
 
 if __name__ == "__main__":
     import_tensorflow_quietly()
-    kinds = (train, multiply, classify, embed, saved_model, int8, tokenize)
+    kinds = (train, train_padded, multiply, classify, embed, saved_model, int8, tokenize)
     serve({kind.__name__: kind for kind in kinds})
