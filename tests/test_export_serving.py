@@ -173,7 +173,7 @@ def test_only_allowed_ops_are_used():
 
 
 def test_every_saved_model_runs_without_this_package():
-    assert portability.compare_in_fresh_process(sys.executable, saved_models()) == 16
+    assert portability.compare_in_fresh_process(sys.executable, saved_models()) == 18
 
 
 def test_a_model_without_a_head_cannot_be_served(tmp_path):

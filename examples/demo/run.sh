@@ -29,4 +29,5 @@ $python run_squad.py --init_checkpoint=$out/pretrained --train_file=$data/questi
     --output_dir=$out/answerer --export_dir=$out/serving/answerer
 
 printf '\n== 5/5 Ask the exported models\n'
-TF_CPP_MIN_LOG_LEVEL=3 $python $data/ask.py $out/serving
+# The two settings keep TensorFlow quiet.
+TF_CPP_MIN_LOG_LEVEL=3 TF_ENABLE_ONEDNN_OPTS=0 $python $data/ask.py $out/serving

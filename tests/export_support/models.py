@@ -86,4 +86,5 @@ def hub_models():
 def saved_models():
     """One of each kind of SavedModel."""
     served = [exported(n, "serving") / "1" for n in ("classifier", "regressor", "doubter")]
-    return [hub_models() / "encoder", hub_models() / "preprocess", *served]
+    with_dropout = exported("classifier", "hub") / "encoder"
+    return [hub_models() / "encoder", hub_models() / "preprocess", with_dropout, *served]
