@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from official_bert.errors import BertError
+from official_bert.messages import first_few
 from official_bert.modeling.layers import named_weights
 
 log = logging.getLogger(__name__)
@@ -49,8 +50,7 @@ class LoadReport:
 
 def _listed(names: Iterable[str]) -> str:
     """Names, with those that start alike as one."""
-    groups = sorted({"/".join(name.split("/")[:2]) for name in names})
-    return ", ".join(groups[:6]) + (f" and {len(groups) - 6} more" if len(groups) > 6 else "")
+    return first_few(sorted({"/".join(name.split("/")[:2]) for name in names}), most=6)
 
 
 def _stored_value(weights: Weights, name: str, shape: tuple[int, ...]) -> np.ndarray:

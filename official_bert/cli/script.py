@@ -48,6 +48,11 @@ def _console_logging() -> Iterator[None]:
         logger.propagate = propagate
 
 
+def _lost_a_worker(error: Exception) -> bool:
+    errors = getattr(sys.modules.get("tensorflow"), "errors", None)
+    return errors is not None and isinstance(error, errors.UnavailableError | errors.AbortedError)
+
+
 def _explain(error: Exception) -> str | None:
     """A message for a fault of the input or the machine; None for a fault of ours."""
     if isinstance(error, BertError):
@@ -62,7 +67,7 @@ def _explain(error: Exception) -> str | None:
     cause = error.message.strip().splitlines()[-1]
     if isinstance(error, tf.errors.ResourceExhaustedError):
         return f"The disk is full: {cause}" if "No space" in error.message else _OUT_OF_MEMORY
-    if isinstance(error, tf.errors.UnavailableError | tf.errors.AbortedError):
+    if _lost_a_worker(error):
         return _WORKER_LOST
     if isinstance(error, tf.errors.PermissionDeniedError) or "File system scheme" in error.message:
         return cause
@@ -103,7 +108,7 @@ def run_script(
         message = _explain(error)
         if message is None or os.environ.get("OFFICIAL_BERT_TRACEBACK"):
             raise
-        if isinstance(error, NotSaved) or message == _WORKER_LOST:
+        if isinstance(error, NotSaved) or _lost_a_worker(error):
             message += before_going_on
         print(f"Error: {message}", file=sys.stderr)
         return 1

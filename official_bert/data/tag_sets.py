@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from official_bert.data.conll import ConllFile, Sentence
 from official_bert.errors import BertError
+from official_bert.messages import first_few
 from official_bert.scoring import entities
 from official_bert.scoring.entities import OUTSIDE
 
@@ -76,7 +77,7 @@ def in_model_spelling(file: ConllFile, labels: Sequence[str]) -> list[Sentence]:
             tag = tag.casefold()
         return known.get(tag, "")
 
-    listed = ", ".join(labels[:12]) + (", ..." if len(labels) > 12 else "")
+    listed = first_few(labels)
     fault = f"is not among the model's ({listed}). Mend it, or train on a file that has it."
     _refuse_first(file, lambda tag: not spelt(tag), fault)
     convert: Callable[[list[str]], list[str]] = entities.to_iob2 if marks_entities else list

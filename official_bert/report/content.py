@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from official_bert.scoring.counts import Counts
 from official_bert.scoring.history import History
 
 MAX_MISTAKES = 50
@@ -20,13 +21,8 @@ class ClassScores:
 
     @classmethod
     def from_counts(cls, label: str, correct: int, predicted: int, expected: int) -> "ClassScores":
-        return cls(
-            label,
-            precision=correct / max(predicted, 1),
-            recall=correct / max(expected, 1),
-            f1=2 * correct / max(predicted + expected, 1),
-            support=int(expected),
-        )
+        counts = Counts(correct, predicted, expected)
+        return cls(label, counts.precision, counts.recall, counts.f1, int(expected))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from official_bert.scoring.counts import Counts
+
 OUTSIDE = "O"
 # Begin, inside, end and single. BILOU says last and unit, and BMES says middle.
 _PREFIXED = re.compile(r"([BIESLUM])(?:-(.+))?", re.DOTALL)
@@ -25,24 +27,6 @@ class Role(NamedTuple):
     label: str | None
     starts: bool
     ends: bool
-
-
-class Counts(NamedTuple):
-    correct: int
-    guessed: int
-    true: int
-
-    @property
-    def precision(self) -> float:
-        return self.correct / max(self.guessed, 1)
-
-    @property
-    def recall(self) -> float:
-        return self.correct / max(self.true, 1)
-
-    @property
-    def f1(self) -> float:
-        return 2 * self.correct / max(self.guessed + self.true, 1)
 
 
 def has_prefix(tag: str) -> bool:

@@ -10,9 +10,8 @@ from typing import ClassVar
 import numpy as np
 import scipy.special
 
+from official_bert.messages import first_few
 from official_bert.scoring import classification
-
-_LABELS_SHOWN = 12
 
 
 class Problem:
@@ -26,9 +25,7 @@ class Problem:
         return len(self.labels) or 1
 
     def describe(self) -> str:
-        return f"{self.summary}: {', '.join(self.labels[:_LABELS_SHOWN])}" + (
-            f" and {more:,} more." if (more := len(self.labels) - _LABELS_SHOWN) > 0 else "."
-        )
+        return f"{self.summary}: {first_few(self.labels)}."
 
     def join_windows(self, logits: np.ndarray, bounds: np.ndarray) -> np.ndarray:
         """[W, size] to [N, size]. Text i has the windows from `bounds[i]` to `bounds[i + 1]`."""

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-_MASK_SHARE = 0.8
-_RANDOM_SHARE = 0.1  # the rest stay as they are
+from official_bert.data.objectives import Masking
 
 
 def prediction_quotas(lengths: np.ndarray, probability: float, most: int) -> np.ndarray:
@@ -41,8 +40,8 @@ def hide_tokens(
     """`ids`, with most of the chosen ones masked and some replaced by random ones."""
     shown = ids[chosen]
     draws = rng.random(len(shown))
-    replaced = draws >= 1 - _RANDOM_SHARE
-    shown[draws < _MASK_SHARE] = mask_id
+    replaced = draws >= 1 - Masking.random_share
+    shown[draws < Masking.mask_share] = mask_id
     shown[replaced] = rng.integers(vocab_size, size=int(replaced.sum()))
     hidden = ids.copy()
     hidden[chosen] = shown

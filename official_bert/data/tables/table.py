@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from official_bert.data.tables.cells import name_key
 from official_bert.errors import BertError
+from official_bert.messages import first_few
 
 MAX_COLUMNS = 16_384
 
@@ -15,10 +16,9 @@ class Row(NamedTuple):
     cells: list[str]  # one a column; a JSON list or object is here as its JSON
 
 
-def listed(names: Sequence[str], most: int = 12) -> str:
-    """Names for a message."""
-    shown = ", ".join(repr(name[:40]) for name in names[:most])
-    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
+def listed(names: Sequence[str]) -> str:
+    """Names for a message, quoted and cut short."""
+    return first_few([repr(name[:40]) for name in names])
 
 
 @dataclasses.dataclass(frozen=True)
