@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from official_bert import cli
 from official_bert.cli import objectives
 from official_bert.cli.corpus import define_corpus_flags, find_corpus, load_tokenizer
-from official_bert.data.corpus import options, outputs
+from official_bert.corpus import options, outputs
 
 
 def define_flags(flags: cli.FlagSet) -> None:
@@ -76,7 +76,7 @@ def define_flags(flags: cli.FlagSet) -> None:
 
 
 def run(flags: cli.Flags) -> None:
-    from official_bert.data.corpus import pipeline, workers
+    from official_bert.corpus import pipeline, workers
 
     corpus = find_corpus(flags)
     record_options = options.RecordOptions(

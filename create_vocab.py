@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from official_bert import cli
 from official_bert.cli.corpus import define_corpus_flags, find_corpus, load_tokenizer
 from official_bert.errors import BertError
-from official_bert.startup import import_tensorflow_quietly
+from official_bert.process import import_tensorflow_quietly
 from official_bert.tokenization import FullTokenizer, Tokenizer
 from official_bert.tokenization.plain_wordpiece import plain_wordpiece
 
@@ -61,9 +61,9 @@ def _extensible(tokenizer: Tokenizer) -> FullTokenizer:
 
 
 def run(flags: cli.Flags) -> None:
-    from official_bert.data.corpus import outputs, workers
-    from official_bert.data.corpus import vocabulary_learning as learning
-    from official_bert.data.corpus.word_counts import count_words
+    from official_bert.corpus import outputs, workers
+    from official_bert.corpus import vocabulary_learning as learning
+    from official_bert.corpus.word_counts import count_words
 
     corpus, output_file = find_corpus(flags), flags.output_file
     base = _extensible(load_tokenizer(flags)) if _extends(flags) else None

@@ -13,9 +13,10 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 
-from official_bert import cli, files, text_files
+from official_bert import cli
 from official_bert.cli import groups
 from official_bert.errors import BertError
+from official_bert.io import files, text_files
 from official_bert.progress import Progress
 
 log = logging.getLogger("official_bert")
@@ -67,12 +68,13 @@ def define_flags(flags: cli.FlagSet) -> None:
 def run(flags: cli.Flags) -> None:
     import numpy as np
 
+    from official_bert.batching.examples import Examples
+    from official_bert.batching.windows import encode_texts, report_truncation
     from official_bert.checkpoints.source import open_model
     from official_bert.cli import settings
-    from official_bert.data import feature_files, texts
-    from official_bert.data.examples import Examples
     from official_bert.modeling import BertModel
-    from official_bert.tasks.features import HiddenStates, SentenceVectors
+    from official_bert.tasks.embedding import extraction as feature_files
+    from official_bert.tasks.embedding.head import HiddenStates, SentenceVectors
     from official_bert.training.hardware import Hardware
     from official_bert.training.predictor import Predictor
 
@@ -115,11 +117,11 @@ def run(flags: cli.Flags) -> None:
         unread, done, truncated = feature_files.read_texts(flags.input_file), 0, 0
         size = POOLED_LINES_PER_CHUNK if pools else LINES_PER_CHUNK
         while chunk := list(itertools.islice(unread, size)):
-            examples, cut = texts.encode_texts(tokenizer, chunk, length)
+            examples, cut = encode_texts(tokenizer, chunk, length)
             model.check_input(length, text_pair=bool(examples.segment_ids.any()))
             yield examples, predictor.predict(examples, progress.advance)
             done, truncated = done + len(chunk), truncated + cut
-        texts.report_truncation(flags.input_file, truncated, done, length)
+        report_truncation(flags.input_file, truncated, done, length)
 
     def output_lines(progress: Progress) -> Iterator[str]:
         indices = itertools.count()

@@ -52,8 +52,8 @@ def run(flags: cli.Flags) -> None:
     from official_bert.cli.classifier.glue_data import GlueData
     from official_bert.cli.classifier.own_data import OwnData
     from official_bert.cli.job import Job
-    from official_bert.data.labelled.class_weights import class_weights
-    from official_bert.tasks.classification import task_for
+    from official_bert.tasks.classification.head import task_for
+    from official_bert.tasks.classification.labels import class_weights
 
     job = Job(flags)
     data = GlueData(job) if data_flags.names_glue(flags) else OwnData(job)

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 from official_bert import cli
 from official_bert.cli import groups, objectives
-from official_bert.data.objectives import BERT
+from official_bert.corpus.objectives import BERT
 
 log = logging.getLogger("official_bert")
 
@@ -45,8 +45,8 @@ def run(flags: cli.Flags) -> None:
     from official_bert.cli.job import Job
     from official_bert.cli.pretraining_plan import PretrainingPlan
     from official_bert.cli.record_files import RecordFiles
-    from official_bert.scoring.pretraining import score_pretraining
     from official_bert.tasks.objectives import named_scores
+    from official_bert.tasks.pretraining.metrics import score_pretraining
 
     job, named = Job(flags), RecordFiles(flags)
     named.check_length({"model": job.model})

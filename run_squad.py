@@ -10,9 +10,10 @@ import random
 import sys
 from collections.abc import Sequence
 
-from official_bert import cli, text_files
+from official_bert import cli
 from official_bert.cli import groups, task_files
 from official_bert.errors import BertError
+from official_bert.io import text_files
 
 log = logging.getLogger("official_bert")
 
@@ -67,14 +68,23 @@ def define_flags(flags: cli.FlagSet) -> None:
 def run(flags: cli.Flags) -> None:
     import numpy as np
 
+    from official_bert.batching import records
     from official_bert.checkpoints import metadata
     from official_bert.cli import answers as results
     from official_bert.cli.job import Job
-    from official_bert.data import records, squad
-    from official_bert.data.windows import WindowOptions, Windows, make_windows
-    from official_bert.scoring.spans import Decoded, DecodingOptions
-    from official_bert.tasks.answering import decode_answers
-    from official_bert.tasks.span import SpanExtraction
+    from official_bert.tasks.question_answering.data import (
+        WindowOptions,
+        Windows,
+        make_windows,
+        read_questions,
+        read_training_questions,
+    )
+    from official_bert.tasks.question_answering.decoding import (
+        Decoded,
+        DecodingOptions,
+        decode_answers,
+    )
+    from official_bert.tasks.question_answering.head import SpanExtraction
 
     job = Job(flags)
     kind = metadata.QUESTION_ANSWERING
@@ -90,11 +100,11 @@ def run(flags: cli.Flags) -> None:
         chosen["null_score_diff_threshold"],
     )
 
-    training = squad.read_training_questions(flags.train_file, version_2) if flags.do_train else []
+    training = read_training_questions(flags.train_file, version_2) if flags.do_train else []
     dev = dev_file(flags) if flags.do_eval or job.evaluates_while_training else ""
     asked = flags.predict_file if flags.do_predict else ""
     paths = filter(None, dict.fromkeys([dev, asked]))
-    questions = {path: squad.read_questions(path, version_2) for path in paths}
+    questions = {path: read_questions(path, version_2) for path in paths}
     if dev and all(question.answers is None for question in questions[dev]):
         raise BertError(f"{dev} has no answers to score. Give an --eval_file that has some.")
     job.describe(metadata.Metadata(kind, **chosen), length)

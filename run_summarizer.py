@@ -37,13 +37,18 @@ def run(flags: cli.Flags) -> None:
     from official_bert.checkpoints import metadata
     from official_bert.cli import streaming
     from official_bert.cli.job import Job
-    from official_bert.data import raw_texts
-    from official_bert.data.article_files import ARTICLE_COLUMNS, Article, as_lines, read_articles
-    from official_bert.data.documents import Documents, encode_documents
+    from official_bert.io import raw_texts
     from official_bert.report import Mistake, Report
-    from official_bert.scoring import rouge
-    from official_bert.tasks.sentence_choice import summarize_all
-    from official_bert.tasks.summarization import SentenceScoring
+    from official_bert.tasks.summarization import rouge
+    from official_bert.tasks.summarization.data import (
+        ARTICLE_COLUMNS,
+        Article,
+        Documents,
+        as_lines,
+        encode_documents,
+        read_articles,
+    )
+    from official_bert.tasks.summarization.head import SentenceScoring, summarize_all
     from official_bert.tokenization.sentence_ends import sentences_of
 
     job = Job(flags)

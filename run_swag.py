@@ -8,8 +8,9 @@
 import sys
 from collections.abc import Sequence
 
-from official_bert import cli, text_files
+from official_bert import cli
 from official_bert.cli import groups, task_files
+from official_bert.io import text_files
 
 
 def define_flags(flags: cli.FlagSet) -> None:
@@ -31,16 +32,15 @@ def define_flags(flags: cli.FlagSet) -> None:
 
 
 def run(flags: cli.Flags) -> None:
+    from official_bert.batching.examples import Examples
+    from official_bert.batching.windows import report_truncation
     from official_bert.checkpoints import metadata
     from official_bert.cli import streaming
     from official_bert.cli.job import Job
-    from official_bert.data.choice_files import Question, read_questions
-    from official_bert.data.choices import encode_questions
-    from official_bert.data.examples import Examples
-    from official_bert.data.texts import report_truncation
     from official_bert.report import Mistake, Report
     from official_bert.scoring import choices
-    from official_bert.tasks.multiple_choice import MultipleChoice
+    from official_bert.tasks.multiple_choice.data import Question, encode_questions, read_questions
+    from official_bert.tasks.multiple_choice.head import MultipleChoice
 
     job = Job(flags)
     length = job.setting("max_seq_length", (metadata.MULTIPLE_CHOICE,))

@@ -12,9 +12,10 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from official_bert import cli, text_files
+from official_bert import cli
 from official_bert.cli import groups, task_files
 from official_bert.errors import BertError
+from official_bert.io import text_files
 
 log = logging.getLogger("official_bert")
 
@@ -53,7 +54,8 @@ def define_flags(flags: cli.FlagSet) -> None:
 
 
 def predicts_conll(flags: cli.Flags, labels: Sequence[str]) -> bool:
-    from official_bert.data import conll, raw_texts
+    from official_bert.io import raw_texts
+    from official_bert.tasks.tagging import conll
 
     path = flags.predict_file
     suffix = os.path.splitext(path.lower().removesuffix(".gz"))[1]
@@ -76,11 +78,19 @@ def run(flags: cli.Flags) -> None:
     from official_bert.checkpoints import metadata
     from official_bert.cli import streaming
     from official_bert.cli.job import Job
-    from official_bert.data import conll, raw_texts, tag_sets, tag_windows
-    from official_bert.report.tagging import find_mistakes, tagging_report
-    from official_bert.scoring import entities
-    from official_bert.tasks import tagging
+    from official_bert.io import raw_texts
     from official_bert.tasks.tag_decoding import TagDecoder
+    from official_bert.tasks.tagging import conll, entities
+    from official_bert.tasks.tagging import head as tagging
+    from official_bert.tasks.tagging.data import (
+        find_labels,
+        head_labels,
+        in_model_spelling,
+        make_windows,
+        passages_of,
+        training_examples,
+    )
+    from official_bert.tasks.tagging.report import find_mistakes, tagging_report
 
     job = Job(flags)
     names = ("max_seq_length", "label_column", "document_context", "freeze_encoder")
@@ -98,12 +108,12 @@ def run(flags: cli.Flags) -> None:
 
     if flags.do_train:
         train_file = read(flags.train_file)
-        labels = tag_sets.head_labels(tag_sets.find_labels(train_file), labels)
-        training = tag_sets.in_model_spelling(train_file, labels)
+        labels = head_labels(find_labels(train_file), labels)
+        training = in_model_spelling(train_file, labels)
     if not labels:
         raise BertError("The model has no trained head for tagging. Add --do_train.")
     evaluating = flags.do_eval or job.evaluates_while_training
-    dev = tag_sets.in_model_spelling(read(flags.eval_file), labels) if evaluating else []
+    dev = in_model_spelling(read(flags.eval_file), labels) if evaluating else []
     untagged = texts = None
     if flags.do_predict and predicts_conll(flags, labels):
         untagged = read(flags.predict_file, tagged=False)
@@ -117,10 +127,10 @@ def run(flags: cli.Flags) -> None:
     marks_entities = entities.marks_entities(labels)
 
     if flags.do_train:
-        passages = tag_windows.passages_of(tokenizer, training, in_context)
-        windows = tag_windows.make_windows(tokenizer, passages, length)
+        passages = passages_of(tokenizer, training, in_context)
+        windows = make_windows(tokenizer, passages, length)
         tags = (tag for sentence in training for tag in sentence.tags)
-        examples = tag_windows.training_examples(tokenizer, windows, tags, labels, length)
+        examples = training_examples(tokenizer, windows, tags, labels, length)
         log.info(
             f"{len(training):,} training sentences make {len(examples):,} windows, "
             f"with {len(labels)} tags."

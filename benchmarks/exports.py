@@ -21,8 +21,8 @@ from ai_edge_litert.interpreter import Interpreter
 
 import export_model
 import official_bert
-from official_bert.data.squad import read_questions
-from official_bert.startup import import_tensorflow_quietly
+from official_bert.process import import_tensorflow_quietly
+from official_bert.tasks.question_answering.data import read_questions
 
 TRANSFORMERS_LOGITS = """
 import json, sys, torch, transformers

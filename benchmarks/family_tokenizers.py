@@ -98,9 +98,9 @@ def likely_cause(tokenizer: Any, text: str) -> str:
 
 
 def compare(title: str, folder: str, rows: list[Row], peer_python: str, rows_file: str) -> None:
-    from official_bert.checkpoints.huggingface_tokenizer import read_tokenizer
-    from official_bert.data.examples import Examples
+    from official_bert.batching.examples import Examples
     from official_bert.tokenization.library import make_tokenizer
+    from official_bert.tokenization.tokenizer_files import read_tokenizer
 
     command = [peer_python, "-m", "benchmarks.family_tokenizers", "--peer", folder, rows_file]
     theirs = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.split()
@@ -120,7 +120,7 @@ def compare(title: str, folder: str, rows: list[Row], peer_python: str, rows_fil
 
 
 def main(peer_python: str, data_dir: str, every: str = "1", *models: str) -> None:
-    from official_bert.checkpoints.huggingface_download import download
+    from official_bert.checkpoints.formats.huggingface_download import download
 
     rows = read_rows(data_dir, int(every))
     pairs, size = sum(b is not None for _, b in rows), sum(len(a) + len(b or "") for a, b in rows)

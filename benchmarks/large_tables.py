@@ -15,7 +15,7 @@ from pathlib import Path
 
 import openpyxl
 
-from official_bert.data.tables import open_table
+from official_bert.io.tables import open_table
 
 SCRIPT = Path(__file__).resolve().parent.parent / "run_classifier.py"
 

@@ -12,7 +12,7 @@ import sys
 import venv
 from pathlib import Path
 
-from official_bert.startup import import_tensorflow_quietly
+from official_bert.process import import_tensorflow_quietly
 
 PACKAGES = [
     "tensorflow==2.12.1",

@@ -14,7 +14,7 @@ import scipy.stats
 
 import official_bert
 from examples.semantic_search import ENCODER, RERANKER, Search, unit_length
-from official_bert.text_files import read_lines
+from official_bert.io.text_files import read_lines
 
 
 def tsv_rows(path: str) -> list[list[str]]:

@@ -15,7 +15,7 @@ import torch
 import transformers
 
 from benchmarks import peer_training
-from official_bert.scoring import squad
+from official_bert.tasks.question_answering import metrics as squad
 
 MAX_SEQ_LENGTH, DOC_STRIDE, MAX_QUERY_LENGTH, MAX_ANSWER_LENGTH = 384, 128, 64, 30
 

@@ -8,12 +8,12 @@ import sys
 import numpy as np
 import scipy.stats
 
-from official_bert.startup import import_tensorflow_quietly
+from official_bert.process import import_tensorflow_quietly
 
 
 def main(*paths: str) -> None:
     import_tensorflow_quietly()
-    from official_bert.data.pretraining_records import PretrainingRecords
+    from official_bert.tasks.pretraining.records import PretrainingRecords
 
     targets = PretrainingRecords(paths, sys.maxsize, 2).first(sys.maxsize).targets
     pieces = targets["masked_lm_ids"][targets["masked_lm_weights"] > 0]

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 
 import official_bert
-from official_bert import text_files
+from official_bert.io import text_files
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"

@@ -24,7 +24,7 @@ def load(
     Takes whatever `--init_checkpoint` takes. The two files are needed only for a 2018 `output_dir`,
     which has neither.
     """
-    from official_bert.startup import import_tensorflow_quietly
+    from official_bert.process import import_tensorflow_quietly
 
     import_tensorflow_quietly()
     from official_bert.checkpoints.source import Overrides, open_model

@@ -1,9 +1,10 @@
 import gc
 import os
 
+import pytest
 from hypothesis import settings
 
-from official_bert.startup import import_tensorflow_quietly
+from official_bert.process import import_tensorflow_quietly
 from tests import scheduling
 
 # XLA rewrites and fuses as usual. Only LLVM's polishing goes, which a few tiny steps never repay.
@@ -26,3 +27,11 @@ def pytest_collection_modifyitems(items):
     # Tracing makes millions of objects, and each full collection would walk every module again.
     gc.freeze()
     gc.set_threshold(50_000)
+
+
+@pytest.fixture
+def no_dropout(monkeypatch):
+    """Keeps the training path, with its own gradients, but drops nothing."""
+    from official_bert.modeling.layers import dropout
+
+    monkeypatch.setattr(dropout, "__code__", (lambda values, rate, seed: values).__code__)

@@ -6,9 +6,9 @@ import random
 
 import numpy as np
 
+from official_bert.batching.examples import Examples
+from official_bert.batching.records import write_records
 from official_bert.checkpoints.source import open_model
-from official_bert.data.examples import Examples
-from official_bert.data.records import write_records
 from official_bert.modeling import BertModel
 from tests.support import MINI_BERT
 

@@ -11,10 +11,10 @@ import safetensors.numpy
 
 import official_bert
 from official_bert import BertError
-from official_bert.checkpoints.bundle import write_bundle
+from official_bert.checkpoints.formats.bundle import write_bundle
 from official_bert.checkpoints.source import Overrides, open_model
 from official_bert.modeling import BertModel
-from official_bert.tasks.classification import Classification
+from official_bert.tasks.classification.head import Classification
 from tests.samples import MINI, write_config
 from tests.support import FIXTURES, MINI_BERT
 

@@ -6,7 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from official_bert import BertError
-from official_bert.data import conll, tag_sets, tag_windows
+from official_bert.tasks.tagging import conll
+from official_bert.tasks.tagging.data import (
+    find_labels,
+    in_model_spelling,
+    make_windows,
+    passage_of_words,
+    training_examples,
+)
 from tests.samples import MINI
 from tests.support import DATA, needs_shared
 
@@ -36,7 +43,7 @@ def read(tmp_path, content, **options):
 
 
 def tagged(file):
-    return [(s.words, s.tags) for s in tag_sets.in_model_spelling(file, tag_sets.find_labels(file))]
+    return [(s.words, s.tags) for s in in_model_spelling(file, find_labels(file))]
 
 
 @pytest.mark.parametrize(
@@ -103,7 +110,7 @@ def test_faults_are_named(tmp_path, content, options, message):
 
 def test_a_kind_that_the_model_lacks_is_refused(tmp_path):
     with pytest.raises(BertError, match="line 6: the tag 'I-LOC' is not among the model's"):
-        tag_sets.in_model_spelling(read(tmp_path, CLEAN), ["O", "B-PER", "I-PER"])
+        in_model_spelling(read(tmp_path, CLEAN), ["O", "B-PER", "I-PER"])
 
 
 @pytest.mark.parametrize(
@@ -128,23 +135,21 @@ def test_conll_is_told_from_running_text(text, expected):
     st.integers(3, 20),
 )
 def test_each_word_is_taught_once_at_its_first_piece(sentences, length):
-    passages = [tag_windows.passage_of_words(TOKENIZER, words) for words in sentences]
-    windows = tag_windows.make_windows(TOKENIZER, passages, length)
+    passages = [passage_of_words(TOKENIZER, words) for words in sentences]
+    windows = make_windows(TOKENIZER, passages, length)
     words = [word for sentence in sentences for word in sentence]
     firsts = [(TOKENIZER.encode(word) or [TOKENIZER.vocab["[UNK]"]])[0] for word in words]
     assert windows.examples.token_ids[windows.word_tokens].tolist() == firsts
     assert windows.examples.lengths.max() <= length
     tags, labels = ["B-X"] * len(words), ["O", "B-X", "I-X"]
-    targets = tag_windows.training_examples(TOKENIZER, windows, tags, labels, length).targets[
-        "tags"
-    ]
+    targets = training_examples(TOKENIZER, windows, tags, labels, length).targets["tags"]
     assert np.sum(targets == 1) == len(words)
     assert np.sum(targets == 2) == 3 * words.count("U.S.")
 
 
 def test_a_word_is_read_in_the_window_with_most_context():
-    passage = tag_windows.passage_of_words(TOKENIZER, ["the"] * 100)
-    windows = tag_windows.make_windows(TOKENIZER, [passage], 22)
+    passage = passage_of_words(TOKENIZER, ["the"] * 100)
+    windows = make_windows(TOKENIZER, [passage], 22)
     positions = windows.examples.positions()[windows.word_tokens]
     assert set(positions[5:-5]) == set(range(6, 16))
 
@@ -162,5 +167,5 @@ def test_a_word_is_read_in_the_window_with_most_context():
 )
 def test_public_files(name, sentences, tags):
     file = conll.read_conll(str(DATA / name))
-    assert (len(tagged(file)), len(tag_sets.find_labels(file))) == (sentences, tags)
+    assert (len(tagged(file)), len(find_labels(file))) == (sentences, tags)
     assert conll.looks_like_conll(file.lines[:500], [])

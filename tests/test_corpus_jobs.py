@@ -13,8 +13,8 @@ import tracemalloc
 import filelock
 import pytest
 
-from official_bert.data.corpus import reading, stages, workspace
-from official_bert.data.corpus.workers import WorkerLost, Workers
+from official_bert.corpus import reading, stages, workspace
+from official_bert.corpus.workers import WorkerLost, Workers
 from tests import support
 from tests.test_corpus_support import SCRIPT, Numbered, read_arrays, texts
 

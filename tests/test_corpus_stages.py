@@ -6,10 +6,10 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from official_bert.data.corpus import masking
-from official_bert.data.corpus.pairing import trimmed_lengths
-from official_bert.data.corpus.shuffle import shuffled
-from official_bert.data.corpus.tfrecord import encode_records
+from official_bert.corpus import masking
+from official_bert.corpus.pairing import trimmed_lengths
+from official_bert.corpus.shuffle import shuffled
+from official_bert.io.tfrecord import encode_records
 
 
 @pytest.mark.parametrize("width", [1, 127, 128, 6000])

@@ -5,7 +5,7 @@ import random
 import numpy as np
 import tensorflow as tf
 
-from official_bert.data.record_shapes import common_shape
+from official_bert.tasks.pretraining.records import common_shape
 from tests import support
 
 SCRIPT = "create_pretraining_data"

@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
-from official_bert.data.corpus import reading, word_counts
-from official_bert.data.corpus.options import Corpus
+from official_bert.corpus import reading, word_counts
+from official_bert.corpus.options import Corpus
 from official_bert.tokenization import FullTokenizer
 from official_bert.tokenization.vocabulary import Vocabulary
 from tests import support

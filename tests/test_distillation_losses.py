@@ -7,20 +7,22 @@ import pytest
 import tensorflow as tf
 from scipy.special import expit, log_softmax, rel_entr, softmax
 
-from official_bert import batch as layouts
+from official_bert.batching.layouts import CompactLayout, GridLayout, pack
 from official_bert.checkpoints.source import open_model
-from official_bert.checkpoints.spaced_layers import SpacedLayers, cut_down, with_depth
 from official_bert.checkpoints.weights import load_weights
-from official_bert.data import packing
 from official_bert.modeling import BertConfig, BertModel
 from official_bert.modeling.layers import named_weights
-from official_bert.scoring.problems import MultiLabel, Score, SingleLabel
-from official_bert.tasks.distillation.classifier import ClassifierDistillation, training_set
-from official_bert.tasks.distillation.encoder import Distillation
-from official_bert.tasks.distillation.masked_lm import MaskedLMDistillation
+from official_bert.tasks.classification.metrics import MultiLabel, Score, SingleLabel
+from official_bert.tasks.distillation.head import (
+    ClassifierDistillation,
+    Distillation,
+    MaskedLMDistillation,
+    training_set,
+)
 from official_bert.tasks.distillation.recipes import ON_A_TASK, ON_RECORDS, Recipe
-from official_bert.tasks.features import SentenceVectors
-from official_bert.tasks.mask_filling import MaskFilling
+from official_bert.tasks.distillation.spaced_layers import SpacedLayers, cut_down, with_depth
+from official_bert.tasks.embedding.head import SentenceVectors
+from official_bert.tasks.pretraining.head import MaskFilling
 from tests.family_support import write_folder
 from tests.samples import MINI, mini_bert, random_examples
 
@@ -38,20 +40,23 @@ def randomised(task):
 
 
 def packed(examples):
-    return tf.nest.map_structure(tf.constant, packing.pack(examples, len(examples)))
+    return tf.nest.map_structure(tf.constant, pack(examples, len(examples)))
 
 
-def losses(task, examples=EXAMPLES):
+def losses(task, examples=EXAMPLES, layout_type=CompactLayout):
     """Each weighted loss as the loop reduces it, on a grid that has padding and shared rows."""
     batch = packed(examples)
-    values = task.losses_of(task(batch), batch)
+    values = task.losses_of(task(batch, layout_type=layout_type), batch)
     weights = task.weights_of(examples)
     assert values.keys() == weights.keys()
     return {name: (values[name].numpy() * w).sum() / w.sum() for name, w in weights.items()}
 
 
 def states(bert, sequence):
-    return [state.numpy() for state in bert.hidden_states(bert.lay_out(packed(sequence).tokens))]
+    return [
+        state.numpy()
+        for state in bert.hidden_states(bert.lay_out(packed(sequence).tokens, CompactLayout))
+    ]
 
 
 def dense(layer, values):
@@ -74,7 +79,7 @@ def teacher():
 
 
 @pytest.mark.parametrize("student", [NARROW, {}], ids=["narrow", "as wide"])
-def test_tinyberts_layer_losses(teacher, student, monkeypatch):
+def test_tinyberts_layer_losses(teacher, student):
     recipe = Recipe(embedding_weight=2, hidden_state_weight=3, attention_weight=5)
     task = randomised(Distillation(SentenceVectors(mini_bert(**student), 24), teacher.bert, recipe))
     matching, per_token = task.matching, {name: [] for name in recipe.layer_losses}
@@ -95,8 +100,7 @@ def test_tinyberts_layer_losses(teacher, student, monkeypatch):
     expected = {name: np.mean(values) for name, values in per_token.items()}
     assert len(packed(EXAMPLES).tokens.token_ids) < len(EXAMPLES)  # some share a row
     assert losses(task) == pytest.approx(expected, rel=1e-4)
-    monkeypatch.setattr(layouts, "lay_out", layouts.GridLayout)  # as under XLA
-    assert losses(task) == pytest.approx(expected, rel=1e-4)
+    assert losses(task, layout_type=GridLayout) == pytest.approx(expected, rel=1e-4)
 
 
 def test_distilberts_three_losses(teacher):
@@ -121,7 +125,10 @@ def test_distilberts_three_losses(teacher):
         "cosine_loss": np.mean(cosine),
     }
     assert losses(task) == pytest.approx(expected, rel=1e-4)
-    outputs = {name: values.numpy() for name, values in task(packed(EXAMPLES)).items()}
+    outputs = {
+        name: values.numpy()
+        for name, values in task(packed(EXAMPLES), layout_type=CompactLayout).items()
+    }
     assert task.mean_losses(outputs, EXAMPLES)["loss"] == pytest.approx(
         sum(expected.values()), 1e-4
     )

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from official_bert.scoring import entities
+from official_bert.tasks.tagging import entities
 from tests.support import FIXTURES
 
 SEQEVAL = json.loads((FIXTURES / "peer_heads" / "outputs.json").read_text())["seqeval"]

@@ -8,8 +8,8 @@ import tensorflow_hub as hub
 import tensorflow_text  # noqa: F401
 
 import official_bert
+from official_bert.batching.windows import truncated_lengths
 from official_bert.checkpoints.source import open_model
-from official_bert.data.texts import truncated_lengths
 from tests.export_support.models import exported, hub_models
 from tests.export_support.web import hosting
 from tests.support import MINI_BERT, refusal

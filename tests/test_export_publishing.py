@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from official_bert import BertError, files, text_files
+from official_bert import BertError
 from official_bert.export import publishing
 from official_bert.export.serving import warmup
+from official_bert.io import files, text_files
 from tests.export_support.models import model
 from tests.export_support.session_loader import Session
 from tests.support import ROOT, call, run

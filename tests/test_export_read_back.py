@@ -12,7 +12,7 @@ import pytest
 
 import official_bert
 from official_bert import BertError
-from official_bert.checkpoints import hub_encoder_archive
+from official_bert.checkpoints.formats.hub_encoder import MAX_ENTRIES
 from official_bert.checkpoints.source import open_model
 from tests.export_support.models import exported, hub_models
 from tests.export_support.web import hosting
@@ -103,7 +103,7 @@ def test_a_size_over_the_limit_is_refused_from_its_header(tmp_path, name, size, 
 
 
 def test_endless_entries_and_headers_are_refused(tmp_path):
-    many = [(tarfile.TarInfo("x"), b"")] * (hub_encoder_archive.MAX_ENTRIES + 1)
+    many = [(tarfile.TarInfo("x"), b"")] * (MAX_ENTRIES + 1)
     with pytest.raises(BertError, match="limit of 1,000 entries"):
         open_model(archive_with(tmp_path / "many.tar.gz", *many))
     with pytest.raises(BertError, match="over 4 MiB"):

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 import official_bert
 from official_bert.export.serving import warmup
-from official_bert.export.serving.served import MAX_TEXT_BYTES
+from official_bert.export.signatures import MAX_TEXT_BYTES
 from tests.export_support import portability
 from tests.export_support.models import exported, model, saved_models
 from tests.export_support.session_loader import ServerError, Session

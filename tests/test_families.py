@@ -9,15 +9,14 @@ import safetensors.numpy
 import tensorflow as tf
 
 import official_bert
-from official_bert.batch import Batch, GridLayout, TokenBatch
-from official_bert.checkpoints.families import FAMILIES
-from official_bert.checkpoints.families.family import tensor_names
+from official_bert.batching.examples import Examples
+from official_bert.batching.layouts import Batch, CompactLayout, GridLayout, TokenBatch, pack
 from official_bert.checkpoints.folder import ModelFolder
 from official_bert.checkpoints.source import Overrides, open_model
-from official_bert.data import packing
-from official_bert.data.examples import Examples
 from official_bert.inference.stored import stored_task
-from official_bert.modeling import ops
+from official_bert.modeling import layers as ops
+from official_bert.modeling.families import FAMILIES
+from official_bert.modeling.families.family import tensor_names
 from official_bert.modeling.layers import named_weights
 from tests.export_support.portability import ALLOWED_OPS, ops_in
 from tests.export_support.session_loader import Session
@@ -48,7 +47,10 @@ class Case:
         return stored_task(open_model(self.folders[head]).settled(Overrides()), 24)
 
     def outputs(self, task, **targets):
-        return task(Batch(self.tokens, tf.nest.map_structure(tf.constant, targets), {}))
+        return task(
+            Batch(self.tokens, tf.nest.map_structure(tf.constant, targets), {}),
+            layout_type=CompactLayout,
+        )
 
 
 @pytest.fixture(scope="module", params=MODELS)
@@ -68,7 +70,7 @@ def test_hidden_states_and_attention_match(case):
     bert = case.stored("Model").task.bert
     states = np.stack(bert(case.inputs)["encoder_outputs"])
     assert_close(states[:, case.real], case.expected["hidden_states"])
-    layout = bert.lay_out(case.tokens)
+    layout = bert.lay_out(case.tokens, CompactLayout)
     pairs = zip(bert.blocks, bert.hidden_states(layout), strict=False)
     attention = [tf.nn.softmax(block.attention_scores(state, layout))[0] for block, state in pairs]
     assert_close(attention, case.expected["attention"])
@@ -87,7 +89,9 @@ def test_every_head_matches(case):
         "ForQuestionAnswering": np.stack([answers["start_logits"], answers["end_logits"]], -1)[
             case.real
         ],
-        "ForMultipleChoice": case.stored("ForMultipleChoice").task.score(case.tokens),
+        "ForMultipleChoice": case.stored("ForMultipleChoice").task.score(
+            case.tokens, CompactLayout
+        ),
     }
     for head, values in found.items():
         np.testing.assert_allclose(values, case.expected[head], atol=2e-5, rtol=0, err_msg=head)
@@ -107,20 +111,20 @@ def assert_gradients_match(case, gradients):
 
 
 @pytest.mark.parametrize("layout", ["padded", "packed", "static"])
-def test_outputs_and_gradients_match_however_the_batch_is_laid_out(case, layout, monkeypatch):
-    monkeypatch.setattr(ops, "dropout", lambda values, rate, seed: values)
+def test_outputs_and_gradients_match_however_the_batch_is_laid_out(
+    case, layout, monkeypatch, no_dropout
+):
     task, tokens = case.classifier.task, case.tokens
     if layout != "padded":
         examples = Examples.from_padded(*case.inputs.values(), {})
-        tokens = packing.pack(examples, 3, static_width=24 if layout == "static" else None).tokens
+        tokens = pack(examples, 3, static_width=24 if layout == "static" else None).tokens
         assert tokens.sequence_ids[1, 0] != tokens.sequence_ids[1, 14] > 0  # two share a row
     if layout == "static":
-        heads = task.bert.config.num_attention_heads
-        monkeypatch.setitem(vars(task.bert), "lay_out", lambda grid: GridLayout(grid, heads))
         monkeypatch.setitem(vars(task.bert), "recompute_activations", True)
     batch = tf.nest.map_structure(tf.constant, Batch(tokens, {"labels": np.arange(3)}, {}))
     with tf.GradientTape() as tape:
-        outputs = task(batch, seed=tf.constant([0, 0]))  # as in training
+        layout_type = GridLayout if layout == "static" else CompactLayout
+        outputs = task(batch, layout_type=layout_type, seed=tf.constant([0, 0]))  # as in training
         loss = tf.reduce_mean(task.losses_of(outputs, batch)["loss"])
     assert_close(outputs["logits"], case.expected[CLASSIFIER])
     assert_gradients_match(case, tape.gradient(loss, named_weights(task)))

@@ -10,8 +10,8 @@ import safetensors.numpy
 
 import official_bert
 from official_bert import BertError
-from official_bert.checkpoints import huggingface, huggingface_download
-from official_bert.checkpoints.bundle import Bundle
+from official_bert.checkpoints.formats import huggingface, huggingface_download
+from official_bert.checkpoints.formats.bundle import Bundle
 from official_bert.checkpoints.source import Overrides, open_model
 from official_bert.modeling import BertConfig, BertModel
 from official_bert.tokenization import FullTokenizer

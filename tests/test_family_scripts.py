@@ -10,14 +10,14 @@ import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
 import official_bert
+from official_bert.batching.windows import encode_texts
 from official_bert.checkpoints.folder import ModelFolder
-from official_bert.checkpoints.huggingface_tokenizer import read_vocab_file
 from official_bert.checkpoints.metadata import Metadata
 from official_bert.checkpoints.source import Overrides, open_model
-from official_bert.data.documents import encode_documents
-from official_bert.data.texts import encode_texts
 from official_bert.export.sequences import INPUT_NAMES
-from official_bert.scoring import spans
+from official_bert.tasks.question_answering.decoding import DecodingOptions, WindowLogits, decode
+from official_bert.tasks.summarization.data import encode_documents
+from official_bert.tokenization.tokenizer_files import read_vocab_file
 from tests.export_support.portability import ALLOWED_OPS, ops_in
 from tests.export_support.session_loader import ServerError, Session
 from tests.family_support import inputs_of, write_folder
@@ -94,8 +94,8 @@ def test_squad_targets_and_answers_have_no_stray_space(roberta, tmp_path):
 def test_a_piece_of_white_space_is_never_an_answer_nor_its_edge():
     # [CLS], then "a", a piece of white space and "b", then [SEP].
     logits = np.float32([0, 1, 9, 2, 0])
-    window = spans.WindowLogits(logits, logits, 0, 3)
-    decoded = spans.decode("a  b", [0, 2, 3], [1, 2, 4], [window], spans.DecodingOptions())
+    window = WindowLogits(logits, logits, 0, 3)
+    decoded = decode("a  b", [0, 2, 3], [1, 2, 4], [window], DecodingOptions())
     assert [(each.text, each.start) for each in decoded.n_best] == [("b", 3), ("a", 0), ("a  b", 0)]
 
 

@@ -6,21 +6,20 @@ import pickle
 
 import pytest
 
-from official_bert.checkpoints.huggingface_tokenizer import (
+from official_bert.batching.examples import Examples
+from official_bert.batching.windows import encode_texts, encode_windows
+from official_bert.errors import BertError
+from official_bert.tasks.question_answering.data import Question, WindowOptions, make_windows
+from official_bert.tasks.summarization.data import encode_documents
+from official_bert.tasks.tagging.data import passage_of_words
+from official_bert.tokenization import FullTokenizer, library
+from official_bert.tokenization.library import make_tokenizer
+from official_bert.tokenization.tokenizer_files import (
     read_tokenizer,
     read_vocab_file,
     replaced_vocabulary,
+    write_tokenizer,
 )
-from official_bert.checkpoints.tokenizer_writing import write_tokenizer
-from official_bert.data import tag_windows
-from official_bert.data.documents import encode_documents
-from official_bert.data.examples import Examples
-from official_bert.data.squad import Question
-from official_bert.data.texts import encode_texts, encode_windows
-from official_bert.data.windows import WindowOptions, make_windows
-from official_bert.errors import BertError
-from official_bert.tokenization import FullTokenizer, library
-from official_bert.tokenization.library import make_tokenizer
 from official_bert.tokenization.vocabulary import settle_casing
 from tests.fixtures.tokenizers.cases import CASES, FAMILIES, HERE, PAIRS, RECORDED, TEXTS, build
 
@@ -120,7 +119,7 @@ def test_an_answers_targets_are_its_pieces(tokenizer):
 def test_raw_text_is_cut_like_the_words_that_a_tagger_trains_on(tokenizer):
     text = "Mira's boat (the well-known one) left."
     split = ["Mira", "'s", "boat", "(", "the", "well-known", "one", ")", "left", "."]
-    passage, raw = tag_windows.passage_of_words(tokenizer, split), tokenizer.encode_as_words(text)
+    passage, raw = passage_of_words(tokenizer, split), tokenizer.encode_as_words(text)
     assert raw.ids == passage.ids == tokenizer.encode_spaced(" ".join(split))
     firsts = tokenizer.word_starts(raw.ids)
     stops = [*firsts[1:], len(raw.ids)]

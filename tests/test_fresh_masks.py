@@ -5,15 +5,16 @@ import dataclasses
 import numpy as np
 import pytest
 
-from official_bert.data import fresh_masks, objectives
-from official_bert.data.examples import Examples
-from official_bert.data.unmasked_records import (
+from official_bert.batching.examples import Examples
+from official_bert.corpus import objectives
+from official_bert.corpus.unmasked_records import (
     CONTINUES_WORD,
     NOT_TEXT,
     OPENS_WORD,
     WORD_MARKS,
     Header,
 )
+from official_bert.tasks.pretraining import masking as fresh_masks
 from tests.samples import random_examples
 
 MASK = 1

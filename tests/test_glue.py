@@ -2,9 +2,9 @@
 
 import pytest
 
-from official_bert.data import glue
-from official_bert.data.glue_tasks import find_task
 from official_bert.errors import BertError
+from official_bert.tasks.classification import glue
+from official_bert.tasks.classification.glue_tasks import find_task
 from tests.support import DATA, needs_shared
 
 SST = 'sentence\tlabel\n"It starts\t1\nun café\t0\nit ends"\t1\n'

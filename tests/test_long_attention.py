@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 from official_bert.modeling import BertModel, long_attention
-from official_bert.modeling.modernbert import ModernBertConfig
+from official_bert.modeling.families.modernbert import ModernBertConfig
 
 IDS = np.int32([[1] * 9 + [2] * 14, [3] * 17 + [0] * 6])
 QUERY, KEY, VALUE, UPSTREAM = np.float32(np.random.default_rng(0).normal(size=(4, 2, 3, 23, 4)))

@@ -1,6 +1,6 @@
 import pytest
 
-from official_bert.messages import first_few
+from official_bert.errors import first_few
 
 
 @pytest.mark.parametrize(

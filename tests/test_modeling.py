@@ -10,19 +10,18 @@ import tensorflow as tf
 
 import official_bert
 from official_bert import BertError, optimization
-from official_bert.batch import Batch, GridLayout, TokenBatch
-from official_bert.checkpoints.families.bert import BERT
-from official_bert.checkpoints.families.family import tensor_names
+from official_bert.batching.examples import Examples
+from official_bert.batching.layouts import Batch, CompactLayout, GridLayout, TokenBatch, pack
 from official_bert.checkpoints.source import open_model
-from official_bert.data import packing
-from official_bert.data.examples import Examples
 from official_bert.inference.attention import attention_maps
-from official_bert.modeling import BertConfig, BertModel, ops
+from official_bert.modeling import BertConfig, BertModel
+from official_bert.modeling import layers as ops
+from official_bert.modeling.families.bert import BERT
+from official_bert.modeling.families.family import tensor_names
 from official_bert.modeling.layers import named_weights
-from official_bert.tasks.classification import Classification
-from official_bert.tasks.mask_filling import MaskFilling
-from official_bert.tasks.pretraining import Pretraining
-from official_bert.tasks.span import SpanExtraction
+from official_bert.tasks.classification.head import Classification
+from official_bert.tasks.pretraining.head import MaskFilling, Pretraining
+from official_bert.tasks.question_answering.head import SpanExtraction
 from tests.samples import MINI, mini_bert, random_examples, write_config
 from tests.support import FIXTURES
 
@@ -55,26 +54,29 @@ def test_hidden_states_and_pretraining_heads_match_transformers():
     logits = task.next_sentence_head(outputs["pooled_output"])
     assert_close(logits, RECORDED["pretraining/seq_relationship_logits"])
     filler = recorded_task("pretraining", lambda bert: MaskFilling(bert, 9))
-    logits = filler(recorded_batch(positions=[8, 1, 3]))["logits"]
+    logits = filler(recorded_batch(positions=[8, 1, 3]), layout_type=CompactLayout)["logits"]
     assert_close(logits, RECORDED["pretraining/prediction_logits"][[0, 1, 2], [8, 1, 3]])
 
 
 def test_span_logits_from_sharded_weights_match_transformers():
-    outputs = recorded_task("answerer", lambda bert: SpanExtraction(bert, 9))(recorded_batch())
+    outputs = recorded_task("answerer", lambda bert: SpanExtraction(bert, 9))(
+        recorded_batch(), layout_type=CompactLayout
+    )
     for name in ("start_logits", "end_logits"):
         assert_close(outputs[name].numpy()[REAL], RECORDED[f"answerer/{name}"][REAL])
 
 
 @pytest.mark.parametrize("xla", [False, True])
-def test_classifier_logits_and_gradients_match_transformers(xla, monkeypatch):
-    monkeypatch.setattr(ops, "dropout", lambda values, *_: values)
+def test_classifier_logits_and_gradients_match_transformers(xla, monkeypatch, no_dropout):
     task = recorded_task("classifier", lambda bert: Classification(bert, 9, 3))
     weights = named_weights(task)
 
     @tf.function(jit_compile=xla, autograph=False)
     def differentiate(batch):
         with tf.GradientTape() as tape:
-            outputs = task(batch, seed=tf.constant([0, 0]))  # as in training
+            outputs = task(
+                batch, layout_type=CompactLayout, seed=tf.constant([0, 0])
+            )  # as in training
             loss = tf.reduce_mean(task.losses_of(outputs, batch)["loss"])
         gradients = tape.gradient(loss, list(weights.values()))
         return outputs["logits"], [tf.convert_to_tensor(gradient) for gradient in gradients]
@@ -105,9 +107,9 @@ def test_packed_rows_give_what_each_sequence_gives_alone(static_width):
     examples = random_examples(9)
 
     def states(chosen, padded):
-        batch = packing.pack(examples.take(chosen), len(chosen), None, static_width)
+        batch = pack(examples.take(chosen), len(chosen), None, static_width)
         tokens = tf.nest.map_structure(tf.constant, batch.tokens)
-        layout = GridLayout(tokens, 4) if padded else task.bert.lay_out(tokens)
+        layout = task.bert.lay_out(tokens, GridLayout if padded else CompactLayout)
         return layout.per_sequence(task.bert.encode(layout)[-1]), batch.tokens
 
     packed, tokens = states(np.arange(9), padded=bool(static_width))
@@ -119,14 +121,20 @@ def test_packed_rows_give_what_each_sequence_gives_alone(static_width):
 
 def test_dense_layers_see_real_tokens_only():
     bert = mini_bert()
-    assert bert.encode(bert.lay_out(recorded_batch().tokens))[-1].shape == (REAL.sum(), 32)
+    assert bert.encode(bert.lay_out(recorded_batch().tokens, CompactLayout))[-1].shape == (
+        REAL.sum(),
+        32,
+    )
 
 
 def test_the_span_loss_does_not_depend_on_padding():
     task = recorded_task("answerer", lambda bert: SpanExtraction(bert, 16))
     batch = recorded_batch(start_positions=[1, 2, 3], end_positions=[3, 3, 3])
     wider = TokenBatch.from_padded(*(np.pad(v, [(0, 0), (0, 7)]) for v in INPUTS.values()))
-    losses = [task.losses_of(task(b), b)["loss"] for b in (batch, batch._replace(tokens=wider))]
+    losses = [
+        task.losses_of(task(b, layout_type=CompactLayout), b)["loss"]
+        for b in (batch, batch._replace(tokens=wider))
+    ]
     assert_close(*losses, 1e-6)
 
 

@@ -7,15 +7,17 @@ import pytest
 import tensorflow as tf
 from scipy.special import log_softmax, softmax
 
-from official_bert.data import fresh_masks, objectives, packing
-from official_bert.data.record_shapes import RecordShape
+from official_bert.batching.layouts import CompactLayout, pack
+from official_bert.corpus import objectives
 from official_bert.modeling import BertConfig, BertModel
 from official_bert.modeling.layers import named_weights
-from official_bert.scoring.pretraining import score_pretraining
-from official_bert.tasks import replaced_tokens
 from official_bert.tasks.objectives import make_task
+from official_bert.tasks.pretraining import electra as replaced_tokens
+from official_bert.tasks.pretraining import masking as fresh_masks
+from official_bert.tasks.pretraining.metrics import score_pretraining
+from official_bert.tasks.pretraining.records import RecordShape
 from official_bert.training.hardware import Hardware, HardwareOptions
-from official_bert.training.trainer import Trainer, TrainingOptions
+from official_bert.training.loop import Trainer, TrainingOptions
 from tests.test_fresh_masks import masked, texts
 
 VOCAB = 7  # so few that the generator is often right
@@ -41,7 +43,7 @@ def prepare(objective):
 
 
 def in_order(examples):
-    return tf.nest.map_structure(tf.constant, packing.pack(examples, len(examples)))
+    return tf.nest.map_structure(tf.constant, pack(examples, len(examples)))
 
 
 def encoded(bert, ids):
@@ -159,7 +161,10 @@ def test_the_trained_and_the_reported_loss_match_numpy(name):
     batch = tf.nest.map_structure(lambda array: tf.constant(array[0]), trainer.split(examples))
     assert len(batch.tokens.token_ids) < len(examples)  # some share a row
     assert float(trainer._compute_gradients(batch, None, 1.0)[0]) == pytest.approx(total, rel=1e-4)
-    outputs = {key: values.numpy() for key, values in task(in_order(examples)).items()}
+    outputs = {
+        key: values.numpy()
+        for key, values in task(in_order(examples), layout_type=CompactLayout).items()
+    }
     scores = score_pretraining(outputs, examples.targets, len(examples), len(examples))
     assert {key for key in scores if key.endswith("_loss")} == set(losses)
     expected["loss"] = total
@@ -170,9 +175,9 @@ def test_the_trained_and_the_reported_loss_match_numpy(name):
 def test_static_shapes_and_a_filler_give_the_same_losses_under_xla(name):
     task, examples = prepare(objectives.OBJECTIVES[name])
     weights = task.weights_of(examples)
-    static = packing.pack(examples, len(examples) + 1, weights, static_width=LENGTH + 3)
+    static = pack(examples, len(examples) + 1, weights, static_width=LENGTH + 3)
     compiled = tf.function(task, jit_compile=True, autograph=False)(static)
-    eager = task(in_order(examples))
+    eager = task(in_order(examples), layout_type=CompactLayout)
     for key, weight in weights.items():
         assert np.isfinite(compiled[key]).all()
         np.testing.assert_allclose(compiled[key][:-1] * weight, eager[key] * weight, rtol=1e-4)
@@ -182,7 +187,7 @@ def test_electras_two_encoders_share_the_embeddings_and_nothing_else():
     task, examples = prepare(objectives.ELECTRA)
     weights = {n: w for n, w in named_weights(task).items() if not n.startswith(task.idle_weights)}
     with tf.GradientTape(persistent=True) as tape:
-        outputs = task(in_order(examples), seed=tf.constant([1, 2]))
+        outputs = task(in_order(examples), layout_type=CompactLayout, seed=tf.constant([1, 2]))
     generator, discriminator = (
         {
             name

@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 
+from official_bert.batching.examples import Examples
 from official_bert.checkpoints.source import open_model
-from official_bert.data import fresh_masks, objectives
-from official_bert.data.corpus.tfrecord import encode_records
-from official_bert.data.examples import Examples
-from official_bert.data.pretraining_records import PretrainingRecords
+from official_bert.corpus import objectives
 from official_bert.errors import BertError
+from official_bert.io.tfrecord import encode_records
+from official_bert.tasks.pretraining import masking as fresh_masks
+from official_bert.tasks.pretraining.records import PretrainingRecords
 from official_bert.tokenization.vocabulary import Vocabulary
 from tests.family_support import write_folder
 from tests.support import read_records, run

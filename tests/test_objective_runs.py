@@ -10,7 +10,7 @@ import pytest
 import tensorflow as tf
 
 import official_bert
-from official_bert.checkpoints.bundle import Bundle
+from official_bert.checkpoints.formats.bundle import Bundle
 from official_bert.checkpoints.source import open_model
 from official_bert.training.hardware import Hardware
 from tests.family_support import write_folder

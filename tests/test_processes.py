@@ -10,7 +10,7 @@ import time
 import numpy as np
 import pytest
 
-from official_bert.checkpoints.bundle import Bundle, numbered_bundles
+from official_bert.checkpoints.formats.bundle import Bundle, numbered_bundles
 from tests.samples import write_config, write_pretraining_records, write_sst2
 from tests.support import MINI_BERT, ROOT, read_results, run
 

@@ -9,6 +9,7 @@ import json
 import pkgutil
 
 from official_bert import cli
+from official_bert.checkpoints.formats.bundle import Bundle
 from official_bert.inference.stored import _MODELS
 from tests.support import FIXTURES, ROOT
 

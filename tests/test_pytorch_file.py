@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import safetensors
 
-from official_bert.checkpoints.pytorch_file import MAX_PICKLE_BYTES, PytorchFile
+from official_bert.checkpoints.formats.pytorch import MAX_PICKLE_BYTES, PytorchFile
 from official_bert.errors import BertError
 from tests.support import FIXTURES
 

@@ -7,14 +7,14 @@ import unicodedata
 import numpy as np
 import pytest
 
-from official_bert.checkpoints.bundle import Bundle
+from official_bert.checkpoints.formats.bundle import Bundle
 from official_bert.checkpoints.source import open_model
-from official_bert.data.pretraining_records import PretrainingRecords
 from official_bert.modeling import BertModel
-from official_bert.tasks.pretraining import Pretraining
+from official_bert.tasks.pretraining.head import Pretraining
+from official_bert.tasks.pretraining.records import PretrainingRecords
 from official_bert.tokenization import FullTokenizer
 from official_bert.training.hardware import Hardware
-from official_bert.training.trainer import Trainer, TrainingOptions
+from official_bert.training.loop import Trainer, TrainingOptions
 from tests.support import REFERENCE, hub_file, needs_shared, read_records, read_results, run
 
 pytestmark = needs_shared

@@ -10,8 +10,8 @@ import pytest
 import tensorflow as tf
 
 import official_bert
-from official_bert.checkpoints.bundle import Bundle
-from official_bert.training.trainer import Trainer
+from official_bert.checkpoints.formats.bundle import Bundle
+from official_bert.training.loop import Trainer
 from tests.samples import write_config, write_sst2
 from tests.support import MINI_BERT, call, read_results, refusal, run
 

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rouge_score.rouge_scorer import RougeScorer
 
-from official_bert.scoring import rouge
+from official_bert.tasks.summarization import rouge
 
 WORDS = st.sampled_from(["Cats", "cat", "was", "running,", "runs", "it's", "3.5", "a_b"])
 TEXTS = st.lists(st.lists(WORDS, min_size=1, max_size=6).map(" ".join), min_size=1, max_size=4)

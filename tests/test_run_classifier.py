@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import official_bert
-from official_bert.data.labelled import predictions
+from official_bert.tasks.classification import results as predictions
 from tests.export_support import portability
 from tests.export_support.session_loader import Session
 from tests.samples import WORDS, write_config, write_sst2

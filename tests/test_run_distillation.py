@@ -6,18 +6,17 @@ import numpy as np
 import pytest
 
 import official_bert
-from official_bert.checkpoints.bundle import Bundle
 from official_bert.checkpoints.folder import ModelFolder
+from official_bert.checkpoints.formats.bundle import Bundle
 from official_bert.checkpoints.metadata import Metadata
 from official_bert.checkpoints.source import open_model
 from official_bert.cli.distillation import comparison, labels
 from official_bert.cli.job import Job
-from official_bert.data.logit_cache import LogitCache
 from official_bert.errors import BertError
 from official_bert.modeling.layers import named_weights
-from official_bert.tasks import classification
-from official_bert.tasks.classification import Classification
-from official_bert.training.cached_predictor import CachedPredictor
+from official_bert.tasks.classification import head as classification
+from official_bert.tasks.classification.head import Classification
+from official_bert.tasks.distillation.cache import CachedPredictor, LogitCache
 from official_bert.training.hardware import Hardware
 from tests.samples import (
     MINI,

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import official_bert
-from official_bert.checkpoints.bundle import Bundle
+from official_bert.checkpoints.formats.bundle import Bundle
 from tests.samples import MINI, write_config, write_pretraining_records
 from tests.support import MINI_BERT, read_results, refusal, run
 

@@ -5,9 +5,13 @@ import numpy as np
 import pytest
 
 import official_bert
-from official_bert.data import squad as squad_files
-from official_bert.data.windows import WindowOptions, make_windows
-from official_bert.scoring import squad
+from official_bert.tasks.question_answering import metrics as squad
+from official_bert.tasks.question_answering.data import (
+    Question,
+    WindowOptions,
+    make_windows,
+    read_questions,
+)
 from tests.samples import MINI, WORDS, marked_questions, question, write_squad
 from tests.support import DATA, MINI_BERT, needs_shared, read_records, read_results, refusal, run
 
@@ -87,7 +91,7 @@ def test_answers_are_slices_whatever_the_context(trained, tmp_path):
 
 def test_load_gives_the_scripts_answers(trained):
     model, dev = official_bert.load(trained), trained.parent / "dev.json"
-    questions = squad_files.read_questions(str(dev), True)
+    questions = read_questions(str(dev), True)
     answers = model("what", [each.context for each in questions])
     expected = json.loads((trained / "predictions.json").read_text())
     assert [answer["answer"] for answer in answers] == list(expected.values())
@@ -125,7 +129,7 @@ def test_steps_are_counted_from_windows_and_offsets_are_repaired(tmp_path):
 
 
 def test_an_answer_in_text_without_spaces_is_not_widened():
-    asked = squad_files.Question("q", "what", "中文字中文字", ("字中",), (2, 4))
+    asked = Question("q", "what", "中文字中文字", ("字中",), (2, 4))
     targets = make_windows(MINI.tokenizer(), [asked], WindowOptions()).examples.targets
     assert (targets["start_positions"][0], targets["end_positions"][0]) == (5, 6)
 
@@ -178,7 +182,7 @@ def test_scores_of_a_worked_example():
 )
 def test_scores_of_the_published_predictions(dev, predictions, expected):
     version_2 = "v2" in dev
-    questions = squad_files.read_questions(f"{DATA}/squad/{dev}.json", version_2)
+    questions = read_questions(f"{DATA}/squad/{dev}.json", version_2)
     guesses = json.loads((DATA / "squad" / "predictions" / f"{predictions}.json").read_text())
     scores = squad.score({q.id: q.answers for q in questions}, guesses, version_2)
     assert [round(scores[name], 3) for name in ("exact_match", "f1")] == expected

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import official_bert
-from official_bert.data.documents import encode_documents
-from official_bert.tasks.sentence_choice import summarize
+from official_bert.tasks.summarization.data import encode_documents
+from official_bert.tasks.summarization.head import summarize
 from official_bert.tokenization.sentence_ends import sentences_of
 from tests.export_support.portability import ALLOWED_OPS, ops_in
 from tests.export_support.session_loader import Session

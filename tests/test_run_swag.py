@@ -7,8 +7,7 @@ import scipy.special
 
 import official_bert
 from official_bert import BertError
-from official_bert.data.choice_files import Question, read_questions
-from official_bert.data.choices import encode_questions
+from official_bert.tasks.multiple_choice.data import Question, encode_questions, read_questions
 from tests.export_support.portability import ALLOWED_OPS, ops_in
 from tests.export_support.session_loader import ServerError, Session
 from tests.samples import WORDS

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import official_bert
+from official_bert.batching.windows import encode_texts
 from official_bert.checkpoints.source import open_model
-from official_bert.data.texts import encode_texts
 from tests.export_support.portability import ALLOWED_OPS, ops_in
 from tests.export_support.session_loader import Session
 from tests.samples import MINI, WORDS

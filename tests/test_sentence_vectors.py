@@ -8,7 +8,7 @@ from huggingface_hub import constants, utils
 
 import official_bert
 from examples import semantic_search
-from official_bert.checkpoints import huggingface_download
+from official_bert.checkpoints.formats import huggingface_download
 from tests.export_support.session_loader import Session
 from tests.support import hub_file, run
 from tests.task_support import PEERS, RECORDED

@@ -11,9 +11,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from official_bert.data.tables import as_list, delimited, numbers, open_table, workbook
-from official_bert.data.tables.writing import writing_csv
 from official_bert.errors import BertError
+from official_bert.io.tables import as_list, delimited, numbers, open_table, workbook
+from official_bert.io.tables.writing import writing_csv
 from tests.support import DATA, needs_shared
 
 HEADER = ["id", "text", "label"]

@@ -6,15 +6,12 @@ import sklearn.metrics
 from hypothesis import given
 from hypothesis import strategies as st
 
-from official_bert.data.labelled.class_weights import class_weights
-from official_bert.data.labelled.columns import ColumnNames, open_text_table
-from official_bert.data.labelled.discovery import discover_problem
-from official_bert.data.labelled.held_out import hold_out
-from official_bert.data.labelled.reading import read_labelled
-from official_bert.data.labelled.rows import Rows
-from official_bert.data.texts import encode_texts, encode_windows
+from official_bert.batching.windows import encode_texts, encode_windows
 from official_bert.errors import BertError
-from official_bert.scoring.problems import MultiLabel, Score, SingleLabel
+from official_bert.tasks.classification.columns import ColumnNames, open_text_table
+from official_bert.tasks.classification.data import Rows, hold_out, read_labelled
+from official_bert.tasks.classification.labels import class_weights, discover_problem
+from official_bert.tasks.classification.metrics import MultiLabel, Score, SingleLabel
 from tests.samples import MINI, WORDS
 from tests.support import DATA, needs_shared
 

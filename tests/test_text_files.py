@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from official_bert import text_files
-from official_bert.data.squad import read_training_questions
 from official_bert.errors import BertError
+from official_bert.io import text_files
+from official_bert.tasks.question_answering.data import read_training_questions
 from official_bert.tokenization.vocabulary import Vocabulary
 from tests.support import DATA, needs_shared
 

@@ -8,14 +8,15 @@ import pytest
 import tensorflow as tf
 
 from official_bert import optimization
-from official_bert.data.order import ShuffledStream
+from official_bert.batching.examples import ShuffledStream
+from official_bert.batching.layouts import CompactLayout
 from official_bert.modeling.layers import named_weights
-from official_bert.scoring.history import History
-from official_bert.tasks.pretraining import Pretraining
+from official_bert.tasks.pretraining.head import Pretraining
 from official_bert.training import loop
 from official_bert.training.hardware import Hardware, HardwareOptions
+from official_bert.training.history import History
+from official_bert.training.loop import Trainer, TrainingOptions
 from official_bert.training.predictor import Predictor
-from official_bert.training.trainer import Trainer, TrainingOptions
 from tests.samples import MINI, mini_bert, random_examples
 
 EXAMPLES = random_examples(23)
@@ -88,7 +89,10 @@ def test_replicas_draw_different_dropout_masks():
     def losses(batches):
         def with_and_without_dropout(batch):
             seeds = trainer._seed(0), None
-            return [trainer.task(batch, seed=seed)["next_sentence_loss"] for seed in seeds]
+            return [
+                trainer.task(batch, layout_type=CompactLayout, seed=seed)["next_sentence_loss"]
+                for seed in seeds
+            ]
 
         per_replica = hardware.strategy.run(
             with_and_without_dropout, (hardware.distribute(batches, 0),)

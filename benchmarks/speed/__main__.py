@@ -6,7 +6,7 @@ import json
 import tempfile
 from pathlib import Path
 
-from official_bert.startup import import_tensorflow_quietly
+from official_bert.process import import_tensorflow_quietly
 
 
 def main() -> None:

@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from official_bert.startup import import_tensorflow_quietly
+from official_bert.process import import_tensorflow_quietly
 
 ROUNDS = 2
 

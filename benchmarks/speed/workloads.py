@@ -10,11 +10,16 @@ from typing import Any
 import numpy as np
 
 from benchmarks.speed.contest import ROOT
+from official_bert.batching.examples import Examples, ShuffledStream
+from official_bert.batching.windows import encode_texts
 from official_bert.checkpoints.source import open_model
-from official_bert.data import glue, glue_tasks, squad, texts, windows
-from official_bert.data.examples import Examples
-from official_bert.data.order import ShuffledStream
-from official_bert.data.pretraining_records import PretrainingRecords
+from official_bert.tasks.classification import glue, glue_tasks
+from official_bert.tasks.pretraining.records import PretrainingRecords
+from official_bert.tasks.question_answering.data import (
+    WindowOptions,
+    make_windows,
+    read_training_questions,
+)
 
 BASE = "google-bert/bert-base-uncased"
 TINY = "google/bert_uncased_L-2_H-128_A-2"
@@ -66,13 +71,13 @@ class Workloads:
 
     def fine_tuning(self, name: str) -> Workload:
         rows, tokenizer = self._glue(name), self._base.tokenizer()
-        examples, _ = texts.encode_texts(tokenizer, rows.texts, 128, {"labels": rows.labels})
+        examples, _ = encode_texts(tokenizer, rows.texts, 128, {"labels": rows.labels})
         return self._training("classifier", examples, 128)
 
     def squad(self) -> Workload:
         path = min(self.data_dir.glob("squad/train-v1.1*.json"))
-        questions = squad.read_training_questions(str(path), allow_no_answer=False)
-        cut = windows.make_windows(self._base.tokenizer(), questions, windows.WindowOptions())
+        questions = read_training_questions(str(path), allow_no_answer=False)
+        cut = make_windows(self._base.tokenizer(), questions, WindowOptions())
         return self._training("span", cut.examples, 384, size=12)
 
     def pretraining(self) -> Workload:

@@ -9,15 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from official_bert import files, text_files
-from official_bert.checkpoints import bundle
-from official_bert.checkpoints.huggingface_tokenizer import PIPELINE_FILES
+from official_bert.checkpoints.formats import bundle
 from official_bert.checkpoints.metadata import METADATA_FILE, Metadata
 from official_bert.checkpoints.source import CHECKPOINT_STEM, CONFIG_FILE, VOCAB_FILE
-from official_bert.checkpoints.tokenizer_writing import write_pipeline
 from official_bert.errors import BertError
+from official_bert.io import files, text_files
 from official_bert.modeling import BertConfig
 from official_bert.tokenization.pipeline import Pipeline
+from official_bert.tokenization.tokenizer_files import PIPELINE_FILES, write_pipeline
 from official_bert.tokenization.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)

@@ -4,8 +4,8 @@ import dataclasses
 import typing
 from typing import Any
 
-from official_bert import text_files
 from official_bert.errors import BertError
+from official_bert.io import text_files
 
 METADATA_FILE = "official_bert.json"
 FORMAT_VERSION = 2

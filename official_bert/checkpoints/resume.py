@@ -10,11 +10,12 @@ from typing import Any
 
 import filelock
 
-from official_bert import files
-from official_bert.checkpoints import bundle, metadata
+from official_bert.checkpoints import metadata
 from official_bert.checkpoints.folder import ModelFolder, newest_sound
+from official_bert.checkpoints.formats import bundle
 from official_bert.errors import BertError
-from official_bert.scoring.history import History
+from official_bert.io import files
+from official_bert.training.history import History
 
 log = logging.getLogger(__name__)
 

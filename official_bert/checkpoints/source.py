@@ -6,26 +6,32 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from official_bert import files
-from official_bert.checkpoints import (
+from official_bert.checkpoints.formats import (
     bundle,
     hub_encoder,
     huggingface,
     huggingface_download,
-    huggingface_tokenizer,
     sentence_transformers,
 )
 from official_bert.checkpoints.metadata import METADATA_FILE, Metadata
 from official_bert.checkpoints.weights import LoadReport, Weights, load_weights
 from official_bert.errors import BertError
+from official_bert.io import files
 from official_bert.modeling import BertConfig
 from official_bert.modeling.config import KEYS_OF_2018
 from official_bert.tokenization import Tokenizer
 from official_bert.tokenization.library import make_tokenizer
+from official_bert.tokenization.tokenizer_files import (
+    TOKENIZER_FILE,
+    VOCAB_FILE,
+    read_tokenizer,
+    read_vocab_file,
+    replaced_vocabulary,
+)
 from official_bert.tokenization.vocabulary import Vocabulary, settle_casing
 
 CONFIG_FILE = "bert_config.json"
-VOCAB_FILE = huggingface_tokenizer.VOCAB_FILE
+VOCAB_FILE = VOCAB_FILE
 CHECKPOINT_STEM = "model.ckpt"
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
@@ -138,7 +144,7 @@ class ModelSource:
         if overrides.left_to_right is not None:
             config = dataclasses.replace(config, left_to_right=overrides.left_to_right)
         if overrides.vocab_file:
-            vocabulary = huggingface_tokenizer.replaced_vocabulary(vocabulary, overrides.vocab_file)
+            vocabulary = replaced_vocabulary(vocabulary, overrides.vocab_file)
         if vocabulary and len(vocabulary) > config.vocab_size:
             if not overrides.grow_embeddings:
                 raise BertError(
@@ -198,8 +204,8 @@ def _described_in(folder: str, weights: Weights) -> ModelSource:
         _with_arithmetic(BertConfig.from_json_file(config_file), known) if config_file else None
     )
     if known.tokenizer:
-        vocab_file = os.path.join(folder, huggingface_tokenizer.TOKENIZER_FILE)
-    vocabulary = huggingface_tokenizer.read_vocab_file(vocab_file) if vocab_file else None
+        vocab_file = os.path.join(folder, TOKENIZER_FILE)
+    vocabulary = read_vocab_file(vocab_file) if vocab_file else None
     return ModelSource(weights, config, vocabulary, known)
 
 
@@ -207,7 +213,7 @@ def _open_huggingface(folder: str, name: str) -> ModelSource:
     if files.is_url(folder):
         raise BertError(f"{folder}: a Hugging Face folder must be on a local disk. Copy it there.")
     config = huggingface.read_config(os.path.join(folder, huggingface.CONFIG_FILE))
-    vocabulary, lower_case = huggingface_tokenizer.read_tokenizer(folder, config.vocab_size)
+    vocabulary, lower_case = read_tokenizer(folder, config.vocab_size)
     sentence_transformers.warn_of_casing(folder, lower_case)
     known = dataclasses.replace(
         huggingface.read_metadata(folder, config),

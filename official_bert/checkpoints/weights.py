@@ -8,8 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from official_bert.errors import BertError
-from official_bert.messages import first_few
+from official_bert.errors import BertError, first_few
 from official_bert.modeling.layers import named_weights
 
 log = logging.getLogger(__name__)

@@ -6,17 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from official_bert.data.squad import Question
 from official_bert.report import Confusion, Mistake, Report
-from official_bert.scoring import spans, squad
+from official_bert.tasks.question_answering import metrics as squad
+from official_bert.tasks.question_answering.data import Question
+from official_bert.tasks.question_answering.decoding import Decoded
 
 _NO_ANSWER = "(no answer)"
 
 
-def prediction_files(answers: Mapping[str, spans.Decoded], version_2: bool) -> dict[str, Any]:
+def prediction_files(answers: Mapping[str, Decoded], version_2: bool) -> dict[str, Any]:
     """The content of each JSON file, by its name."""
 
-    def n_best(decoded: spans.Decoded) -> list[dict[str, Any]]:
+    def n_best(decoded: Decoded) -> list[dict[str, Any]]:
         return [
             {"text": candidate.text, "probability": probability, **candidate._asdict()}
             for candidate, probability in zip(decoded.n_best, decoded.probabilities(), strict=True)
@@ -32,7 +33,7 @@ def prediction_files(answers: Mapping[str, spans.Decoded], version_2: bool) -> d
 
 
 def score_answers(
-    questions: Sequence[Question], answers: Mapping[str, spans.Decoded], version_2: bool
+    questions: Sequence[Question], answers: Mapping[str, Decoded], version_2: bool
 ) -> dict[str, float]:
     """Over the questions whose answers the file gives. Empty if it gives none."""
     truths = {q.id: q.answers for q in questions if q.answers is not None}
@@ -48,7 +49,7 @@ def score_answers(
 
 def report(
     questions: Sequence[Question],
-    answers: Mapping[str, spans.Decoded],
+    answers: Mapping[str, Decoded],
     scores: Mapping[str, float],
     version_2: bool,
 ) -> Report:

@@ -1,12 +1,13 @@
 """What the scripts that read a raw corpus share."""
 
-from official_bert import cli, files
-from official_bert.checkpoints.huggingface_tokenizer import replaced_vocabulary
-from official_bert.data.corpus import options
+from official_bert import cli
+from official_bert.corpus import options
 from official_bert.errors import BertError
-from official_bert.startup import import_tensorflow_quietly
+from official_bert.io import files
+from official_bert.process import import_tensorflow_quietly
 from official_bert.tokenization import Tokenizer
 from official_bert.tokenization.library import make_tokenizer
+from official_bert.tokenization.tokenizer_files import replaced_vocabulary
 from official_bert.tokenization.vocabulary import settle_casing
 
 

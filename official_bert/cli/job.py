@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 import keras
 
-from official_bert import files
+from official_bert.batching.examples import Examples, ShuffledStream, Stream
 from official_bert.checkpoints import source
-from official_bert.checkpoints.bundle import Bundle
+from official_bert.checkpoints.formats.bundle import Bundle
 from official_bert.checkpoints.metadata import Metadata
 from official_bert.checkpoints.resume import ResumeState
 from official_bert.cli import groups, schedule, settings
@@ -17,20 +17,19 @@ from official_bert.cli.flags import Flags, given
 from official_bert.cli.model_choice import ModelChoice
 from official_bert.cli.results import Results
 from official_bert.cli.training_run import UNSET_WEIGHTS, TrainingRun
-from official_bert.data.examples import Examples
-from official_bert.data.order import ShuffledStream, Stream
 from official_bert.errors import BertError
+from official_bert.io import files
 from official_bert.modeling import BertModel
+from official_bert.modeling.heads import Network
 from official_bert.modeling.layers import named_weights
 from official_bert.training import loop
 from official_bert.training.hardware import Hardware
+from official_bert.training.loop import Trainer, TrainingOptions
 from official_bert.training.predictor import Predictor
-from official_bert.training.task import Task
-from official_bert.training.trainer import Trainer, TrainingOptions
 
 log = logging.getLogger(__name__)
 
-SomeTask = TypeVar("SomeTask", bound=Task)
+SomeTask = TypeVar("SomeTask", bound=Network)
 
 
 class Job(Results):
@@ -90,7 +89,7 @@ class Job(Results):
         model.load_into(task, task.idle_weights)
         return task
 
-    def predictor(self, task: Task, batch_size_flag: str) -> Predictor:
+    def predictor(self, task: Network, batch_size_flag: str) -> Predictor:
         return Predictor(task, self.hardware, given(self.flags, batch_size_flag))
 
     @property
@@ -111,7 +110,7 @@ class Job(Results):
 
     def fine_tune(
         self,
-        task: Task,
+        task: Network,
         examples: Examples,
         evaluate: loop.Evaluate,
         metric: str,
@@ -144,7 +143,7 @@ class Job(Results):
 
     def train(
         self,
-        task: Task,
+        task: Network,
         stream: Stream,
         options: TrainingOptions,
         identity: Mapping[str, Any],
@@ -163,7 +162,7 @@ class Job(Results):
         self.model = dataclasses.replace(self.model, weights=Bundle(self.folder.prefix(self.step)))
         log.info(f"The model is in {self.folder.path}.")
 
-    def _settings(self, task: Task, identity: Mapping[str, Any]) -> dict[str, Any]:
+    def _settings(self, task: Network, identity: Mapping[str, Any]) -> dict[str, Any]:
         known = self.model.metadata
         names = ("train_batch_size", "learning_rate", "optimizer", "seed")
         return {
@@ -177,7 +176,7 @@ class Job(Results):
             **identity,
         }
 
-    def _unset_weights(self, task: Task) -> list[str]:
+    def _unset_weights(self, task: Network) -> list[str]:
         """Those that the model's checkpoints leave out."""
         return [
             name

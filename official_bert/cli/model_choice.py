@@ -5,14 +5,14 @@ import logging
 import os
 from collections.abc import Mapping
 
-from official_bert import files
 from official_bert.checkpoints import source
-from official_bert.checkpoints.bundle import Bundle
 from official_bert.checkpoints.folder import ModelFolder, newest_sound
+from official_bert.checkpoints.formats.bundle import Bundle
 from official_bert.checkpoints.source import CHECKPOINT_STEM, ModelSource
 from official_bert.checkpoints.weights import Weights
 from official_bert.cli.flags import Flags, given
 from official_bert.errors import BertError
+from official_bert.io import files
 
 log = logging.getLogger(__name__)
 

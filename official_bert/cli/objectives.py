@@ -5,9 +5,8 @@ import logging
 import math
 
 from official_bert import cli
-from official_bert.data import objectives
-from official_bert.data.corpus import options
-from official_bert.data.objectives import OBJECTIVES, Objective, RecordKind
+from official_bert.corpus import objectives, options
+from official_bert.corpus.objectives import OBJECTIVES, Objective, RecordKind
 from official_bert.errors import BertError
 
 log = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ from official_bert.cli.flags import given
 from official_bert.cli.job import Job
 from official_bert.cli.objectives import refuse_crowded_spans
 from official_bert.cli.record_files import open_records
-from official_bert.data.objectives import (
+from official_bert.corpus.objectives import (
     BERT,
     ELECTRA,
     LEFT_TO_RIGHT,
@@ -17,11 +17,10 @@ from official_bert.data.objectives import (
     Objective,
     RecordKind,
 )
-from official_bert.data.pretraining_records import PretrainingRecords
-from official_bert.data.record_shapes import RecordShape
 from official_bert.errors import BertError
+from official_bert.modeling.heads import Network
 from official_bert.tasks.objectives import fills_masks, make_task
-from official_bert.training.task import Task
+from official_bert.tasks.pretraining.records import PretrainingRecords, RecordShape
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +68,7 @@ class PretrainingPlan:
     def records(self, paths: Sequence[str]) -> PretrainingRecords:
         return open_records(paths, [self._job.model], self.objective)
 
-    def build(self) -> Task:
+    def build(self) -> Network:
         return self._job.build(
             lambda bert: make_task(bert, self.objective, self._shape, self._generator_size)
         )

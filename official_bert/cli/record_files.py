@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 
-from official_bert import files
 from official_bert.checkpoints.source import ModelSource
 from official_bert.cli.flags import Flags, given
-from official_bert.data.objectives import BERT, Objective
-from official_bert.data.pretraining_records import PretrainingRecords
-from official_bert.data.record_shapes import common_shape
+from official_bert.corpus.objectives import BERT, Objective
 from official_bert.errors import BertError
+from official_bert.io import files
+from official_bert.tasks.pretraining.records import PretrainingRecords, common_shape
 
 
 class RecordFiles:

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from official_bert import files, text_files
 from official_bert.checkpoints.folder import ModelFolder
 from official_bert.checkpoints.resume import ResumeState
 from official_bert.checkpoints.source import ModelSource
 from official_bert.cli.flags import Flags, given
 from official_bert.cli.training_run import RESULT_FILES
 from official_bert.errors import BertError
+from official_bert.io import files, text_files
 from official_bert.report import Report, write_report
-from official_bert.scoring.history import History
 from official_bert.training.hardware import Hardware
+from official_bert.training.history import History
 
 log = logging.getLogger(__name__)
 

@@ -5,8 +5,7 @@ import dataclasses
 from official_bert.cli import groups, settings
 from official_bert.cli.flags import Flags, given
 from official_bert.errors import BertError
-from official_bert.training.loop import Evaluate
-from official_bert.training.trainer import TrainingOptions
+from official_bert.training.loop import Evaluate, TrainingOptions
 
 
 def for_epochs(flags: Flags, count: int, evaluate: Evaluate, metric: str) -> TrainingOptions:

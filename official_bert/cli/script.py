@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from official_bert.cli.flags import Flags, FlagSet, given
 from official_bert.errors import BertError, Interrupted, NotSaved
-from official_bert.startup import import_tensorflow_quietly
+from official_bert.process import import_tensorflow_quietly
 
 _HELP_FLAGS = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
 _OUT_OF_MEMORY = (

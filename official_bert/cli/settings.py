@@ -3,7 +3,7 @@
 from official_bert.checkpoints.source import Overrides
 from official_bert.cli.flags import Flags, given
 from official_bert.training.hardware import HardwareOptions
-from official_bert.training.trainer import TrainingOptions
+from official_bert.training.loop import TrainingOptions
 
 
 def overrides(flags: Flags) -> Overrides:

@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
-from official_bert import text_files
 from official_bert.cli.job import Job
+from official_bert.io import text_files
 from official_bert.progress import Progress
 
 Item = TypeVar("Item")

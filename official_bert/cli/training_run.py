@@ -4,19 +4,20 @@ import logging
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from official_bert import files
-from official_bert.checkpoints import bundle, source
+from official_bert.batching.examples import Stream
+from official_bert.checkpoints import source
 from official_bert.checkpoints.folder import ModelFolder, tokenizer_files
-from official_bert.checkpoints.huggingface_tokenizer import read_vocab_file
+from official_bert.checkpoints.formats import bundle
 from official_bert.checkpoints.metadata import METADATA_FILE
 from official_bert.checkpoints.resume import START_AFRESH, ResumeState, Run
-from official_bert.data.glue_tasks import SUBMISSION_FILES
-from official_bert.data.order import Stream
 from official_bert.errors import BertError
+from official_bert.io import files
 from official_bert.modeling.layers import named_weights
-from official_bert.scoring.history import History
+from official_bert.tasks.classification.glue_tasks import SUBMISSION_FILES
+from official_bert.tokenization.tokenizer_files import read_vocab_file
 from official_bert.training import loop
-from official_bert.training.trainer import Trainer
+from official_bert.training.history import History
+from official_bert.training.loop import Trainer
 
 log = logging.getLogger(__name__)
 

@@ -4,10 +4,10 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from official_bert.checkpoints.labels import head_labels
 from official_bert.checkpoints.source import ModelSource
-from official_bert.data import glue_tasks
 from official_bert.errors import BertError
+from official_bert.tasks.classification import glue_tasks
+from official_bert.tasks.classification.labels import head_labels
 
 
 def with_task(

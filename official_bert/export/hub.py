@@ -4,11 +4,11 @@ import logging
 import os
 import tarfile
 
-from official_bert import files
 from official_bert.checkpoints.source import ModelSource
 from official_bert.export import publishing
 from official_bert.export.hub_encoder import write_encoder
 from official_bert.export.hub_preprocess import DEFAULT_LENGTH, write_preprocess
+from official_bert.io import files
 from official_bert.tokenization.plain_wordpiece import plain_wordpiece
 
 log = logging.getLogger(__name__)

@@ -9,10 +9,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from official_bert.batch import GridLayout
+from official_bert.batching.layouts import GridLayout
 from official_bert.checkpoints.folder import ModelFolder
-from official_bert.checkpoints.hub_encoder import NAMED_WEIGHTS
-from official_bert.checkpoints.huggingface_tokenizer import SETTINGS_FILE, TOKENIZER_FILE
+from official_bert.checkpoints.formats.hub_encoder import NAMED_WEIGHTS
 from official_bert.checkpoints.metadata import METADATA_FILE, Metadata
 from official_bert.checkpoints.source import CONFIG_FILE, VOCAB_FILE, ModelSource
 from official_bert.export import saved_model, sequences
@@ -20,6 +19,7 @@ from official_bert.export.sequences import Tensors
 from official_bert.modeling import BertConfig, BertModel
 from official_bert.modeling.heads import MaskedLMHead
 from official_bert.modeling.layers import Part, named_weights
+from official_bert.tokenization.tokenizer_files import SETTINGS_FILE, TOKENIZER_FILE
 
 log = logging.getLogger(__name__)
 

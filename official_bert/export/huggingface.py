@@ -8,17 +8,18 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from official_bert import text_files
-from official_bert.checkpoints import huggingface_config, metadata
-from official_bert.checkpoints.families import find_family
-from official_bert.checkpoints.families.family import Family, Head, tensor_names
-from official_bert.checkpoints.huggingface import CONFIG_FILE
-from official_bert.checkpoints.huggingface_weights import WEIGHTS_FILE
-from official_bert.checkpoints.tokenizer_writing import write_tokenizer
+from official_bert.checkpoints import metadata
+from official_bert.checkpoints.formats import huggingface_config
+from official_bert.checkpoints.formats.huggingface import CONFIG_FILE
+from official_bert.checkpoints.formats.huggingface_weights import WEIGHTS_FILE
 from official_bert.errors import BertError
 from official_bert.export import publishing
 from official_bert.export.model_folders import model_tensors, require_no_model
 from official_bert.inference.stored import StoredTask
+from official_bert.io import text_files
+from official_bert.modeling.families import find_family
+from official_bert.modeling.families.family import Family, Head, tensor_names
+from official_bert.tokenization.tokenizer_files import write_tokenizer
 
 log = logging.getLogger(__name__)
 

@@ -3,11 +3,10 @@
 import contextlib
 import io
 import os
-from collections.abc import Iterator
 
 import tensorflow as tf
 
-from official_bert.batch import MASKED_SCORE, Batch, GridLayout
+from official_bert.batching.layouts import MASKED_SCORE, Batch, GridLayout
 from official_bert.checkpoints import metadata
 from official_bert.checkpoints.folder import ModelFolder
 from official_bert.errors import BertError
@@ -15,7 +14,6 @@ from official_bert.export import publishing, saved_model, sequences
 from official_bert.export.model_folders import require_no_model
 from official_bert.export.sequences import Tensors
 from official_bert.inference.stored import StoredTask
-from official_bert.modeling import BertModel
 
 MODEL_FILE = "model.tflite"
 # The converter passes the weights in one protocol buffer.
@@ -43,28 +41,21 @@ class _RowLayout(GridLayout):
         return tf.reshape(filled, [self._rows, self._width, values.shape[-1]])
 
 
-@contextlib.contextmanager
-def _laid_out_in_rows(bert: BertModel) -> Iterator[None]:
-    heads = bert.config.num_attention_heads
-    bert.__dict__["lay_out"] = lambda tokens: _RowLayout(tokens, heads)
-    try:
-        yield
-    finally:
-        del bert.__dict__["lay_out"]
-
-
 def _convert(stored: StoredTask, int8: bool) -> bytes:
     task, has_pooler = stored.task, "bert/pooler/dense/kernel" in stored.model.shapes
 
     def outputs(**inputs: tf.Tensor) -> Tensors:
+        tokens = sequences.tokens_of(inputs)
         if stored.model.metadata.task in _WITHOUT_HEAD:
-            states = task.bert(inputs)
-            pooled = {"pooled_output": states["pooled_output"]} if has_pooler else {}
-            return {"sequence_output": states["sequence_output"], **pooled}
-        return task(Batch(sequences.tokens_of(inputs), {}, {}))
+            layout = task.bert.lay_out(tokens, _RowLayout)
+            hidden = task.bert.encode(layout)[-1]
+            pooled = (
+                {"pooled_output": task.bert.pooled_output(layout, hidden)} if has_pooler else {}
+            )
+            return {"sequence_output": layout.per_sequence(hidden), **pooled}
+        return task(Batch(tokens, {}, {}), layout_type=_RowLayout)
 
-    with _laid_out_in_rows(task.bert):
-        function = saved_model.signature(outputs, sequences.input_specs().values())
+    function = saved_model.signature(outputs, sequences.input_specs().values())
     root = tf.train.Checkpoint(variables=[weight.value for weight in task.weights])
     converter = tf.lite.TFLiteConverter.from_concrete_functions([function], root)
     if int8:  # int8 weights; activations are scaled as they come, so no sample data is needed

@@ -4,12 +4,12 @@ import os
 
 import numpy as np
 
-from official_bert import files
-from official_bert.checkpoints import bundle, huggingface
-from official_bert.checkpoints.families import find_family
-from official_bert.checkpoints.families.family import tensor_names
+from official_bert.checkpoints.formats import bundle, huggingface
 from official_bert.errors import BertError
 from official_bert.inference.stored import StoredTask
+from official_bert.io import files
+from official_bert.modeling.families import find_family
+from official_bert.modeling.families.family import tensor_names
 from official_bert.modeling.layers import named_weights
 
 

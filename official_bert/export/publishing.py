@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 
 import tensorflow as tf
 
-from official_bert import files
 from official_bert.errors import BertError
+from official_bert.io import files
 
 # Fills an empty local folder.
 Write = Callable[[str], None]

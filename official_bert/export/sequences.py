@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from official_bert.batch import TokenBatch
+from official_bert.batching.layouts import TokenBatch
 from official_bert.tokenization import Tokenizer
 
 # In the order of `TokenBatch.from_padded`.

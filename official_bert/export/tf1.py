@@ -3,8 +3,8 @@
 import logging
 import os
 
-from official_bert.checkpoints import bundle
 from official_bert.checkpoints.folder import ModelFolder
+from official_bert.checkpoints.formats import bundle
 from official_bert.errors import BertError
 from official_bert.export import publishing
 from official_bert.export.model_folders import model_tensors, require_no_model

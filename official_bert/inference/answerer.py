@@ -5,15 +5,13 @@ from typing import Any
 
 from official_bert.checkpoints.metadata import ANSWERING_SETTINGS, Metadata
 from official_bert.checkpoints.source import ModelSource
-from official_bert.data.squad import Question
-from official_bert.data.windows import WindowOptions, make_windows
 from official_bert.inference.inputs import Texts, for_each
 from official_bert.inference.model import Model
 from official_bert.modeling import BertModel
-from official_bert.scoring.spans import DecodingOptions
-from official_bert.tasks.answering import decode_answers
-from official_bert.tasks.span import SpanExtraction
-from official_bert.training.task import Task
+from official_bert.modeling.heads import Network
+from official_bert.tasks.question_answering.data import Question, WindowOptions, make_windows
+from official_bert.tasks.question_answering.decoding import DecodingOptions, decode_answers
+from official_bert.tasks.question_answering.head import SpanExtraction
 
 
 class Answerer(Model):
@@ -36,7 +34,7 @@ class Answerer(Model):
         return dataclasses.replace(known, text_pair=True, **settings)
 
     @classmethod
-    def _make_task(cls, bert: BertModel, known: Any) -> Task:
+    def _make_task(cls, bert: BertModel, known: Any) -> Network:
         return SpanExtraction(bert, known.max_seq_length)
 
     def answer(self, question: Texts, context: Texts) -> Any:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from official_bert.data import packing
-from official_bert.data.examples import Examples
+from official_bert.batching.examples import Examples
+from official_bert.batching.layouts import CompactLayout, pack
 from official_bert.errors import BertError
 from official_bert.modeling import BertModel
 from official_bert.tokenization import Tokenizer
@@ -52,7 +52,9 @@ class AttentionMaps:
 
 def attention_maps(bert: BertModel, tokenizer: Tokenizer, example: Examples) -> AttentionMaps:
     """Of one example."""
-    layout = bert.lay_out(tf.nest.map_structure(tf.constant, packing.pack(example, 1).tokens))
+    layout = bert.lay_out(
+        tf.nest.map_structure(tf.constant, pack(example, 1).tokens), CompactLayout
+    )
     weights = [
         tf.nn.softmax(block.attention_scores(hidden, layout)[0])
         for block, hidden in zip(bert.blocks, bert.hidden_states(layout)[:-1], strict=True)

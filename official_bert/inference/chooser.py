@@ -6,15 +6,14 @@ from typing import Any
 
 from official_bert.checkpoints.metadata import Metadata
 from official_bert.checkpoints.source import ModelSource
-from official_bert.data.choice_files import MAX_CHOICES, Question
-from official_bert.data.choices import encode_questions
 from official_bert.errors import BertError
 from official_bert.inference.inputs import Texts, for_each
 from official_bert.inference.model import Model
 from official_bert.modeling import BertModel
+from official_bert.modeling.heads import Network
 from official_bert.scoring.choices import answer
-from official_bert.tasks.multiple_choice import MultipleChoice
-from official_bert.training.task import Task
+from official_bert.tasks.multiple_choice.data import MAX_CHOICES, Question, encode_questions
+from official_bert.tasks.multiple_choice.head import MultipleChoice
 
 
 def _checked(choices: Any) -> list[str]:
@@ -32,7 +31,7 @@ class Chooser(Model):
         return dataclasses.replace(super()._completed(source), text_pair=True)
 
     @classmethod
-    def _make_task(cls, bert: BertModel, known: Any) -> Task:
+    def _make_task(cls, bert: BertModel, known: Any) -> Network:
         return MultipleChoice(bert, known.max_seq_length)
 
     def choose(self, context: Texts, choices: Iterable[str] | Iterable[Iterable[str]]) -> Any:

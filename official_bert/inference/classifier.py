@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from official_bert.checkpoints.bundle import Bundle
-from official_bert.checkpoints.labels import problem_of, stored_problem, with_problem
+from official_bert.batching.windows import TextPair, check_windows, encode_windows
+from official_bert.checkpoints.formats.bundle import Bundle
 from official_bert.checkpoints.metadata import Metadata
 from official_bert.checkpoints.source import ModelSource
-from official_bert.data.texts import TextPair, check_windows, encode_windows
 from official_bert.errors import BertError
 from official_bert.inference.inputs import Texts, for_each
 from official_bert.inference.model import Model
 from official_bert.modeling import BertModel
-from official_bert.scoring.problems import Problem
-from official_bert.tasks.classification import task_for
-from official_bert.training.task import Task
+from official_bert.modeling.heads import Network
+from official_bert.tasks.classification.head import task_for
+from official_bert.tasks.classification.labels import problem_of, stored_problem, with_problem
+from official_bert.tasks.classification.metrics import Problem
 
 _LENGTH_IN_2018 = 128
 
@@ -35,7 +35,7 @@ class _TextScorer(Model):
         return dataclasses.replace(known, max_seq_length=length)
 
     @classmethod
-    def _make_task(cls, bert: BertModel, known: Any) -> Task:
+    def _make_task(cls, bert: BertModel, known: Any) -> Network:
         return task_for(problem_of(known), bert, known.max_seq_length)
 
     @functools.cached_property

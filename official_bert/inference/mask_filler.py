@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from official_bert.data.examples import Examples
+from official_bert.batching.examples import Examples
 from official_bert.errors import BertError
 from official_bert.inference.inputs import Texts, for_each
 from official_bert.inference.model import Model
 from official_bert.modeling import BertModel
-from official_bert.tasks.mask_filling import MaskFilling
+from official_bert.modeling.heads import Network
+from official_bert.tasks.pretraining.head import MaskFilling
 from official_bert.tokenization.vocabulary import CONTINUATION, MASK
-from official_bert.training.task import Task
 
 # A row of probabilities is as long as the vocabulary, so few are held at once.
 _MASKS_PER_CALL = 256
@@ -20,7 +20,7 @@ _MASKS_PER_CALL = 256
 
 class MaskFiller(Model):
     @classmethod
-    def _make_task(cls, bert: BertModel, known: Any) -> Task:
+    def _make_task(cls, bert: BertModel, known: Any) -> Network:
         return MaskFilling(bert, known.max_seq_length)
 
     def fill_mask(self, text: Texts, top_k: int = 5) -> Any:

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from official_bert.batching.examples import Examples
+from official_bert.batching.windows import TextPair, encode_texts
 from official_bert.checkpoints.metadata import Metadata
 from official_bert.checkpoints.source import ModelSource
-from official_bert.data.examples import Examples
-from official_bert.data.texts import TextPair, encode_texts
 from official_bert.errors import BertError
 from official_bert.inference.attention import AttentionMaps, attention_maps
 from official_bert.inference.inputs import Texts, for_each
 from official_bert.modeling import BertModel
-from official_bert.tasks.features import SentenceVectors
+from official_bert.modeling.heads import Network
+from official_bert.tasks.embedding.head import SentenceVectors
 from official_bert.training.predictor import Predictor
-from official_bert.training.task import Task
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ class Model:
       encoder: the `BertModel`, for use in a Keras model of your own.
     """
 
-    def __init__(self, task: Task, source: ModelSource) -> None:
+    def __init__(self, task: Network, source: ModelSource) -> None:
         self.task = source.metadata.task
         self.labels = source.metadata.labels
         self.max_seq_length = task.max_seq_length
@@ -51,7 +51,7 @@ class Model:
         return dataclasses.replace(source.metadata, max_seq_length=length)
 
     @classmethod
-    def _make_task(cls, bert: BertModel, known: Any) -> Task:
+    def _make_task(cls, bert: BertModel, known: Any) -> Network:
         # It only holds the weights, so a model whose pooling is not supported still loads.
         return SentenceVectors(bert, known.max_seq_length)
 

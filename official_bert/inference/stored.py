@@ -13,7 +13,7 @@ from official_bert.inference.model import Model
 from official_bert.inference.summarizer import Summarizer
 from official_bert.inference.tagger import Tagger
 from official_bert.modeling import BertModel
-from official_bert.training.task import Task
+from official_bert.modeling.heads import Network
 
 _MODELS: dict[str, type[Model]] = {
     metadata.EMBEDDING: Model,
@@ -32,7 +32,7 @@ _MODELS: dict[str, type[Model]] = {
 class StoredTask:
     """A float32 task on one device. `model.metadata` has every setting that the task needs."""
 
-    task: Task
+    task: Network
     model: ModelSource
 
 

@@ -2,20 +2,19 @@
 
 from typing import Any
 
-from official_bert.data.documents import encode_documents
 from official_bert.errors import BertError
 from official_bert.inference.inputs import Texts, for_each
 from official_bert.inference.model import Model
 from official_bert.modeling import BertModel
-from official_bert.tasks import sentence_choice
-from official_bert.tasks.summarization import SentenceScoring
+from official_bert.modeling.heads import Network
+from official_bert.tasks.summarization.data import encode_documents
+from official_bert.tasks.summarization.head import SentenceScoring, summarize_all
 from official_bert.tokenization.sentence_ends import sentences_of
-from official_bert.training.task import Task
 
 
 class Summarizer(Model):
     @classmethod
-    def _make_task(cls, bert: BertModel, known: Any) -> Task:
+    def _make_task(cls, bert: BertModel, known: Any) -> Network:
         return SentenceScoring(bert, known.max_seq_length)
 
     def summarize(self, text: Texts, num_sentences: int | None = None) -> Any:
@@ -32,7 +31,7 @@ class Summarizer(Model):
             documents = encode_documents(self.tokenizer, sentences, self.max_seq_length)
             self._note_truncation(documents.truncated)
             logits = self._predictor(documents.examples)["logits"]
-            return sentence_choice.summarize_all(documents, logits, count)
+            return summarize_all(documents, logits, count)
 
         return for_each(answer, text=text)
 

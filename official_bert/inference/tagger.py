@@ -7,14 +7,14 @@ from typing import Any
 
 from official_bert.checkpoints.metadata import Metadata
 from official_bert.checkpoints.source import ModelSource
-from official_bert.data.conll import Sentence
 from official_bert.errors import BertError
 from official_bert.inference.inputs import Texts, for_each
 from official_bert.inference.model import Model
 from official_bert.modeling import BertModel
-from official_bert.tasks import tagging
+from official_bert.modeling.heads import Network
 from official_bert.tasks.tag_decoding import TagDecoder
-from official_bert.training.task import Task
+from official_bert.tasks.tagging import head as tagging
+from official_bert.tasks.tagging.conll import Sentence
 
 # As in run_tagger.py. Most taggers have seen only sentences, and do worse at later positions.
 _USUAL_LENGTH = 128
@@ -28,7 +28,7 @@ class Tagger(Model):
         return dataclasses.replace(known, max_seq_length=known.max_seq_length or length)
 
     @classmethod
-    def _make_task(cls, bert: BertModel, known: Any) -> Task:
+    def _make_task(cls, bert: BertModel, known: Any) -> Network:
         return tagging.make_task(bert, known)
 
     @functools.cached_property

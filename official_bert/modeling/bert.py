@@ -8,12 +8,24 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from official_bert import batch
-from official_bert.modeling import ops
-from official_bert.modeling.attention import SelfAttention
-from official_bert.modeling.blocks import Block, Embeddings
+from official_bert.batching.layouts import (
+    MASKED_SCORE,
+    GridLayout,
+    LayoutType,
+    TokenBatch,
+    default_layout,
+)
 from official_bert.modeling.config import BertConfig
-from official_bert.modeling.layers import Dense
+from official_bert.modeling.layers import (
+    Dense,
+    LayerNorm,
+    Part,
+    ResidualOutput,
+    Seed,
+    activation,
+    dropout,
+    split_seed,
+)
 
 # Each input as TF Hub, the 2018 release and transformers name it.
 _INPUT_NAMES = (
@@ -89,18 +101,18 @@ class BertModel(keras.Model):
             "pooler/dense": self.pooler,
         }
 
-    def lay_out(self, tokens: batch.TokenBatch) -> batch.GridLayout:
-        return batch.lay_out(tokens, self.config.num_attention_heads)
+    def lay_out(self, tokens: TokenBatch, layout_type: LayoutType) -> GridLayout:
+        return layout_type(tokens, self.config.num_attention_heads)
 
     def hidden_states(
-        self, layout: batch.GridLayout, seed: ops.Seed = None, only: tf.Tensor | None = None
+        self, layout: GridLayout, seed: Seed = None, only: tf.Tensor | None = None
     ) -> list[tf.Tensor]:
         """The first block's input, then each block's output. Each is [T, hidden].
 
         A head that reads few tokens gives their indices as `only`. The last output then has just
         those rows, which saves most of that block's work.
         """
-        embedding_seed, *block_seeds = ops.split_seed(seed, 1 + len(self.blocks))
+        embedding_seed, *block_seeds = split_seed(seed, 1 + len(self.blocks))
         hidden = self.embeddings(layout.tokens, layout=layout, seed=embedding_seed)
         hidden = tf.cast(hidden, self.compute_dtype)
         states = [hidden if self.projection is None else self.projection(hidden)]
@@ -115,24 +127,24 @@ class BertModel(keras.Model):
         return states
 
     def encode(
-        self, layout: batch.GridLayout, seed: ops.Seed = None, only: tf.Tensor | None = None
+        self, layout: GridLayout, seed: Seed = None, only: tf.Tensor | None = None
     ) -> list[tf.Tensor]:
         """Each block's output. See `hidden_states`."""
         return self.hidden_states(layout, seed, only)[1:]
 
     def pool(self, summaries: tf.Tensor) -> tf.Tensor:
         """The last block's output at `[CLS]`, [B, hidden], to the pooled output."""
-        return ops.activation(self.config, name=self.config.pooled_act)(self.pooler(summaries))
+        return activation(self.config, name=self.config.pooled_act)(self.pooler(summaries))
 
-    def _summary_tokens(self, layout: batch.GridLayout) -> tf.Tensor:
+    def _summary_tokens(self, layout: GridLayout) -> tf.Tensor:
         # From left to right, only the last token has seen the whole text.
         return layout.last_tokens() if self.config.left_to_right else layout.first_tokens()
 
-    def pooled_output(self, layout: batch.GridLayout, last_hidden: tf.Tensor) -> tf.Tensor:
+    def pooled_output(self, layout: GridLayout, last_hidden: tf.Tensor) -> tf.Tensor:
         """The last block's output, [T, hidden], to a vector for each sequence, [B, hidden]."""
         return self.pool(tf.gather(last_hidden, self._summary_tokens(layout)))
 
-    def encode_and_pool(self, layout: batch.GridLayout, seed: ops.Seed = None) -> tf.Tensor:
+    def encode_and_pool(self, layout: GridLayout, seed: Seed = None) -> tf.Tensor:
         """`pooled_output`, with no work in the last block on tokens that it does not read."""
         return self.pool(self.encode(layout, seed, only=self._summary_tokens(layout))[-1])
 
@@ -141,7 +153,7 @@ class BertModel(keras.Model):
         return last_hidden
 
     def call(self, inputs: Mapping[str, tf.Tensor], training: bool | None = None) -> dict[str, Any]:
-        layout = self.lay_out(batch.TokenBatch.from_padded(*_padded_inputs(inputs)))
+        layout = self.lay_out(TokenBatch.from_padded(*_padded_inputs(inputs)), default_layout())
         flat = self.encode(layout, self._next_seed() if training else None)
         outputs = [layout.per_sequence(hidden) for hidden in flat]
         return {
@@ -188,3 +200,120 @@ def _padded_inputs(inputs: Mapping[str, Any]) -> list[Any]:
     if unknown := set(inputs).difference(known):
         raise ValueError(f"BertModel has no input {min(unknown)!r}. It knows: {', '.join(known)}.")
     return [next((inputs[n] for n in names if n in inputs), None) for names in _INPUT_NAMES]
+
+
+# MERGED Multi-head self-attention.
+
+
+class SelfAttention(Part):
+    def __init__(self, config: BertConfig, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        size = config.hidden_size
+        self.scale = (size // config.num_attention_heads) ** -0.5
+        self.dropout_rate = config.attention_probs_dropout_prob
+        self.left_to_right = config.left_to_right
+        self.query = Dense(size, size, config, name="query")
+        self.key = Dense(size, size, config, name="key")
+        self.value = Dense(size, size, config, name="value")
+
+    def parts(self) -> Mapping[str, Any]:
+        return {"query": self.query, "key": self.key, "value": self.value}
+
+    def products(self, query: tf.Tensor, key: tf.Tensor, seed: Seed) -> tf.Tensor:
+        """Each [R, heads, S, size], to [R, heads, S, S]."""
+        return tf.matmul(query, key, transpose_b=True)
+
+    def scores(self, hidden: tf.Tensor, layout: GridLayout, seed: Seed = None) -> tf.Tensor:
+        """[T, hidden] to each query's float32 logits over the keys, [R, heads, S, S]."""
+        query = layout.split_heads(self.query(hidden) * self.scale)  # [R, heads, S, size]
+        key = layout.split_heads(self.key(hidden))
+        bias = layout.attention_bias
+        if self.left_to_right:
+            columns = tf.range(tf.shape(key)[2])
+            # Twice the mask, so that even a row of padding never looks ahead.
+            bias += tf.where(columns <= columns[:, None], 0.0, 2 * MASKED_SCORE)
+        return tf.cast(self.products(query, key, seed), tf.float32) + bias
+
+    def call(self, hidden: tf.Tensor, *, layout: GridLayout, seed: Seed) -> tf.Tensor:
+        """[T, hidden] to [T, hidden]."""
+        probabilities = tf.cast(tf.nn.softmax(self.scores(hidden, layout, seed)), hidden.dtype)
+        probabilities = dropout(probabilities, self.dropout_rate, seed)
+        return layout.merge_heads(tf.matmul(probabilities, layout.split_heads(self.value(hidden))))
+
+
+# MERGED The embeddings and the transformer block. `batch.py` explains the shapes.
+
+
+class Embeddings(Part):
+    def __init__(self, config: BertConfig, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.dropout_rate, self.position_offset = config.hidden_dropout_prob, config.position_offset
+
+        def table(name: str, rows: int) -> Any:
+            shape = (rows, config.word_size)
+            return self.add_matrix(name, shape, config.initializer_range) if rows else None
+
+        self.words = table("words", config.vocab_size)
+        self.segments = table("segments", config.type_vocab_size)
+        self.positions = table("positions", config.position_rows)
+        self.norm = LayerNorm(config, config.word_size, name="layer_norm")
+
+    def parts(self) -> Mapping[str, Any]:
+        return {
+            "word_embeddings": self.words,
+            "token_type_embeddings": self.segments,
+            "position_embeddings": self.positions,
+            "LayerNorm": self.norm,
+        }
+
+    def call(self, tokens: TokenBatch, *, layout: GridLayout, seed: Seed) -> Any:
+        def look_up(table: keras.Variable, ids: tf.Tensor) -> tf.Tensor:
+            # Gathering from the variable itself would make every later read of it a copy.
+            return tf.gather(tf.convert_to_tensor(table), layout.flatten(ids))
+
+        summed = look_up(self.words, tokens.token_ids)
+        if self.segments is not None:
+            summed += look_up(self.segments, tokens.segment_ids)
+        if self.positions is not None:
+            summed += look_up(self.positions, tokens.position_ids + self.position_offset)
+        return dropout(self.norm(summed, seed=seed), self.dropout_rate, seed)
+
+
+class Block(Part):
+    def __init__(self, config: BertConfig, attention: SelfAttention, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        size, inner = config.hidden_size, config.intermediate_size
+        self.attention = attention
+        self.attention_output = ResidualOutput(size, config, name="attention_output")
+        self.intermediate = Dense(size, inner, config, name="intermediate")
+        self.config = config
+        self.feed_forward_output = ResidualOutput(inner, config, name="feed_forward_output")
+
+    def parts(self) -> Mapping[str, Any]:
+        return {
+            "attention/self": self.attention,
+            "attention/output": self.attention_output,
+            "intermediate/dense": self.intermediate,
+            "output": self.feed_forward_output,
+        }
+
+    def attention_scores(self, hidden: tf.Tensor, layout: GridLayout) -> tf.Tensor:
+        """This block's input to its masked logits of attention, [R, heads, S, S]."""
+        return self.attention.scores(hidden, layout)
+
+    def call(
+        self,
+        hidden: tf.Tensor,
+        *,
+        layout: GridLayout,
+        seed: Seed,
+        only: tf.Tensor | None = None,
+    ) -> tf.Tensor:
+        """[T, hidden] to [T, hidden], or to one row for each token index in `only`."""
+        seeds = split_seed(seed, 3)
+        context = self.attention(hidden, layout=layout, seed=seeds[0])
+        if only is not None:
+            context, hidden = tf.gather(context, only), tf.gather(hidden, only)
+        hidden = self.attention_output(context, hidden, seed=seeds[1])
+        inner = activation(self.config, seed is not None)(self.intermediate(hidden))
+        return self.feed_forward_output(inner, hidden, seed=seeds[2])

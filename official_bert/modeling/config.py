@@ -8,8 +8,8 @@ import os
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from official_bert import text_files
 from official_bert.errors import BertError
+from official_bert.io import text_files
 
 ACTIVATIONS = ("gelu", "relu", "tanh", "linear")
 GELU_FORMS = ("tanh", "erf")

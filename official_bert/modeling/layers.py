@@ -1,13 +1,124 @@
-"""Small layers that know the checkpoint names of their weights."""
+"""The small layers, which know their weights' checkpoint names, and the ops between them."""
 
-from collections.abc import Mapping
-from typing import Any
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
 
 import keras
 import tensorflow as tf
 
-from official_bert.modeling import ops
 from official_bert.modeling.config import BertConfig
+
+# Two int32 values that decide every dropout mask of one forward pass; None turns dropout off.
+# Being stateless, the masks are the same after a resume and when activations are recomputed.
+Seed: TypeAlias = tf.Tensor | None
+
+
+def split_seed(seed: Seed, count: int) -> list[Seed]:
+    return [None] * count if seed is None else tf.unstack(tf.random.split(seed, count))
+
+
+def dropout(values: tf.Tensor, rate: float, seed: Seed) -> tf.Tensor:
+    if seed is None or not rate:
+        return values
+    # Random numbers are most of the cost, so each one is cut into two of 16 bits.
+    count = tf.size(values)
+    bits = tf.random.stateless_uniform([(count + 1) // 2], seed, None, None, tf.int32)
+    draws = tf.reshape(tf.reshape(tf.bitcast(bits, tf.int16), [-1])[:count], tf.shape(values))
+    kept = draws >= int(rate * 2**16) - 2**15
+    return values * (tf.cast(kept, values.dtype) * (1 / (1 - rate)))
+
+
+def layer_norm(
+    values: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, epsilon: float, training: bool = False
+) -> tf.Tensor:
+    """Over the last dimension, in float32 whatever the type of `values`."""
+    wide = tf.cast(values, tf.float32)
+    if training:
+        return tf.cast(_training_layer_norm(wide, gamma, beta, epsilon), values.dtype)
+    centred = wide - tf.reduce_mean(wide, -1, keepdims=True)
+    variance = tf.reduce_mean(tf.square(centred), -1, keepdims=True)
+    return tf.cast(centred * tf.math.rsqrt(variance + epsilon) * gamma + beta, values.dtype)
+
+
+def gelu_erf(values: tf.Tensor) -> tf.Tensor:
+    return 0.5 * values * (1 + tf.math.erf(values * 0.5**0.5))
+
+
+def gelu_tanh(values: tf.Tensor) -> tf.Tensor:
+    return tf.nn.gelu(values, approximate=True)
+
+
+def activation(
+    config: BertConfig, training: bool = False, name: str | None = None
+) -> Callable[[tf.Tensor], tf.Tensor]:
+    """The activation of this `name`, or else the config's `hidden_act`."""
+    gelu = gelu_erf if config.gelu_form == "erf" else gelu_tanh
+    if training:
+        gelu = _training_gelu_erf if config.gelu_form == "erf" else _training_gelu_tanh
+    by_name = {"gelu": gelu, "relu": tf.nn.relu, "tanh": tf.tanh, "linear": tf.identity}
+    return by_name[name or config.hidden_act]
+
+
+def cross_entropy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    """[N] class ids and [N, classes] logits to [N] losses."""
+    return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
+
+
+# Training uses the next three. Their hand-written gradients make fewer passes over memory and keep
+# fewer tensors. Prediction uses the plain forms above, which converters recognise.
+_TANH_SCALE, _TANH_CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715
+
+
+@tf.custom_gradient
+def _training_gelu_erf(values: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
+    gate = tf.math.erf(values * math.sqrt(0.5)) * 0.5 + 0.5
+
+    def gradient(upstream: tf.Tensor) -> tf.Tensor:
+        with tf.control_dependencies([upstream]):  # or it is computed early, and kept
+            density = tf.exp(tf.square(values) * -0.5 - 0.5 * math.log(2 * math.pi))
+        return (density * values + gate) * upstream
+
+    return values * gate, gradient
+
+
+@tf.custom_gradient
+def _training_gelu_tanh(values: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
+    # (1 + tanh(u)) / 2 is sigmoid(2u).
+    gate = tf.sigmoid((tf.square(values) * (_TANH_SCALE * _TANH_CUBIC) + _TANH_SCALE) * values)
+
+    def gradient(upstream: tf.Tensor) -> tf.Tensor:
+        with tf.control_dependencies([upstream]):
+            slope = (values * values * (3 * _TANH_SCALE * _TANH_CUBIC) + _TANH_SCALE) * values
+        return (tf.raw_ops.SigmoidGrad(y=gate, dy=slope) + gate) * upstream
+
+    return values * gate, gradient
+
+
+def _column_sums(matrix: tf.Tensor) -> tf.Tensor:
+    return tf.raw_ops.BiasAddGrad(out_backprop=matrix)  # five times as fast as reduce_sum
+
+
+def _training_layer_norm(
+    values: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, epsilon: float
+) -> tf.Tensor:
+    """Of float32 [N, size]."""
+
+    @tf.custom_gradient
+    def normalise(values: Any, gamma: Any, beta: Any) -> tuple[tf.Tensor, Callable[..., Any]]:
+        centred = values - tf.reduce_mean(values, -1, keepdims=True)
+        scale = tf.math.rsqrt(tf.reduce_mean(tf.square(centred), -1, keepdims=True) + epsilon)
+        unit = centred * scale
+
+        def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+            upstream = tf.convert_to_tensor(upstream)
+            along, mean_weights = upstream * unit, gamma[:, None] / values.shape[-1]
+            inner = upstream * gamma - upstream @ mean_weights - unit * (along @ mean_weights)
+            return inner * scale, _column_sums(along), _column_sums(upstream)
+
+        return unit * gamma + beta, gradient
+
+    return normalise(values, tf.convert_to_tensor(gamma), tf.convert_to_tensor(beta))
 
 
 class Part(keras.layers.Layer):
@@ -69,9 +180,9 @@ class LayerNorm(Part):
     def parts(self) -> Mapping[str, Any]:
         return {"gamma": self.gamma, "beta": self.beta}
 
-    def call(self, values: tf.Tensor, *, seed: ops.Seed = None) -> tf.Tensor:
+    def call(self, values: tf.Tensor, *, seed: Seed = None) -> tf.Tensor:
         beta = tf.zeros(self.gamma.shape) if self.beta is None else self.beta
-        return ops.layer_norm(values, self.gamma, beta, self.epsilon, seed is not None)
+        return layer_norm(values, self.gamma, beta, self.epsilon, seed is not None)
 
 
 class ResidualOutput(Part):
@@ -86,6 +197,22 @@ class ResidualOutput(Part):
     def parts(self) -> Mapping[str, Any]:
         return {"dense": self.dense, "LayerNorm": self.norm}
 
-    def call(self, values: tf.Tensor, residual: tf.Tensor, *, seed: ops.Seed) -> tf.Tensor:
-        dropped = ops.dropout(self.dense(values), self.dropout_rate, seed)
+    def call(self, values: tf.Tensor, residual: tf.Tensor, *, seed: Seed) -> tf.Tensor:
+        dropped = dropout(self.dense(values), self.dropout_rate, seed)
         return self.norm(dropped + residual, seed=seed)
+
+
+class Projection(Part):
+    """The classifier, span and next-sentence head. Its matrix is [outputs, hidden], as in 2018."""
+
+    def __init__(self, inputs: int, outputs: int, stddev: float = 0.02, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.matrix = self.add_matrix("output_weights", (outputs, inputs), stddev)
+        self.bias = self.add_vector("output_bias", outputs)
+
+    def parts(self) -> Mapping[str, Any]:
+        return {"output_weights": self.matrix, "output_bias": self.bias}
+
+    def call(self, hidden: tf.Tensor) -> tf.Tensor:
+        product = tf.matmul(tf.cast(hidden, tf.float32), self.matrix, transpose_b=True)
+        return tf.nn.bias_add(product, self.bias)

@@ -8,8 +8,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from official_bert.batch import MASKED_SCORE, visible
-from official_bert.modeling import ops
+from official_bert.batching.layouts import MASKED_SCORE, visible
+from official_bert.modeling.layers import Seed, dropout
 
 _QUERIES_PER_RUN = 256
 
@@ -112,15 +112,15 @@ def attend(
     sequence_ids: tf.Tensor,
     reach: int | None,
     dropout_rate: float,
-    seed: ops.Seed,
+    seed: Seed,
 ) -> tf.Tensor:
     """Each of the first three is [R, heads, S, size], and so is the result."""
 
-    def context(runs: _Runs, run: tf.Tensor, seed: ops.Seed, *parts: tf.Tensor) -> tf.Tensor:
+    def context(runs: _Runs, run: tf.Tensor, seed: Seed, *parts: tf.Tensor) -> tf.Tensor:
         query, key, value = parts
         probabilities = tf.cast(tf.nn.softmax(runs.scores(query, key, run)), value.dtype)
         run_seed = None if seed is None else tf.random.fold_in(seed, run)
-        return tf.matmul(ops.dropout(probabilities, dropout_rate, run_seed), value)
+        return tf.matmul(dropout(probabilities, dropout_rate, run_seed), value)
 
     # Every tensor is an argument, because a SavedModel's gradient may capture nothing else.
     @tf.custom_gradient

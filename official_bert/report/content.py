@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from official_bert.scoring.counts import Counts
-from official_bert.scoring.history import History
+from official_bert.report.counts import Counts
+from official_bert.training.history import History
 
 MAX_MISTAKES = 50
 

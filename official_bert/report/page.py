@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, tostring
 
 import numpy as np
 
-from official_bert import text_files
+from official_bert.io import text_files
 from official_bert.report.charts import curve
 from official_bert.report.content import MAX_MISTAKES, ClassScores, Confusion, Mistake, Report
 from official_bert.report.markup import tag

@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 
-from official_bert.data import objectives
-from official_bert.data.objectives import Objective
-from official_bert.data.record_shapes import RecordShape
+from official_bert.corpus import objectives
+from official_bert.corpus.objectives import Objective
 from official_bert.modeling import BertModel
-from official_bert.tasks.pretraining import Pretraining
-from official_bert.tasks.replaced_tokens import ReplacedTokenDetection
-from official_bert.tasks.span_boundary import SpanPretraining
-from official_bert.training.task import Task
+from official_bert.modeling.heads import Network
+from official_bert.tasks.pretraining.electra import ReplacedTokenDetection
+from official_bert.tasks.pretraining.head import Pretraining
+from official_bert.tasks.pretraining.records import RecordShape
+from official_bert.tasks.pretraining.spanbert import SpanPretraining
 
 # These train BERT's heads on other targets.
 _RENAMED = {
@@ -20,7 +20,7 @@ _RENAMED = {
 
 def make_task(
     bert: BertModel, objective: Objective, shape: RecordShape, generator_size: float
-) -> Task:
+) -> Network:
     length = shape.max_seq_length
     if objective is objectives.ELECTRA:
         return ReplacedTokenDetection(bert, length, generator_size)

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 import scipy.special
 
-from official_bert.data import tag_windows
-from official_bert.data.conll import Sentence
-from official_bert.data.tag_windows import Passage
-from official_bert.scoring import entities
+from official_bert.tasks.tagging import entities
+from official_bert.tasks.tagging.conll import Sentence
+from official_bert.tasks.tagging.data import Passage, make_windows, passages_of
 from official_bert.tokenization import Tokenizer
 from official_bert.training.predictor import Predictor
 
@@ -26,7 +25,7 @@ class TagDecoder:
         self, passages: list[Passage], sizes: list[int], title: str | None = None
     ) -> list[np.ndarray]:
         """[size, labels] for each run of `size` words."""
-        windows = tag_windows.make_windows(self.tokenizer, passages, self.max_seq_length)
+        windows = make_windows(self.tokenizer, passages, self.max_seq_length)
         logits = self.predictor(windows.examples, title)["logits"][windows.word_tokens]
         values = scipy.special.log_softmax(logits, axis=-1) if len(logits) else logits
         return np.split(values, np.cumsum(sizes)[:-1])
@@ -35,7 +34,7 @@ class TagDecoder:
         self, sentences: Sequence[Sentence], document_context: bool, title: str | None = None
     ) -> list[np.ndarray]:
         """Each sentence's log-probabilities, [words, labels]. A `title` shows progress."""
-        passages = tag_windows.passages_of(self.tokenizer, sentences, document_context)
+        passages = passages_of(self.tokenizer, sentences, document_context)
         return self._log_probabilities(passages, [len(each.words) for each in sentences], title)
 
     def best_tags(self, log_probabilities: np.ndarray) -> list[str]:

@@ -3,13 +3,13 @@
 import numpy as np
 import tensorflow as tf
 
-from official_bert.batch import Batch
-from official_bert.data.examples import Examples
-from official_bert.data.tag_windows import UNLABELLED
-from official_bert.training.task import Task, Tensors
+from official_bert.batching.examples import Examples
+from official_bert.batching.layouts import Batch
+from official_bert.modeling.heads import Network, Tensors
+from official_bert.tasks.tagging.data import UNLABELLED
 
 
-class TokenTask(Task):
+class TokenTask(Network):
     """Target `tags`: [B, max_seq_length]. Every token that has one counts the same."""
 
     token_outputs = ("logits",)

@@ -4,8 +4,8 @@ import dataclasses
 import functools
 import re
 
-from official_bert import text_files
 from official_bert.errors import BertError
+from official_bert.io import text_files
 
 PAD, UNK, CLS, SEP, MASK = "[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"
 CONTINUATION = "##"

@@ -11,9 +11,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from official_bert.batch import Batch, TokenBatch
+from official_bert.batching.layouts import Batch, CompactLayout, GridLayout, TokenBatch
 from official_bert.errors import BertError
-from official_bert.training.fusion import without_cpu_fusion
+from official_bert.tf_private import without_cpu_fusion
 
 _POLICIES = {"fp32": "float32", "fp16": "mixed_float16", "bf16": "mixed_bfloat16"}
 
@@ -88,6 +88,7 @@ class Hardware:
         self.local_replicas = [int(i) for i in self.strategy.experimental_local_results(ids)]
         self.is_chief = self.local_replicas[0] == 0
         self.static_shapes = options.xla or options.strategy == "tpu"
+        self.layout_type = GridLayout if self.static_shapes else CompactLayout
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:

@@ -1,23 +1,233 @@
 """The training loop. Every task and every script uses this one."""
 
 import contextlib
+import dataclasses
 import logging
 import math
 import signal
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
-from official_bert.batch import Batch
-from official_bert.data.order import Stream
+from official_bert import optimization
+from official_bert.batching.examples import Examples, Stream
+from official_bert.batching.layouts import Batch, pack, stack
 from official_bert.errors import BertError, Interrupted
+from official_bert.modeling.heads import Network
+from official_bert.modeling.layers import named_weights
+from official_bert.process import on_stop_signals
 from official_bert.progress import Progress
-from official_bert.scoring.history import History
-from official_bert.signals import on_stop_signals
-from official_bert.training.trainer import Trainer, TrainingOptions
+from official_bert.training.hardware import Hardware
+from official_bert.training.history import History
 
 log = logging.getLogger(__name__)
+
+# MERGED One update: split the batch, compute gradients, sum them, step the optimizer.
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainingOptions:
+    num_steps: int
+    num_warmup_steps: int = 0
+    batch_size: int = 32  # of one update, over all replicas and accumulation steps
+    learning_rate: float = 5e-5
+    optimizer: str = "adamw"
+    seed: int = 12345
+    accumulation_steps: int = 1
+    steps_per_call: int = 1
+    save_every: int = 1000
+    evaluate_every: int = 0
+    best_metric: str = "loss"
+    keep_best: bool = False  # save at each new best score
+    patience: int = 0  # stop after this many evaluations with no new best; 0 for never
+
+
+class Outcome(NamedTuple):
+    """Of the steps of one call."""
+
+    loss: float  # their mean
+    gradient_norm: float  # of the last, before clipping
+    diverged: bool
+    stop_requested: bool  # by any worker
+
+
+class Trainer:
+    def __init__(self, task: Network, options: TrainingOptions, hardware: Hardware) -> None:
+        self.task, self.options, self.hardware = task, options, hardware
+        self._weights = {
+            name: weight
+            for name, weight in named_weights(task).items()
+            if weight.trainable and not name.startswith(task.idle_weights)
+        }
+        self._variables = list(self._weights.values())
+        with hardware.scope():
+            self.optimizer = optimization.create_optimizer(
+                options.learning_rate,
+                options.num_steps,
+                options.num_warmup_steps,
+                options.optimizer,
+            )
+            self.optimizer.build(self._variables)
+            self._loss_scale = LossScale() if hardware.options.dtype == "fp16" else None
+            accumulating = options.accumulation_steps > 1
+            self._sums = [_replica_zeros(v.shape) for v in self._variables if accumulating]
+        self._gradients = hardware.compiled(self._compute_gradients)
+        self._run_steps = hardware.host_function(self._steps)
+
+    @property
+    def step(self) -> int:
+        return int(self.optimizer.iterations.numpy())
+
+    def state(self) -> dict[str, Any]:
+        """Everything that a resumed run needs, by checkpoint name."""
+        state = {"global_step": self.optimizer.iterations, **named_weights(self.task)}
+        for name, weight in self._weights.items():
+            state[f"{name}/adam_m"], state[f"{name}/adam_v"] = self.optimizer.moments(weight)
+        if self._loss_scale:
+            state["loss_scale/scale"] = self._loss_scale.scale
+            state["loss_scale/good_steps"] = self._loss_scale.good_steps
+        return state
+
+    def split(self, examples: Examples) -> Batch:
+        """One update's examples to this worker's stack of [accumulation steps * replicas]."""
+        weights = {
+            name: (values / max(values.sum(), 1e-5)).astype(np.float32)
+            for name, values in self.task.weights_of(examples).items()
+        }
+        replicas, turns = self.hardware.replicas, self.options.accumulation_steps
+        shares = replicas * turns
+        size = -(-len(examples) // shares)
+        width = self.task.max_seq_length if self.hardware.static_shapes else None
+        # Dealt out by length, so that every replica gets about as many tokens.
+        order = np.argsort(-examples.lengths, kind="stable")
+        local = self.hardware.local_replicas
+        # Static shapes must be the same on all workers, so each packs every share to learn them.
+        packed = range(replicas) if width else local
+        batches = []
+        for turn in range(turns):
+            for replica in packed:
+                share = order[turn * replicas + replica :: shares]
+                share_weights = {name: values[share] for name, values in weights.items()}
+                batches.append(pack(examples.take(share), size, share_weights, width))
+        stacked = stack(batches)
+        if len(packed) == len(local):
+            return stacked
+        own = [turn * replicas + replica for turn in range(turns) for replica in local]
+        return tf.nest.map_structure(lambda array: array[own], stacked)
+
+    def run(self, updates: Sequence[Batch], stop_requested: bool = False) -> Outcome:
+        """Takes one step for each result of `split`, in one call to the devices."""
+        stacked = updates[0]
+        if len(updates) > 1:
+            merge = lambda array: array.reshape(-1, *array.shape[2:])  # noqa: E731
+            stacked = tf.nest.map_structure(merge, stack(updates))
+        loss, norm, diverged, stop = self._run_steps(stacked, len(updates), int(stop_requested))
+        return Outcome(float(loss) / len(updates), float(norm), bool(diverged), bool(stop))
+
+    def _steps(self, batches: Batch, count: tf.Tensor, stop: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        def body(index: Any, total: Any, _: Any, diverged: Any) -> tuple[tf.Tensor, ...]:
+            loss, norm, failed = self._step(batches, index)
+            return index + 1, total + loss, norm, diverged | failed
+
+        start = tf.constant(0), tf.constant(0.0), tf.constant(0.0), tf.constant(False)
+        if self.options.steps_per_call == 1:
+            _, *results = body(*start)
+        else:
+            _, *results = tf.while_loop(lambda i, *_: i < count, body, start, parallel_iterations=1)
+        votes = self.hardware.strategy.run(lambda: tf.cast(stop, tf.float32))
+        return *results, self.hardware.total(votes) > 0
+
+    def _step(self, batches: Batch, index: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        hardware, turns = self.hardware, self.options.accumulation_steps
+        strategy = hardware.strategy
+        if turns == 1:
+            loss, norm = strategy.run(self._replica_step, (hardware.distribute(batches, index),))
+            loss = hardware.total(loss)
+        else:
+
+            def accumulate(turn: tf.Tensor, total: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+                batch = hardware.distribute(batches, index * turns + turn)
+                return turn + 1, total + hardware.total(strategy.run(self._add, (batch, turn)))
+
+            more = lambda turn, _: turn < turns  # noqa: E731
+            _, loss = tf.while_loop(more, accumulate, (0, 0.0), parallel_iterations=1)
+            norm = strategy.run(self._apply_sums)
+        norm = strategy.experimental_local_results(norm)[0]
+        finite = tf.math.is_finite(norm)
+        return loss, norm, self._loss_scale.adapt(finite) if self._loss_scale else ~finite
+
+    def _scale(self) -> tf.Tensor:
+        return tf.convert_to_tensor(self._loss_scale.scale if self._loss_scale else 1.0)
+
+    def _seed(self, turn: Any) -> tf.Tensor:
+        """Differs with the run's seed, the step, the accumulation turn and the replica."""
+        replica = tf.cast(tf.distribute.get_replica_context().replica_id_in_sync_group, tf.int32)
+        seed = tf.stack([self.options.seed, tf.cast(self.optimizer.iterations, tf.int32)])
+        return tf.random.fold_in(seed, turn * self.hardware.replicas + replica)
+
+    def _compute_gradients(
+        self, batch: Batch, seed: tf.Tensor, scale: tf.Tensor
+    ) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        with tf.GradientTape() as tape:
+            outputs = self.task(batch, layout_type=self.hardware.layout_type, seed=seed)
+            losses = self.task.losses_of(outputs, batch)
+            loss = tf.add_n([tf.reduce_sum(losses[n] * w) for n, w in batch.loss_weights.items()])
+            scaled = loss * scale
+        gradients = tape.gradient(scaled, self._variables, unconnected_gradients="zero")
+        return loss, [tf.convert_to_tensor(gradient) for gradient in gradients]
+
+    def _replica_step(self, batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
+        loss, gradients = self._gradients(batch, self._seed(0), self._scale())
+        return loss, self.optimizer.update(gradients, self._variables, self._scale())
+
+    def _add(self, batch: Batch, turn: tf.Tensor) -> tf.Tensor:
+        loss, gradients = self._gradients(batch, self._seed(turn), self._scale())
+        for total, gradient in zip(self._sums, gradients, strict=True):
+            total.assign_add(gradient, read_value=False)
+        return loss
+
+    def _apply_sums(self) -> tf.Tensor:
+        sums = [tf.identity(total) for total in self._sums]  # a bare read has no device
+        norm = self.optimizer.update(sums, self._variables, self._scale())
+        with tf.control_dependencies([norm]):
+            for total in self._sums:
+                total.assign(tf.zeros(total.shape), read_value=False)
+        return norm
+
+
+def _replica_zeros(shape: Sequence[int]) -> tf.Variable:
+    """A variable of which each replica has its own."""
+    return tf.Variable(
+        tf.zeros(shape),
+        trainable=False,
+        synchronization=tf.VariableSynchronization.ON_READ,
+        aggregation=tf.VariableAggregation.SUM,
+    )
+
+
+# MERGED Dynamic loss scaling, which keeps small float16 gradients from rounding to zero.
+
+_INITIAL_SCALE = 2.0**15
+_STEPS_BEFORE_DOUBLING = 1000
+
+
+class LossScale:
+    def __init__(self) -> None:
+        self.scale = tf.Variable(_INITIAL_SCALE, trainable=False)
+        self.good_steps = tf.Variable(0, trainable=False)
+
+    def adapt(self, finite: tf.Tensor) -> tf.Tensor:
+        """Halves after an overflow and doubles after a calm spell. True if halving cannot help."""
+        hopeless = ~finite & (self.scale <= 1)
+        good_steps = tf.where(finite, self.good_steps + 1, 0)
+        factor = tf.where(finite, tf.where(good_steps == _STEPS_BEFORE_DOUBLING, 2.0, 1.0), 0.5)
+        self.scale.assign(tf.maximum(self.scale * factor, 1.0))
+        self.good_steps.assign(good_steps % _STEPS_BEFORE_DOUBLING)
+        return hopeless
+
 
 Evaluate = Callable[[], Mapping[str, float]]
 

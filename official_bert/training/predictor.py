@@ -7,12 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import tensorflow as tf
 
-from official_bert.batch import Batch
-from official_bert.data import packing
-from official_bert.data.examples import Examples
+from official_bert.batching.examples import Examples
+from official_bert.batching.layouts import Batch, pack, stack
+from official_bert.modeling.heads import Network, Tensors
 from official_bert.progress import Progress
 from official_bert.training.hardware import Hardware
-from official_bert.training.task import Task, Tensors
 
 # Enough for full-speed matrix products, and little enough for any device's memory.
 _TOKENS_PER_REPLICA = 2048
@@ -25,14 +24,16 @@ class Predictor:
     """
 
     def __init__(
-        self, task: Task, hardware: Hardware | None = None, batch_size: int | None = None
+        self, task: Network, hardware: Hardware | None = None, batch_size: int | None = None
     ) -> None:
         self.task, self._hardware = task, hardware or Hardware()
         replicas = self._hardware.replicas
         if self._hardware.static_shapes and batch_size is None:
             batch_size = replicas * max(8, _TOKENS_PER_REPLICA // task.max_seq_length)
         self._batch_size = batch_size
-        self._outputs = self._hardware.compiled(lambda batch: task(batch))
+        self._outputs = self._hardware.compiled(
+            lambda batch: task(batch, layout_type=self._hardware.layout_type)
+        )
         self._run = self._hardware.host_function(self._gathered_outputs)
 
     def __call__(self, examples: Examples, title: str | None = None) -> dict[str, np.ndarray]:
@@ -96,11 +97,11 @@ class Predictor:
         size = -(-((width and self._batch_size) or len(examples)) // hardware.replicas)
         indices = np.arange(len(examples))
         shares = [
-            packing.pack(examples.take(indices[r * size : (r + 1) * size]), size, None, width)
+            pack(examples.take(indices[r * size : (r + 1) * size]), size, None, width)
             for r in range(hardware.replicas)
         ]
         # Stacked before the local ones are chosen, so that all workers have one width.
-        return tf.nest.map_structure(lambda a: a[hardware.local_replicas], packing.stack(shares))
+        return tf.nest.map_structure(lambda a: a[hardware.local_replicas], stack(shares))
 
     def _gathered_outputs(self, batches: Batch) -> Tensors:
         strategy = self._hardware.strategy

@@ -7,20 +7,20 @@ import numpy as np
 from protocol import serve
 
 import official_bert
-from official_bert.startup import import_tensorflow_quietly
+from official_bert.process import import_tensorflow_quietly
 
 Contender = tuple[Any, Callable[[Any], Any]]
 
 
-def train(workload: Any) -> Contender:
+def train(workload: Any, layout_type: Any = None) -> Contender:
+    from official_bert.batching.examples import Examples
     from official_bert.checkpoints.source import open_model
-    from official_bert.data.examples import Examples
     from official_bert.modeling import BertModel
-    from official_bert.tasks.classification import Classification
-    from official_bert.tasks.pretraining import Pretraining
-    from official_bert.tasks.span import SpanExtraction
+    from official_bert.tasks.classification.head import Classification
+    from official_bert.tasks.pretraining.head import Pretraining
+    from official_bert.tasks.question_answering.head import SpanExtraction
     from official_bert.training.hardware import Hardware
-    from official_bert.training.trainer import Trainer, TrainingOptions
+    from official_bert.training.loop import Trainer, TrainingOptions
 
     model, first = open_model(workload["model"]), workload["rounds"][0]
     bert, length = BertModel.for_loading(model.require_config()), workload["max_seq_length"]
@@ -28,7 +28,9 @@ def train(workload: Any) -> Contender:
     head = heads.get(workload["head"])
     task = head(bert, length) if head else Classification(bert, length, 2)
     model.load_into(task, may_be_new=("",))
-    trainer = Trainer(task, TrainingOptions(1000, 100, len(first["input_ids"])), Hardware())
+    hardware = Hardware()
+    hardware.layout_type = layout_type or hardware.layout_type
+    trainer = Trainer(task, TrainingOptions(1000, 100, len(first["input_ids"])), hardware)
 
     def step(batch: Any) -> None:
         targets = {
@@ -44,16 +46,13 @@ def train(workload: Any) -> Contender:
 
 def train_padded(workload: Any) -> Contender:
     """The same step on the 2018 layout: a row of the full length for each sequence."""
-    from official_bert import batch
-    from official_bert.data import packing
+    from official_bert.batching import layouts
+    from official_bert.training import loop
 
-    pack, length = packing.pack, workload["max_seq_length"]
-    vars(batch)["lay_out"] = batch.GridLayout
-    vars(packing).update(
-        place=lambda lengths, _: np.array([(row, 0) for row in range(len(lengths))], np.int32),
-        pack=lambda examples, size, weights, _: pack(examples, size, weights, length),
-    )
-    return train(workload)
+    length = workload["max_seq_length"]
+    vars(layouts)["place"] = lambda sizes, _: np.array([(r, 0) for r in range(len(sizes))], "i4")
+    vars(loop)["pack"] = lambda rows, size, weights, _: layouts.pack(rows, size, weights, length)
+    return train(workload, layouts.GridLayout)
 
 
 def multiply(workload: Any) -> Contender:

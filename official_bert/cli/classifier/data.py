@@ -6,14 +6,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from official_bert.checkpoints.labels import with_problem
+from official_bert.batching.windows import TextWindows, check_windows
 from official_bert.checkpoints.metadata import TEXT_TASKS, Metadata
 from official_bert.cli.job import Job
-from official_bert.data.labelled.rows import Rows
-from official_bert.data.texts import TextWindows, check_windows
 from official_bert.report import Report
-from official_bert.report.classification import with_predictions
-from official_bert.scoring.problems import Problem, Score
+from official_bert.tasks.classification.data import Rows
+from official_bert.tasks.classification.labels import with_problem
+from official_bert.tasks.classification.metrics import Problem, Score
+from official_bert.tasks.classification.results import with_predictions
 from official_bert.training.predictor import Predictor
 
 log = logging.getLogger(__name__)

@@ -1,7 +1,7 @@
 """The flags for a classifier's data, and which go together. Checked before TensorFlow is loaded."""
 
 from official_bert.cli.flags import Flags, FlagSet
-from official_bert.data import glue_tasks
+from official_bert.tasks.classification import glue_tasks
 
 FILE_FLAGS = ("train_file", "eval_file", "predict_file")
 _COLUMN_FLAGS = ("text_column", "text_b_column", "label_column")

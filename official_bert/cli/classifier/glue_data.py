@@ -5,17 +5,18 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from official_bert import files, text_files
-from official_bert.checkpoints.labels import head_labels, problem_of
+from official_bert.batching import records
+from official_bert.batching.examples import Examples
 from official_bert.checkpoints.metadata import CLASSIFICATION, MULTI_LABEL, REGRESSION, Metadata
 from official_bert.cli.classifier.data import ClassifierData
 from official_bert.cli.job import Job
-from official_bert.data import glue, glue_tasks, records
-from official_bert.data.examples import Examples
-from official_bert.data.labelled.rows import Rows
 from official_bert.errors import BertError
-from official_bert.scoring import glue_files
-from official_bert.scoring.problems import Problem, Score, SingleLabel
+from official_bert.io import files, text_files
+from official_bert.tasks.classification import glue, glue_tasks
+from official_bert.tasks.classification.data import Rows
+from official_bert.tasks.classification.glue import result_lines, submission_lines
+from official_bert.tasks.classification.labels import head_labels, problem_of
+from official_bert.tasks.classification.metrics import Problem, Score, SingleLabel
 from official_bert.training.predictor import Predictor
 
 
@@ -85,8 +86,8 @@ class GlueData(ClassifierData):
             logits = self._logits(predictor, windows, "Predicting")
             if task.labels:
                 logits = logits[:, [self.problem.labels.index(label) for label in task.labels]]
-            lines = glue_files.result_lines(self.problem.outputs(logits))
+            lines = result_lines(self.problem.outputs(logits))
             self._job.write(f"test_results{suffix}.tsv", text_files.write_lines, lines)
             if submission := task.test[suffix].submission:
-                lines = glue_files.submission_lines(logits, task.labels)
+                lines = submission_lines(logits, task.labels)
                 self._job.write(submission, text_files.write_lines, lines)

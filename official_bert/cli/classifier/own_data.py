@@ -7,21 +7,25 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from official_bert import files
-from official_bert.checkpoints.labels import stored_problem
+from official_bert.batching.windows import TextPair, encode_windows, report_truncation
 from official_bert.checkpoints.metadata import Metadata
 from official_bert.cli.classifier.data import ClassifierData
 from official_bert.cli.job import Job
-from official_bert.data.labelled.columns import ColumnNames, TextTable, open_text_table
-from official_bert.data.labelled.discovery import discover_problem
-from official_bert.data.labelled.held_out import HELD_OUT_FILE, hold_out, write_held_out
-from official_bert.data.labelled.predictions import predicted_chunks, write_predictions
-from official_bert.data.labelled.reading import UnparsedRows, read_labelled
-from official_bert.data.labelled.rows import Rows
-from official_bert.data.texts import TextPair, encode_windows, report_truncation
 from official_bert.errors import BertError
+from official_bert.io import files
 from official_bert.progress import Progress
-from official_bert.scoring.problems import Problem
+from official_bert.tasks.classification.columns import ColumnNames, TextTable, open_text_table
+from official_bert.tasks.classification.data import (
+    HELD_OUT_FILE,
+    Rows,
+    UnparsedRows,
+    hold_out,
+    read_labelled,
+    write_held_out,
+)
+from official_bert.tasks.classification.labels import discover_problem, stored_problem
+from official_bert.tasks.classification.metrics import Problem
+from official_bert.tasks.classification.results import predicted_chunks, write_predictions
 from official_bert.training.predictor import Predictor
 
 log = logging.getLogger(__name__)

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from official_bert import text_files
+from official_bert.batching.examples import Examples
 from official_bert.cli.job import Job
-from official_bert.data.examples import Examples
+from official_bert.io import text_files
+from official_bert.modeling.heads import Network
 from official_bert.modeling.layers import named_weights
-from official_bert.tasks.features import SentenceVectors
+from official_bert.tasks.embedding.head import SentenceVectors
 from official_bert.training.predictor import Predictor
-from official_bert.training.task import Task
 
 log = logging.getLogger(__name__)
 
@@ -25,12 +25,12 @@ _LEAST_SECONDS = 0.2
 
 
 class Contender(NamedTuple):
-    task: Task  # whose weights are counted
+    task: Network  # whose weights are counted
     predictor: Predictor  # which is timed
     scores: Mapping[str, float]
 
     @classmethod
-    def encoder(cls, job: Job, task: Task, scores: Mapping[str, float]) -> "Contender":
+    def encoder(cls, job: Job, task: Network, scores: Mapping[str, float]) -> "Contender":
         """Timed without a head, since fine-tuning will replace that."""
         encoder = SentenceVectors(task.bert, task.max_seq_length)
         return cls(task, job.predictor(encoder, "eval_batch_size"), scores)
@@ -53,7 +53,7 @@ def _speed(job: Job, predictor: Predictor, sample: Examples) -> float:
     return done / (time.perf_counter() - started)
 
 
-def _parameters(task: Task) -> int:
+def _parameters(task: Network) -> int:
     weights = named_weights(task).items()
     return sum(math.prod(w.shape) for name, w in weights if not name.startswith(task.idle_weights))
 

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 import scipy.optimize
 
-from official_bert.checkpoints.labels import stored_problem, with_problem
 from official_bert.checkpoints.metadata import TEXT_TASKS
 from official_bert.checkpoints.source import ModelSource
-from official_bert.data.labelled.label_cells import label_key
 from official_bert.errors import BertError
-from official_bert.scoring.problems import Problem
+from official_bert.tasks.classification.label_cells import label_key
+from official_bert.tasks.classification.labels import stored_problem, with_problem
+from official_bert.tasks.classification.metrics import Problem
 
 log = logging.getLogger(__name__)
 

@@ -4,27 +4,28 @@ import dataclasses
 import hashlib
 import logging
 
-from official_bert.checkpoints import huggingface, source
+from official_bert.checkpoints import source
 from official_bert.checkpoints.folder import ModelFolder
+from official_bert.checkpoints.formats import huggingface
 from official_bert.checkpoints.metadata import Metadata
 from official_bert.checkpoints.source import ModelSource
-from official_bert.checkpoints.spaced_layers import SpacedLayers, cut_down, with_depth
 from official_bert.cli import settings
 from official_bert.cli.flags import Flags
 from official_bert.cli.job import Job
 from official_bert.cli.model_choice import lies_in
 from official_bert.errors import BertError
+from official_bert.modeling.heads import Network
 from official_bert.modeling.layers import named_weights
-from official_bert.tasks.distillation.encoder import Distillation
+from official_bert.tasks.distillation.head import Distillation
 from official_bert.tasks.distillation.recipes import Recipe
-from official_bert.tasks.features import SentenceVectors
+from official_bert.tasks.distillation.spaced_layers import SpacedLayers, cut_down, with_depth
+from official_bert.tasks.embedding.head import SentenceVectors
 from official_bert.training.hardware import Hardware
-from official_bert.training.task import Task
 
 log = logging.getLogger(__name__)
 
 
-def fingerprint(teacher: Task, known: Metadata) -> str:
+def fingerprint(teacher: Network, known: Metadata) -> str:
     """Of all that decides a teacher's outputs, in whichever format or place it is stored."""
     described = teacher.bert.config.to_json_string(), known.score_mean, known.score_scale
     digest = hashlib.sha256(repr(described).encode())
@@ -109,7 +110,7 @@ def _check_alike(student: ModelSource, teacher: ModelSource, name: str) -> None:
         )
 
 
-def build_headless(job: Job, teacher: Task, recipe: Recipe) -> Distillation:
+def build_headless(job: Job, teacher: Network, recipe: Recipe) -> Distillation:
     """A student that learns the teacher's layers and nothing else."""
     length = teacher.max_seq_length
     return job.build(lambda bert: Distillation(SentenceVectors(bert, length), teacher.bert, recipe))

@@ -5,30 +5,33 @@ import functools
 
 import numpy as np
 
-from official_bert import files
+from official_bert.batching.examples import Examples
 from official_bert.checkpoints import metadata
-from official_bert.checkpoints.labels import problem_of
 from official_bert.checkpoints.source import ModelSource
-from official_bert.checkpoints.spaced_layers import SpacedLayers
 from official_bert.cli.distillation import comparison, labels, models
 from official_bert.cli.distillation.comparison import COMPARISON_FILE, Contender
 from official_bert.cli.distillation.task_data import TaskData
 from official_bert.cli.distillation.taught_data import TaughtData
 from official_bert.cli.flags import given
 from official_bert.cli.job import Job
-from official_bert.data.examples import Examples
-from official_bert.data.logit_cache import LogitCache
 from official_bert.errors import BertError
-from official_bert.scoring.problems import SingleLabel
-from official_bert.tasks.classification import Classification, MultiLabelClassification, task_for
-from official_bert.tasks.distillation.classifier import (
+from official_bert.io import files
+from official_bert.tasks.classification.head import (
+    Classification,
+    MultiLabelClassification,
+    task_for,
+)
+from official_bert.tasks.classification.labels import problem_of
+from official_bert.tasks.classification.metrics import SingleLabel
+from official_bert.tasks.distillation.cache import CachedPredictor, LogitCache
+from official_bert.tasks.distillation.head import (
     IS_LABELLED,
     TEACHER_LOGITS,
     ClassifierDistillation,
     training_set,
 )
 from official_bert.tasks.distillation.recipes import Recipe
-from official_bert.training.cached_predictor import CachedPredictor
+from official_bert.tasks.distillation.spaced_layers import SpacedLayers
 
 CACHE_FOLDER = "teacher_cache"
 

@@ -2,7 +2,7 @@
 
 import logging
 
-from official_bert import files
+from official_bert.batching.examples import Examples, StagedStream
 from official_bert.checkpoints.metadata import EMBEDDING, PRETRAINING, Metadata
 from official_bert.checkpoints.source import ModelSource
 from official_bert.cli import schedule
@@ -10,24 +10,22 @@ from official_bert.cli.distillation import comparison, models
 from official_bert.cli.distillation.comparison import COMPARISON_FILE, Contender
 from official_bert.cli.job import Job
 from official_bert.cli.record_files import RecordFiles, open_records
-from official_bert.data.examples import Examples
-from official_bert.data.fresh_masks import without_masks
-from official_bert.data.order import StagedStream
 from official_bert.errors import BertError
-from official_bert.scoring.pretraining import score_pretraining
-from official_bert.tasks.distillation.encoder import Distillation
-from official_bert.tasks.distillation.masked_lm import MaskedLMDistillation
+from official_bert.io import files
+from official_bert.modeling.heads import Network
+from official_bert.tasks.distillation.head import Distillation, MaskedLMDistillation
 from official_bert.tasks.distillation.recipes import Recipe
-from official_bert.tasks.features import SentenceVectors
-from official_bert.tasks.mask_filling import MaskFilling
-from official_bert.training.task import Task
+from official_bert.tasks.embedding.head import SentenceVectors
+from official_bert.tasks.pretraining.head import MaskFilling
+from official_bert.tasks.pretraining.masking import without_masks
+from official_bert.tasks.pretraining.metrics import score_pretraining
 
 log = logging.getLogger(__name__)
 
 
 def _build(
     job: Job, teacher: ModelSource, recipe: Recipe, length: int
-) -> tuple[Task, Distillation]:
+) -> tuple[Network, Distillation]:
     """The teacher's task and the student's."""
     if not recipe.head_losses:
         encoder = job.build_trained(teacher, lambda bert: SentenceVectors(bert, length))

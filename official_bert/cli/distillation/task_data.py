@@ -5,8 +5,7 @@ import logging
 
 import numpy as np
 
-from official_bert import files
-from official_bert.checkpoints.labels import problem_of, stored_problem, with_problem
+from official_bert.batching.examples import Examples
 from official_bert.checkpoints.metadata import TEXT_TASKS
 from official_bert.checkpoints.source import ModelSource
 from official_bert.cli.classifier import data_flags
@@ -15,12 +14,13 @@ from official_bert.cli.classifier.glue_data import GlueData
 from official_bert.cli.distillation import labels
 from official_bert.cli.distillation.taught_data import TaughtData
 from official_bert.cli.job import Job
-from official_bert.data.examples import Examples
-from official_bert.data.labelled.columns import ColumnNames
-from official_bert.data.labelled.rows import Rows
 from official_bert.data.labelled.unlabelled import read_unlabelled
 from official_bert.errors import BertError
-from official_bert.scoring.problems import Score
+from official_bert.io import files
+from official_bert.tasks.classification.columns import ColumnNames
+from official_bert.tasks.classification.data import Rows
+from official_bert.tasks.classification.labels import problem_of, stored_problem, with_problem
+from official_bert.tasks.classification.metrics import Score
 from official_bert.training.predictor import Predictor
 
 log = logging.getLogger(__name__)

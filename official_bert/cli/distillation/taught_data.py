@@ -1,14 +1,14 @@
 """The user's tables, read with the labels of the teacher."""
 
-from official_bert.checkpoints.labels import problem_of
 from official_bert.cli.classifier.own_data import OwnData
 from official_bert.cli.distillation.labels import renamed
 from official_bert.cli.job import Job
-from official_bert.data.labelled.label_cells import label_key, split_labels
-from official_bert.data.labelled.reading import UnparsedRows, read_labelled
-from official_bert.data.tables.table import listed
 from official_bert.errors import BertError
-from official_bert.scoring.problems import MultiLabel, Problem, Score
+from official_bert.io.tables.table import listed
+from official_bert.tasks.classification.data import UnparsedRows, read_labelled
+from official_bert.tasks.classification.label_cells import label_key, split_labels
+from official_bert.tasks.classification.labels import problem_of
+from official_bert.tasks.classification.metrics import MultiLabel, Problem, Score
 
 
 class TaughtData(OwnData):

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from official_bert import text_files
-from official_bert.data.labelled.columns import ColumnNames, open_text_table
-from official_bert.data.labelled.rows import Rows
-from official_bert.data.raw_texts import is_table
-from official_bert.data.texts import TextPair
+from official_bert.batching.windows import TextPair
 from official_bert.errors import BertError
+from official_bert.io import text_files
+from official_bert.io.raw_texts import is_table
+from official_bert.tasks.classification.columns import ColumnNames, open_text_table
+from official_bert.tasks.classification.data import Rows
 
 
 def read_unlabelled(

@@ -14,20 +14,15 @@ from official_bert.checkpoints import metadata
 from official_bert.checkpoints.folder import ModelFolder
 from official_bert.errors import BertError
 from official_bert.export import publishing, saved_model
-from official_bert.export.serving import (
-    answering,
-    classification,
-    embedding,
-    multi_label,
-    multiple_choice,
-    regression,
-    summarization,
-    tagging,
-    warmup,
-)
-from official_bert.export.serving.served import Served, Signatures
+from official_bert.export.serving import classification, multi_label, regression, warmup
+from official_bert.export.signatures import Served, Signatures
 from official_bert.inference.stored import StoredTask
 from official_bert.modeling.layers import named_weights
+from official_bert.tasks.embedding import serving as embedding
+from official_bert.tasks.multiple_choice import serving as multiple_choice
+from official_bert.tasks.question_answering import serving as answering
+from official_bert.tasks.summarization import serving as summarization
+from official_bert.tasks.tagging import serving as tagging
 from official_bert.tokenization.pipeline import Pipeline
 
 log = logging.getLogger(__name__)

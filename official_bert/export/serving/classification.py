@@ -3,8 +3,8 @@
 import tensorflow as tf
 
 from official_bert.export.sequences import Tensors
-from official_bert.export.serving import whole_text
-from official_bert.export.serving.served import Served, Signatures
+from official_bert.export.signatures import Served, Signatures
+from official_bert.tasks.classification.serving import _signatures
 
 
 def signatures(served: Served) -> Signatures:
@@ -14,4 +14,4 @@ def signatures(served: Served) -> Signatures:
         label = tf.gather(tf.constant(labels), tf.argmax(logits, 1))
         return {"label": label, "probabilities": tf.nn.softmax(logits)}
 
-    return whole_text.signatures(served, len(labels), respond)
+    return _signatures(served, len(labels), respond)

@@ -6,8 +6,8 @@ A row of `labels` has the name of each label that applies, and an empty string f
 import tensorflow as tf
 
 from official_bert.export.sequences import Tensors
-from official_bert.export.serving import whole_text
-from official_bert.export.serving.served import Served, Signatures
+from official_bert.export.signatures import Served, Signatures
+from official_bert.tasks.classification.serving import _signatures
 
 
 def signatures(served: Served) -> Signatures:
@@ -17,4 +17,4 @@ def signatures(served: Served) -> Signatures:
         chosen = tf.where(logits > 0, tf.constant([labels]), "")
         return {"labels": chosen, "probabilities": tf.sigmoid(logits)}
 
-    return whole_text.signatures(served, len(labels), respond)
+    return _signatures(served, len(labels), respond)

@@ -1,8 +1,8 @@
 """A regressor gives `score` [B]."""
 
-from official_bert.export.serving import whole_text
-from official_bert.export.serving.served import Served, Signatures
+from official_bert.export.signatures import Served, Signatures
+from official_bert.tasks.classification.serving import _signatures
 
 
 def signatures(served: Served) -> Signatures:
-    return whole_text.signatures(served, 1, lambda logits: {"score": logits[:, 0]})
+    return _signatures(served, 1, lambda logits: {"score": logits[:, 0]})

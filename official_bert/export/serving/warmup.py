@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from official_bert.export import sequences
 from official_bert.export.sequences import Segment
-from official_bert.export.serving.served import Signatures
+from official_bert.export.signatures import Signatures
 from official_bert.inference.stored import StoredTask
 from official_bert.tokenization.plain_wordpiece import plain_wordpiece
 

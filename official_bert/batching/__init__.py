@@ -1,0 +1,1 @@
+"""From token ids to batches: examples and their order, windows, packing and layouts."""

@@ -1,0 +1,172 @@
+"""Tokenized examples, stored without padding."""
+
+import dataclasses
+import functools
+import hashlib
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol
+
+import numpy as np
+
+from official_bert.tokenization import Tokenizer
+
+
+@dataclasses.dataclass(frozen=True)
+class Examples:
+    """N sequences laid end to end, with targets that each lead with the N dimension."""
+
+    token_ids: np.ndarray  # [tokens] int32
+    segment_ids: np.ndarray  # [tokens] int8
+    offsets: np.ndarray  # [N + 1]: where each sequence starts, then where the last one ends
+    targets: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def from_segments(
+        cls,
+        tokenizer: Tokenizer,
+        segments: Sequence[tuple[Sequence[int], Sequence[int] | None]],
+        targets: Mapping[str, np.ndarray] | None = None,
+    ) -> "Examples":
+        """`[CLS] A [SEP]` for each (A, None), and the tokenizer's layout for each (A, B)."""
+        first, last = [tokenizer.cls_id], [tokenizer.sep_id]
+        separators, second_segment = tokenizer.pair
+        between = last * separators
+        pieces = (
+            piece
+            for a, b in segments
+            for piece in ((first, a, last) if b is None else (first, a, between, b, last))
+        )
+        sizes = [(len(a) + 2, 0 if b is None else len(b) + separators) for a, b in segments]
+        counts = np.array(sizes, np.int64).reshape(-1, 2)
+        return cls(
+            np.fromiter(itertools.chain.from_iterable(pieces), np.int32),
+            np.repeat(np.tile(np.array([0, second_segment], np.int8), len(counts)), counts.ravel()),
+            _offsets(counts.sum(axis=1)),
+            targets or {},
+        )
+
+    @classmethod
+    def from_padded(
+        cls,
+        input_ids: np.ndarray,
+        input_mask: np.ndarray,
+        segment_ids: np.ndarray,
+        targets: Mapping[str, np.ndarray],
+    ) -> "Examples":
+        real = input_mask > 0
+        ids, segments = input_ids[real].astype(np.int32), segment_ids[real].astype(np.int8)
+        return cls(ids, segments, _offsets(real.sum(axis=1)), targets)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Examples"]) -> "Examples":
+        if len(parts) == 1:
+            return parts[0]
+        return cls(
+            np.concatenate([part.token_ids for part in parts]),
+            np.concatenate([part.segment_ids for part in parts]),
+            _offsets(np.concatenate([part.lengths for part in parts])),
+            {name: np.concatenate([p.targets[name] for p in parts]) for name in parts[0].targets},
+        )
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    def positions(self) -> np.ndarray:
+        """Each token's position in its sequence, [tokens]."""
+        return np.arange(self.offsets[-1]) - np.repeat(self.offsets[:-1], self.lengths)
+
+    def take(self, indices: np.ndarray) -> "Examples":
+        starts = self.offsets[indices]
+        lengths = self.offsets[indices + 1] - starts
+        offsets = _offsets(lengths)
+        tokens = np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)
+        targets = {name: values[indices] for name, values in self.targets.items()}
+        return Examples(self.token_ids[tokens], self.segment_ids[tokens], offsets, targets)
+
+    def digest(self) -> str:
+        """Changes whenever a token or a target does."""
+        digest = hashlib.sha256()
+        targets = [self.targets[name] for name in sorted(self.targets)]
+        for array in (self.token_ids, self.segment_ids, self.offsets, *targets):
+            digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()[:16]
+
+
+def _offsets(lengths: np.ndarray) -> np.ndarray:
+    return np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64)
+
+
+# MERGED The order of training examples, as a function of the position alone.
+#
+# Nothing here has state to save, so a resumed run finds its place at once, on any hardware.
+#
+
+
+class Stream(Protocol):
+    """An endless sequence of examples."""
+
+    def read(self, position: int, count: int) -> Examples: ...
+
+
+class StagedStream:
+    """Another stream's examples after a stage, which is also told the position of the first."""
+
+    def __init__(self, stream: Stream, stage: Callable[[Examples, int], Examples]) -> None:
+        self._stream, self._stage = stream, stage
+
+    def read(self, position: int, count: int) -> Examples:
+        return self._stage(self._stream.read(position, count), position)
+
+
+class ShuffledStream:
+    """Every example once an epoch, in a new order each epoch.
+
+    The data is in blocks, which `load` reads. An epoch shuffles the blocks, takes them
+    `blocks_per_window` at a time, and shuffles the examples of each window. Only one window is in
+    memory.
+    """
+
+    def __init__(
+        self,
+        block_sizes: Sequence[int] | np.ndarray,
+        load: Callable[[np.ndarray], Examples],
+        seed: int,
+        blocks_per_window: int = 1,
+    ) -> None:
+        self._block_sizes = np.asarray(block_sizes, np.int64)
+        self._epoch_size = int(self._block_sizes.sum())
+        self._load, self._seed, self._blocks_per_window = load, seed, blocks_per_window
+        self._plan = functools.lru_cache(maxsize=1)(self._plan_epoch)
+        self._window = functools.lru_cache(maxsize=1)(self._load_window)
+
+    @classmethod
+    def in_memory(cls, examples: Examples, seed: int) -> "ShuffledStream":
+        return cls([len(examples)], lambda blocks: examples, seed)
+
+    def _plan_epoch(self, epoch: int) -> tuple[list[np.ndarray], np.ndarray]:
+        """The blocks of each window, and the position in the epoch at which each window ends."""
+        blocks = np.random.default_rng([self._seed, epoch]).permutation(len(self._block_sizes))
+        windows = np.array_split(blocks, -(-len(blocks) // self._blocks_per_window))
+        return windows, np.cumsum([self._block_sizes[window].sum() for window in windows])
+
+    def _load_window(self, epoch: int, index: int) -> tuple[Examples, np.ndarray]:
+        examples = self._load(np.sort(self._plan(epoch)[0][index]))
+        generator = np.random.default_rng([self._seed, epoch, index + 1])
+        return examples, generator.permutation(len(examples))
+
+    def read(self, position: int, count: int) -> Examples:
+        parts = []
+        while count:
+            epoch, offset = divmod(position, self._epoch_size)
+            ends = self._plan(epoch)[1]
+            index = int(np.searchsorted(ends, offset, side="right"))
+            examples, order = self._window(epoch, index)
+            first = offset - (ends[index] - len(examples))
+            parts.append(examples.take(order[first : first + count]))
+            position, count = position + len(parts[-1]), count - len(parts[-1])
+        return Examples.concatenate(parts)

@@ -1,0 +1,59 @@
+"""The settings that decide what a corpus turns into."""
+
+import dataclasses
+
+from official_bert.corpus.objectives import RecordKind
+
+AUTO = "auto"
+SENTENCES = "sentences"
+PARAGRAPHS = "paragraphs"
+WRAPPED = "wrapped"
+DOCUMENTS = "documents"
+WIKIEXTRACTOR = "wikiextractor"
+JSON_LINES = "jsonl"
+FORMATS = (AUTO, SENTENCES, PARAGRAPHS, WRAPPED, DOCUMENTS, WIKIEXTRACTOR, JSON_LINES)
+FORMAT_HELP = (
+    "sentences and paragraphs are one a line, with a blank line after each document; wrapped is "
+    "prose broken at a fixed width; documents is one a line. auto recognises all but documents. "
+    "Any file may be gzipped."
+)
+
+ALWAYS, NEVER = "always", "never"
+PACKING = (AUTO, ALWAYS, NEVER)
+
+MIN_SEQ_LENGTH = 5  # [CLS] a [SEP] b [SEP]
+MAX_SEQ_LENGTH = 1 << 16
+
+
+@dataclasses.dataclass(frozen=True)
+class Corpus:
+    paths: tuple[str, ...]
+    input_format: str = AUTO
+    text_fields: tuple[str, ...] = ("text",)
+    language: str = "en"
+
+    def __str__(self) -> str:
+        others = len(self.paths) - 1
+        return self.paths[0] + (f" (and {others:,} more)" if others else "")
+
+
+@dataclasses.dataclass(frozen=True)
+class RecordOptions:
+    max_seq_length: int = 128
+    max_predictions_per_seq: int = 20
+    masked_lm_prob: float = 0.15
+    whole_word_mask: bool = False
+    short_seq_prob: float = 0.1
+    dupe_factor: int = 10
+    seed: int = 12345
+    masked_lm_only: bool = False
+    pack_documents: str = AUTO
+    held_out_fraction: float = 0.0
+    # The repr is in the fingerprint of stored work, which must not change for BERT's records.
+    kind: RecordKind = dataclasses.field(default=RecordKind.MASKED, repr=False)
+    separators: int = dataclasses.field(default=1, repr=False)  # between the texts of a pair
+
+    @property
+    def text_length(self) -> int:
+        """The most pieces of text in a record, which also holds `[CLS]` and `[SEP]`."""
+        return self.max_seq_length - (2 if self.masked_lm_only else 2 + self.separators)

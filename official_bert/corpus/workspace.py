@@ -1,0 +1,152 @@
+"""The folder in which a job keeps its unfinished work, so that the same command can go on.
+
+Every stage is a fixed series of steps, each of which appends to files. The saved state is thus
+only the length of each file and some counts.
+"""
+
+import collections
+import contextlib
+import logging
+import os
+import time
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import filelock
+
+from official_bert.errors import BertError, Interrupted
+from official_bert.io import files, text_files
+from official_bert.process import on_stop_signals
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1  # raise it whenever a stage would append other bytes for the same step
+STATE_FILE = "state.json"
+SECONDS_BETWEEN_SAVES = 5.0
+
+_LOCK_FILE = "lock"
+_GO_ON = "run the same command to go on."
+
+
+class _State(NamedTuple):
+    sizes: dict[str, int]
+    counts: collections.Counter[str]
+
+
+class Workspace:
+    def __init__(self, folder: str, fingerprint: str) -> None:
+        self._folder, self._fingerprint = folder, fingerprint
+        self._state = _State({}, collections.Counter())
+        self._unsynced: set[str] = set()
+        self._saved_at = time.monotonic()
+
+    @property
+    def counts(self) -> collections.Counter[str]:
+        return self._state.counts
+
+    def path(self, name: str) -> str:
+        return os.path.join(self._folder, name)
+
+    def size(self, name: str) -> int:
+        return self._state.sizes.get(name, 0)
+
+    def commit(self, appended: Mapping[str, bytes], added: Mapping[str, int]) -> None:
+        """One step: appends to files and adds to counts. It takes effect whole or not at all."""
+        state = _State(dict(self._state.sizes), self.counts.copy())
+        for name, content in appended.items():
+            self._unsynced.add(name)
+            with open(self.path(name), "ab") as stream:
+                stream.write(content)
+            state.sizes[name] = self.size(name) + len(content)
+        state.counts.update(added)
+        self._state = state
+        if time.monotonic() - self._saved_at >= SECONDS_BETWEEN_SAVES:
+            self.save()
+
+    def start_syncing(self, name: str, last_bytes: int) -> None:
+        """Sends bytes that will not be read again to disk now, so that `save` need not wait."""
+        if hasattr(os, "posix_fadvise"):
+            with open(self.path(name), "rb") as stream:
+                start = self.size(name) - last_bytes
+                os.posix_fadvise(stream.fileno(), start, last_bytes, os.POSIX_FADV_DONTNEED)
+
+    def save(self) -> None:
+        for name in self._unsynced:  # or a power cut could leave the state ahead of the files
+            with open(self.path(name), "ab") as stream:
+                os.fsync(stream.fileno())
+        self._unsynced.clear()
+        identity = {"format_version": FORMAT_VERSION, "fingerprint": self._fingerprint}
+        text_files.write_json(self.path(STATE_FILE), identity | self._state._asdict())
+        self._saved_at = time.monotonic()
+
+    def _saved_state(self) -> _State | None:
+        """None if it is damaged, of another version, or from other input or settings."""
+        try:
+            saved = text_files.read_json_object(self.path(STATE_FILE))
+            state = _State(dict(saved["sizes"]), collections.Counter(saved["counts"]))
+            usable = (
+                (saved["format_version"], saved["fingerprint"])
+                == (FORMAT_VERSION, self._fingerprint)
+                and all(type(count) is int for count in state.counts.values())
+                and all(files.size(self.path(name)) >= n for name, n in state.sizes.items())
+            )
+        except (ValueError, KeyError, TypeError, OSError):
+            return None
+        return state if usable else None
+
+    def restore(self) -> None:
+        kept = {_LOCK_FILE}
+        if state := self._saved_state():
+            log.info(f"Going on with the unfinished work in {self._folder}.")
+            self._state = state
+            kept.add(STATE_FILE)
+        elif files.exists(self.path(STATE_FILE)):
+            log.warning(
+                f"The work in {self._folder} is damaged, or is from other input, other flags or "
+                "another release. Starting afresh."
+            )
+        for name in files.list_dir(self._folder):
+            if name in self._state.sizes:
+                os.truncate(self.path(name), self.size(name))
+            elif name not in kept:
+                files.remove(self.path(name))
+
+
+class UnusableCorpus(BertError):
+    """A fault that only other input or flags can mend, so the work so far is of no use."""
+
+
+@contextlib.contextmanager
+def open_workspace(folder: str, fingerprint: str) -> Iterator[Workspace]:
+    """The folder is removed on success, and kept if running again could finish the job."""
+
+    def stop(number: int) -> None:
+        raise Interrupted(f"Interrupted. The work so far is in {folder}: {_GO_ON}", number)
+
+    files.make_dirs(folder)
+    workspace = Workspace(folder, fingerprint)
+    lock = filelock.FileLock(workspace.path(_LOCK_FILE), timeout=0)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise BertError(
+            f"Another run is working in {folder}. Wait for it, or use another --output_file."
+        ) from None
+    try:
+        workspace.restore()
+        try:
+            with on_stop_signals(stop):
+                yield workspace
+        except UnusableCorpus:
+            files.remove(folder)
+            raise
+        except BaseException:
+            with contextlib.suppress(OSError, BertError):  # on a full disk, the last save stands
+                workspace.save()
+            raise
+        files.remove(folder)
+    except OSError as error:
+        cause = f"{error.filename or folder}: {error.strerror or error}"
+        raise BertError(f"{cause}. Mend that, then {_GO_ON}") from error
+    finally:
+        lock.release()

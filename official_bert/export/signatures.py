@@ -1,0 +1,185 @@
+"""What the signatures of every task are built from."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from official_bert.batching.layouts import Batch, CompactLayout
+from official_bert.batching.windows import CONTEXT_WEIGHT
+from official_bert.export import saved_model, sequences
+from official_bert.export.sequences import INPUT_NAMES, Segment, Tensors
+from official_bert.export.text_input import TextInput
+from official_bert.inference.stored import StoredTask
+from official_bert.tokenization.in_graph import Pieces
+from official_bert.tokenization.plain_wordpiece import plain_wordpiece
+
+# Traced functions, by the name that a request gives.
+Signatures = dict[str, Any]
+
+IDS_SIGNATURE = "ids"
+# Of one input, over the whole batch. The tokenizer's memory grows with it.
+MAX_TEXT_BYTES = 8 << 20
+# The model sees this many cells at a time at most, however large the request.
+_CELLS_PER_STEP = 4096
+
+
+def require(condition: tf.Tensor, message: str) -> Any:
+    """A context whose ops run only once the request has passed this check."""
+    return tf.control_dependencies([tf.raw_ops.Assert(condition=condition, data=[message])])
+
+
+def of_bounded_size(texts: tf.Tensor) -> tf.Tensor:
+    size = tf.reduce_sum(tf.cast(tf.strings.length(texts), tf.int64))
+    message = f"An input has over {MAX_TEXT_BYTES >> 20} MiB of text. Split the request."
+    with require(size <= MAX_TEXT_BYTES, message):
+        return tf.identity(texts)
+
+
+def take_rows(inputs: Tensors, rows: tf.Tensor) -> Tensors:
+    return {name: tf.gather(tensor, rows) for name, tensor in inputs.items()}
+
+
+def _of_one_shape(inputs: Tensors) -> Tensors:
+    if len(inputs) == 1:
+        return inputs
+    shapes = tf.stack([tf.shape(tensor) for tensor in inputs.values()])
+    agree = tf.reduce_all(tf.equal(shapes, shapes[0]))
+    with require(agree, f"{' and '.join(inputs)} must have the same shape."):
+        return {name: tf.identity(tensor) for name, tensor in inputs.items()}
+
+
+class Served:
+    """A task inside a graph. `known` is its metadata, with every setting filled in."""
+
+    def __init__(self, stored: StoredTask) -> None:
+        self.task = stored.task
+        self.known: Any = stored.model.metadata
+        self.max_seq_length = stored.task.max_seq_length
+        self.tokenizer = tokenizer = stored.model.tokenizer()
+        plain = plain_wordpiece(tokenizer)
+        self.takes_text = plain is not None
+        if plain:
+            self._in_graph = TextInput(plain)
+
+    def tokenize(self, texts: tf.Tensor) -> Pieces:
+        return self._in_graph(of_bounded_size(texts))
+
+    def segment(self, texts: tf.Tensor) -> Segment:
+        pieces = self.tokenize(texts)
+        return Segment.from_splits(pieces.ids, pieces.text_splits)
+
+    def pack(self, segments: Sequence[Segment]) -> Tensors:
+        """Only as wide as the longest row."""
+        return sequences.pack(segments, self.tokenizer)
+
+    def outputs(self, inputs: Tensors) -> Tensors:
+        """The task's outputs for at least one row of padded ids."""
+        return self.task(Batch(sequences.tokens_of(inputs), {}, {}), layout_type=CompactLayout)
+
+    def in_steps(
+        self, step: Callable[[tf.Tensor], Tensors], count: tf.Tensor, empty: Tensors
+    ) -> Tensors:
+        """Joins `step(rows)` over runs of the row numbers below `count`, in bounded memory.
+
+        `empty` is the result for no rows, and so gives the outputs' names, types and shapes.
+        """
+        rows_per_step = max(1, _CELLS_PER_STEP // self.max_seq_length)
+
+        def advance(first: tf.Tensor, done: Tensors) -> tuple[tf.Tensor, Tensors]:
+            last = tf.minimum(first + rows_per_step, count)
+            new = step(tf.range(first, last))
+            return last, {name: tf.concat([done[name], new[name]], 0) for name in done}
+
+        shapes = {name: tf.TensorShape([None, *rows.shape[1:]]) for name, rows in empty.items()}
+        return tf.while_loop(
+            lambda first, _: first < count,
+            advance,
+            (0, empty),
+            shape_invariants=(tf.TensorShape([]), shapes),
+            parallel_iterations=1,
+        )[1]
+
+    def token_outputs(self, inputs: Tensors, shapes: dict[str, list[int]]) -> Tensors:
+        """The task's outputs for any number of rows. Each is [B, S], and then its shape."""
+        count, width = tf.unstack(tf.shape(inputs[INPUT_NAMES[0]]))
+        empty = {name: tf.zeros([0, width, *shape]) for name, shape in shapes.items()}
+        return self.in_steps(lambda rows: self.outputs(take_rows(inputs, rows)), count, empty)
+
+    def signatures(self, trace_text: Callable[[], Any], ids: Any) -> Signatures:
+        """The default takes text if the graph can cut it exactly, and otherwise ids."""
+        default = trace_text() if self.takes_text else ids
+        return {saved_model.DEFAULT_SIGNATURE: default, IDS_SIGNATURE: ids}
+
+    def text_signature(self, function: Callable[..., Tensors], *names: str) -> Any:
+        """`function` takes a [B] tensor of strings for each name, as a keyword."""
+        specs = [tf.TensorSpec([None], tf.string, name) for name in names]
+        return saved_model.signature(lambda **texts: function(**_of_one_shape(texts)), specs)
+
+    def ids_signature(self, function: Callable[[Tensors], Tensors], rank: int = 2) -> Any:
+        """`function` takes the three padded inputs, checked to fit the model."""
+        config = self.task.bert.config
+        limits = config.vocab_size, 2, config.segment_limit
+
+        def serve(**inputs: tf.Tensor) -> Tensors:
+            inputs = _of_one_shape(inputs)
+            width, most = tf.shape(inputs[INPUT_NAMES[0]])[-1], config.max_position_embeddings
+            for name, limit in zip(INPUT_NAMES, limits, strict=True):
+                in_range = tf.reduce_all((inputs[name] >= 0) & (inputs[name] < limit))
+                with (
+                    require(in_range, f"{name} must be from 0 to {limit - 1}."),
+                    require((width > 0) & (width <= most), f"A row must have 1 to {most} ids."),
+                ):
+                    inputs[name] = tf.identity(inputs[name])
+            return function(inputs)
+
+        specs = [tf.TensorSpec([None] * rank, tf.int32, name) for name in INPUT_NAMES]
+        return saved_model.signature(serve, specs)
+
+
+# MERGED Overlapping windows over long texts, in the graph, cut as `data/windows.py` cuts them.
+
+
+class Windows:
+    """The W windows of B texts, text by text. A text of no pieces has one, which is empty."""
+
+    def __init__(self, texts: Segment, rooms: tf.Tensor, stride: int, most_room: int) -> None:
+        """`rooms`, [B], is how many pieces of each text fit in a window."""
+        steps = tf.minimum(rooms, stride)
+        counts = (tf.maximum(texts.lengths - rooms, 0) + steps - 1) // steps + 1
+        stops = tf.cumsum(counts)
+        self.count = tf.reduce_sum(counts)
+        self.texts = tf.searchsorted(stops, tf.range(self.count), side="right")  # [W]
+        whole = texts.take(self.texts)
+        skipped = (tf.range(self.count) - self._of_text(stops - counts)) * self._of_text(steps)
+        sizes = tf.minimum(self._of_text(rooms), whole.lengths - skipped)
+        self.parts = Segment(texts.ids, whole.firsts + skipped, sizes)  # W rows
+        self._reach = (most_room - 1) // stride  # windows further apart share no piece
+
+    def _of_text(self, values: tf.Tensor) -> tf.Tensor:
+        return tf.gather(values, self.texts)
+
+    def owns(self, windows: tf.Tensor, pieces: tf.Tensor) -> tf.Tensor:
+        """For [N] windows and [N, K] of their pieces: does no other give the piece more context?
+
+        Pieces are numbered through the whole batch, so no window holds another text's piece.
+        """
+        near = windows[:, None] + tf.range(-self._reach, self._reach + 1)
+        near = tf.clip_by_value(near, 0, self.count - 1)  # [N, near]
+        rivals = self.parts.take(near[:, None])
+        left = pieces[..., None] - rivals.firsts  # [N, K, near]
+        context = tf.minimum(left, rivals.lengths - 1 - left)
+        scores = tf.where(context >= 0, CONTEXT_WEIGHT * context + rivals.lengths, -1)
+        owners = tf.gather(near, first_largest(scores), batch_dims=1)
+        return tf.equal(owners, windows[:, None])
+
+    def best_of_each_text(self, scores: tf.Tensor) -> tf.Tensor:
+        """The first window with the highest of [W] scores, [B]."""
+        highest = self._of_text(tf.math.segment_max(scores, self.texts))
+        candidates = tf.where(scores < highest, self.count, tf.range(self.count))
+        return tf.math.segment_min(candidates, self.texts)
+
+
+def first_largest(values: tf.Tensor) -> tf.Tensor:
+    """Along the last axis. Unlike `argmax`, `top_k` promises the first of equals."""
+    return tf.math.top_k(values, 1).indices[..., 0]

@@ -1,0 +1,1 @@
+"""Paths, text, tables and TFRecord files. Local files need no TensorFlow."""

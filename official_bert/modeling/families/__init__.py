@@ -1,0 +1,37 @@
+"""A table for each architecture in transformers' layout. Each is used in both directions."""
+
+from official_bert.errors import BertError
+from official_bert.modeling.families import (
+    albert,
+    bert,
+    deberta,
+    distilbert,
+    electra,
+    modernbert,
+    roberta,
+)
+from official_bert.modeling.families.family import Family
+
+FAMILIES = {
+    family.model_type: family
+    for family in (
+        bert.BERT,
+        roberta.ROBERTA,
+        roberta.XLM_ROBERTA,
+        roberta.CAMEMBERT,
+        distilbert.DISTILBERT,
+        albert.ALBERT,
+        electra.ELECTRA,
+        deberta.DEBERTA,
+        modernbert.MODERNBERT,
+    )
+}
+
+
+def find_family(model_type: object, key: str = "model_type") -> Family:
+    if not isinstance(model_type, str) or model_type not in FAMILIES:
+        raise BertError(
+            f"{key} is {model_type!r}, which is not supported. "
+            f"Use a model of one of these types: {', '.join(FAMILIES)}."
+        )
+    return FAMILIES[model_type]

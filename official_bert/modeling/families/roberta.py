@@ -1,0 +1,53 @@
+"""RoBERTa, and the models that differ from it only in their text and tokenizer."""
+
+import dataclasses
+
+from official_bert.checkpoints import metadata
+from official_bert.modeling.families.bert import BERT
+from official_bert.modeling.families.family import (
+    MASKED_LM_BIAS,
+    MASKED_LM_DENSE,
+    MASKED_LM_NORM,
+    POOLER,
+    Family,
+    Head,
+    Json,
+    task_heads,
+)
+
+_POOLER = {POOLER: "roberta.pooler.dense"}
+_MASKED_LM = {
+    MASKED_LM_DENSE: "lm_head.dense",
+    MASKED_LM_NORM: "lm_head.layer_norm",
+    MASKED_LM_BIAS: "lm_head",
+}
+
+
+def _positions(theirs: Json) -> Json:
+    """Positions count from the id after padding's, and their limit includes the unused rows."""
+    offset = theirs["pad_token_id"] + 1
+    usable = theirs["max_position_embeddings"] - offset
+    return {"position_offset": offset, "max_position_embeddings": usable}
+
+
+ROBERTA = Family(
+    model_type="roberta",
+    class_name="Roberta",
+    prefix="roberta.",
+    encoder=BERT.encoder,
+    heads=(
+        *task_heads({POOLER: "classifier.dense"}, "classifier.out_proj", choice_pooler=_POOLER),
+        Head("ForMaskedLM", metadata.PRETRAINING, _MASKED_LM),
+        Head("Model", metadata.EMBEDDING, _POOLER),
+    ),
+    keys=BERT.keys,
+    defaults={"pad_token_id": 1},
+    required={"hidden_act": "gelu"},  # its masked-LM head ignores the key
+    to_fields=_positions,
+    to_keys=lambda config: {
+        "pad_token_id": config.position_offset - 1,
+        "max_position_embeddings": config.position_rows,
+    },
+)
+XLM_ROBERTA = dataclasses.replace(ROBERTA, model_type="xlm-roberta", class_name="XLMRoberta")
+CAMEMBERT = dataclasses.replace(ROBERTA, model_type="camembert", class_name="Camembert")

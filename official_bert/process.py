@@ -1,0 +1,49 @@
+"""Imports TensorFlow with its fast kernels, and without its start-up messages."""
+
+import contextlib
+import gc
+import os
+import platform
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+
+
+def import_tensorflow_quietly() -> None:
+    """Set `TF_CPP_MIN_LOG_LEVEL=0` to see TensorFlow's own messages."""
+    if "tensorflow" in sys.modules:
+        return
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    if platform.machine() == "x86_64":  # TensorFlow's own default is off for most AVX2 processors
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0":
+        return
+    # Some lines are written by C++ before the log level is read, so close the descriptor to them.
+    sys.stderr.flush()
+    original, collecting = os.dup(2), gc.isenabled()
+    gc.disable()  # the import leaves little garbage, and looking for it takes a fifth of the time
+    try:
+        with open(os.devnull, "w") as sink:
+            os.dup2(sink.fileno(), 2)
+            import tensorflow as tf
+    finally:
+        os.dup2(original, 2)
+        os.close(original)
+        if collecting:
+            gc.enable()
+    tf.get_logger().setLevel("ERROR")
+
+
+# MERGED Lets a long job decide what Ctrl-C and SIGTERM do.
+
+
+@contextlib.contextmanager
+def on_stop_signals(handle: Callable[[int], None]) -> Iterator[None]:
+    """`handle` gets the signal's number. Only the main thread can set it; others run without."""
+    with contextlib.ExitStack() as restore:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                previous = signal.signal(number, lambda caught, _: handle(caught))
+                restore.callback(signal.signal, number, previous or signal.SIG_DFL)
+        yield

@@ -1,0 +1,229 @@
+"""The texts of one file, with their targets and the lines they came from."""
+
+import dataclasses
+import json
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from official_bert.batching.windows import TextPair, TextWindows, encode_windows, report_truncation
+from official_bert.errors import BertError
+from official_bert.io import text_files
+from official_bert.io.tables import Row, numbers
+from official_bert.io.tables.cells import looks_numeric
+from official_bert.io.tables.table import listed
+from official_bert.tasks.classification.columns import TextTable
+from official_bert.tasks.classification.label_cells import (
+    from_multi_hot,
+    label_key,
+    label_name,
+    split_labels,
+    yes_or_no,
+)
+from official_bert.tasks.classification.metrics import MultiLabel, Problem, Score
+from official_bert.tokenization import Tokenizer
+
+
+@dataclasses.dataclass(frozen=True)
+class Rows:
+    path: str
+    texts: list[TextPair]
+    labels: np.ndarray | None  # [N] class ids or scores, or [N, labels] of 0 and 1
+    lines: np.ndarray  # [N]
+    unit: str = "line"  # what `lines` count
+
+    def take(self, indices: np.ndarray) -> "Rows":
+        labels = None if self.labels is None else self.labels[indices]
+        texts = [self.texts[index] for index in indices]
+        return Rows(self.path, texts, labels, self.lines[indices], self.unit)
+
+    def encode(
+        self, tokenizer: Tokenizer, max_seq_length: int, doc_stride: int | None = None
+    ) -> TextWindows:
+        """Each window has the target of its text."""
+        windows = encode_windows(tokenizer, self.texts, max_seq_length, doc_stride)
+        total = len(self.texts)
+        report_truncation(self.path, windows.truncated, total, max_seq_length, not doc_stride)
+        if self.labels is None:
+            return windows
+        targets = {"labels": np.repeat(self.labels, np.diff(windows.bounds), axis=0)}
+        examples = dataclasses.replace(windows.examples, targets=targets)
+        return dataclasses.replace(windows, examples=examples)
+
+
+# MERGED Reads a labelled table into memory, and turns its label cells into targets.
+
+log = logging.getLogger(__name__)
+
+_TOTALS = {"total", "totals", "grand total", "sum", "average", "mean"}
+
+
+class _BadLabel(Exception):
+    """The cause. The caller knows the line."""
+
+
+@dataclasses.dataclass(frozen=True)
+class UnparsedRows:
+    source: TextTable
+    texts: list[TextPair]
+    cells: list[str]  # from several label columns, a JSON list of those that say yes
+    lines: list[int]
+
+    def where(self, index: int) -> str:
+        return self.source.table.where(Row(self.lines[index], []))
+
+    def targets(self, problem: Problem) -> np.ndarray:
+        distinct = list(dict.fromkeys(self.cells))
+        if isinstance(problem, Score):
+            parse, dtype = _score_parser(distinct, self.source.table.delimiter), "float32"
+        else:
+            parse, dtype = _label_parser(problem), "int32"
+        values = {}
+        for cell in distinct:
+            try:
+                if not cell.strip() and not isinstance(problem, MultiLabel):
+                    raise _BadLabel("the label is empty. Fill it in, or remove the row.")
+                values[cell] = parse(cell)
+            except _BadLabel as fault:
+                raise BertError(f"{self.where(self.cells.index(cell))}: {fault}") from None
+        if not isinstance(problem, MultiLabel):
+            return np.array([values[cell] for cell in self.cells], dtype)
+        targets = np.zeros((len(self.cells), problem.size), np.uint8)
+        for row, cell in zip(targets, self.cells, strict=True):
+            row[values[cell]] = 1
+        return targets
+
+    def parsed(self, problem: Problem) -> Rows:
+        table = self.source.table
+        return Rows(table.path, self.texts, self.targets(problem), np.array(self.lines), table.unit)
+
+
+def _score_parser(cells: list[str], delimiter: str | None) -> Callable[[str], Any]:
+    mark = numbers.decimal_mark(cells, delimiter)
+
+    def parse(cell: str) -> float:
+        found = numbers.readings(cell)
+        if not found:
+            raise _BadLabel(
+                f"the score {cell[:40]!r} is not a number such as 3.5, of at most 15 digits. "
+                "Correct it, or remove the row."
+            )
+        if len(set(found.values())) == 1:
+            return found.popitem()[1]
+        if mark is None:
+            small, large = sorted(found.values(), key=abs)
+            raise _BadLabel(
+                f"the score {cell!r} could be {small:g} or {large:g}. Save the table with commas "
+                "between columns, decimal points and no marks between thousands."
+            )
+        return found[mark]
+
+    return parse
+
+
+def _label_parser(problem: Problem) -> Callable[[str], Any]:
+    ids = {label_key(label): index for index, label in enumerate(problem.labels)}
+
+    def class_id(name: str) -> int:
+        if label_key(name) not in ids:
+            raise _BadLabel(
+                f"the label {name[:40]!r} was not seen in training, which had "
+                f"{listed(problem.labels)}. Correct it, or remove the row."
+            )
+        return ids[label_key(name)]
+
+    def label_ids(cell: str) -> list[int]:
+        is_one = "," in label_name(cell) and label_key(cell) in ids  # such as "Food, drink"
+        return [class_id(name) for name in ([cell] if is_one else split_labels(cell))]
+
+    return label_ids if isinstance(problem, MultiLabel) else class_id
+
+
+def _label_cell(source: TextTable, row: Row) -> str:
+    if len(source.labels) == 1:
+        return row.cells[source.labels[0]]
+    chosen = []
+    for index in source.labels:
+        name, applies = source.table.columns[index], yes_or_no(row.cells[index])
+        if applies is None:
+            raise BertError(
+                f"{source.table.where(row)}: the label column {name!r} has "
+                f"{row.cells[index][:40]!r}. Write 1 or 0."
+            )
+        chosen += [name] * applies
+    return json.dumps(chosen, ensure_ascii=False)
+
+
+def read_labelled(source: TextTable) -> UnparsedRows:
+    rows = UnparsedRows(source, [], [], [])
+    for row in source.table:
+        rows.texts.append(source.text_pair(row))
+        rows.cells.append(_label_cell(source, row))
+        rows.lines.append(row.line)
+    log.info(f"{source.table.path}: {len(rows.texts):,} rows. {source}")
+    if empty := [index for index, (text, _) in enumerate(rows.texts) if not text.strip()]:
+        if len(empty) == len(rows.texts):
+            raise BertError(f"{source.table.path}: every text is empty. Check --text_column.")
+        log.warning(
+            f"{rows.where(empty[0])}: the text is empty, as it is in {len(empty):,} row(s)."
+        )
+    last_row = {label_key(cell).rstrip(":") for cell in row.cells}
+    if last_row & _TOTALS and looks_numeric(rows.cells[-1]):
+        log.warning(f"{source.table.where(row)} is read as data. If it is a total, remove it.")
+    if len(source.labels) > 1:
+        return rows
+    return dataclasses.replace(rows, cells=from_multi_hot(rows.cells))
+
+
+# MERGED Sets part of the training rows aside as a dev set, and saves them as a table.
+
+HELD_OUT_FILE = "held_out.jsonl"
+
+_SEED = 0  # not --seed, so that runs on one file can be compared
+
+
+def _strata(targets: np.ndarray) -> np.ndarray:
+    """A text of several labels goes with its rarest."""
+    if targets.ndim == 1:
+        return targets
+    rarest_first = np.argsort(targets.sum(axis=0), kind="stable")
+    return np.where(targets.any(axis=1), targets[:, rarest_first].argmax(axis=1), -1)
+
+
+def hold_out(rows: Rows, proportion: float) -> tuple[Rows, Rows]:
+    """The training and dev rows. Each class is in dev in proportion, and in training at least once.
+
+    Rows are shuffled, sorted by class or score, and taken at even steps.
+    """
+    assert rows.labels is not None
+    strata = _strata(rows.labels)
+    order = np.random.default_rng(_SEED).permutation(len(strata))
+    order = order[np.argsort(strata[order], kind="stable")]
+    if strata.dtype.kind != "f":
+        _, classes, sizes = np.unique(strata, return_inverse=True, return_counts=True)
+        order = order[sizes[classes[order]] > 1]
+    count = min(max(1, round(len(strata) * proportion)), len(order) // 2)
+    if not count:
+        raise BertError(f"{rows.path} has too few rows to hold any out. Give --eval_file.")
+    # Steps are at least 2, so no two neighbours are taken and no class is taken whole.
+    chosen = np.zeros(len(strata), bool)
+    chosen[order[(2 * np.arange(count) + 1) * len(order) // (2 * count)]] = True
+    return rows.take(np.flatnonzero(~chosen)), rows.take(np.flatnonzero(chosen))
+
+
+def write_held_out(path: str, rows: Rows, problem: Problem) -> None:
+    """A table like any other, with the columns `line`, `text`, perhaps `text_b`, and `label`."""
+    assert rows.labels is not None
+
+    def label(target: np.ndarray) -> object:
+        if isinstance(problem, MultiLabel):
+            return problem.names(target)
+        return float(target) if isinstance(problem, Score) else problem.name(target)
+
+    objects = (
+        {"line": int(line), "text": a, **({} if b is None else {"text_b": b}), "label": label(y)}
+        for line, (a, b), y in zip(rows.lines, rows.texts, rows.labels, strict=True)
+    )
+    text_files.write_lines(path, (json.dumps(one, ensure_ascii=False) for one in objects))

@@ -1,0 +1,262 @@
+"""Finds what a training table asks for: one class, several labels or a score, and which labels."""
+
+import collections
+import dataclasses
+import logging
+import math
+import re
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from official_bert.batching.examples import Examples
+from official_bert.checkpoints import metadata
+from official_bert.checkpoints.metadata import Metadata
+from official_bert.checkpoints.source import ModelSource
+from official_bert.errors import BertError
+from official_bert.io.tables import as_list, numbers
+from official_bert.io.tables.cells import name_key
+from official_bert.io.tables.table import listed
+from official_bert.tasks.classification.data import UnparsedRows
+from official_bert.tasks.classification.label_cells import (
+    label_key,
+    label_name,
+    placeholder_among,
+    split_labels,
+)
+from official_bert.tasks.classification.metrics import MultiLabel, Problem, Score, SingleLabel
+
+log = logging.getLogger(__name__)
+
+MAX_LABELS = 10_000
+
+SINGLE_LABEL, MULTI_LABEL, REGRESSION = "single_label", "multi_label", "regression"
+_FEW_VALUES = 20
+_CLASS_COLUMN = re.compile("label|class|categor|intent|topic")
+_SCORE_COLUMN = re.compile("score|rating|price")
+_TWO_IDS = re.compile(r"(0|[1-9]\d*),(0|[1-9]\d*)")
+
+
+def _unclear(rows: UnparsedRows, cell: str, doubt: str, *types: str) -> BertError:
+    choices = " or ".join(f"--problem_type={name}" for name in types)
+    where = rows.where(rows.cells.index(cell))
+    return BertError(f"{where}: the label {cell[:40]!r} could be {doubt}. Give {choices}.")
+
+
+def _type_of_numbers(rows: UnparsedRows, values: Mapping[str, float]) -> str:
+    commas = [cell for cell in values if "," in cell]
+    pairs = [_TWO_IDS.fullmatch(cell.strip()) for cell in commas]
+    if commas and len(commas) < len(values) and all(pair and pair[1] != pair[2] for pair in pairs):
+        alone = {cell.strip() for cell in values}
+        all_alone = all(set(pair.groups()) <= alone for pair in pairs if pair)
+        if all_alone or rows.source.table.delimiter != ";":
+            raise _unclear(rows, commas[0], "a number or two labels", REGRESSION, MULTI_LABEL)
+    if not all(value.is_integer() for value in values.values()):
+        return REGRESSION
+    column = name_key(rows.source.names.label or "")
+    distinct = len(set(values.values()))
+    if distinct <= _FEW_VALUES:
+        return REGRESSION if any("," in label_name(cell) for cell in commas) else SINGLE_LABEL
+    if _SCORE_COLUMN.search(column):
+        return REGRESSION
+    if _CLASS_COLUMN.search(column) and max(values.values()) < 2 * distinct < len(rows.cells):
+        return SINGLE_LABEL
+    doubt = f"a score or one of {distinct:,} classes"
+    raise _unclear(rows, next(iter(values)), doubt, REGRESSION, SINGLE_LABEL)
+
+
+def _type_of_names(rows: UnparsedRows, cells: list[str]) -> str:
+    parts = {cell: [*map(label_key, split_labels(cell))] for cell in cells}
+    alone = {names[0] for names in parts.values() if len(names) == 1}
+    joined = {cell: names for cell, names in parts.items() if len(names) > 1}
+    if any(alone.intersection(names) for names in joined.values()):
+        return MULTI_LABEL
+    uses = collections.Counter(name for names in {*map(tuple, joined.values())} for name in names)
+    for cell, names in joined.items():
+        if max(uses[name] for name in names) > 1:
+            raise _unclear(rows, cell, "one label or several", SINGLE_LABEL, MULTI_LABEL)
+    return SINGLE_LABEL
+
+
+def _problem_type(rows: UnparsedRows) -> str:
+    counts = collections.Counter(cell for cell in rows.cells if cell.strip())
+    if any(as_list(cell) is not None for cell in counts):
+        return MULTI_LABEL
+    if len(counts) > 2 * _FEW_VALUES and len(counts) > 0.9 * len(rows.cells):
+        numeric = sum(bool(numbers.readings(cell)) for cell in counts)
+        if numeric < len(counts) / 2 and not any(
+            "," in cell and " " not in cell for cell in counts
+        ):
+            raise BertError(
+                f"{rows.source.table.path}: nearly every row has a label of its own, such as "
+                f"{rows.cells[0][:40]!r}. Check --label_column, or give --problem_type."
+            )
+    values = {c: min(found.values(), key=abs) for c in counts if (found := numbers.readings(c))}
+    others = [cell for cell in counts if cell not in values]
+    if values and not others:
+        return _type_of_numbers(rows, values)
+    # Scores with a few cells such as "n/a" among them. Reading them names the first.
+    fractions = sum(not value.is_integer() for value in values.values())
+    if fractions > len(others) and not any(len(split_labels(cell)) > 1 for cell in others):
+        return REGRESSION
+    return _type_of_names(rows, list(counts))
+
+
+def _labels(rows: UnparsedRows, several: bool) -> list[str]:
+    """Sorted, each in its most common spelling."""
+    if len(rows.source.labels) > 1:
+        return rows.source.names_of(rows.source.labels)
+    spellings: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+    first_cells: dict[str, str] = {}
+    for cell, count in collections.Counter(rows.cells).items():
+        for name in filter(None, split_labels(cell) if several else [label_name(cell)]):
+            spellings[label_key(name)][name] += count
+            first_cells.setdefault(label_key(name), cell)
+
+    def first_use(key: str) -> str:
+        where = rows.where(rows.cells.index(first_cells[key]))
+        return f"{where}: the label {next(iter(spellings[key]))[:40]!r}"
+
+    if placeholder := placeholder_among(spellings):
+        raise BertError(f"{first_use(placeholder)} marks a gap. Fill it in, or remove the row.")
+    if lone := [key for key, names in spellings.items() if names.total() == 1]:
+        more = f", and so are {len(lone) - 1:,} more" if lone[1:] else ""
+        log.warning(f"{first_use(lone[0])} is used only once{more}. Check its spelling.")
+    path = rows.source.table.path
+    if merged := next((list(names) for names in spellings.values() if len(names) > 1), None):
+        log.info(f"{path}: {listed(merged)} are read as one label.")
+    if len(spellings) > MAX_LABELS:
+        raise BertError(
+            f"{path} has {len(spellings):,} labels, over the limit of {MAX_LABELS:,}. "
+            "Check --label_column."
+        )
+    numeric = all(re.fullmatch(r"-?\d{1,15}(\.\d+)?", key) for key in spellings)
+    keys = sorted(spellings, key=float) if numeric else sorted(spellings)
+    return [spellings[key].most_common(1)[0][0] for key in keys]
+
+
+def discover_problem(rows: UnparsedRows, problem_type: str, stored: list[str] | None) -> Problem:
+    """`problem_type` may be "auto". Labels that are those of a `stored` head keep its order."""
+    path = rows.source.table.path
+    if len(rows.source.labels) > 1 and problem_type not in ("auto", MULTI_LABEL):
+        raise BertError(
+            f"{path}: several label columns make a multi-label problem. "
+            "Give one --label_column, or drop --problem_type."
+        )
+    if problem_type == "auto":
+        problem_type = _problem_type(rows)
+    if problem_type == REGRESSION:
+        scores = rows.targets(Score()).astype(np.float64)
+        if not np.ptp(scores):
+            raise BertError(f"{path}: every score is {scores[0]:g}. Check --label_column.")
+        return Score(float(scores.mean()), float(scores.std()))
+    labels = _labels(rows, several=problem_type == MULTI_LABEL)
+    if len(labels) < (1 if problem_type == MULTI_LABEL else 2):
+        found = f"only the label {labels[0][:40]!r}" if labels else "no labels"
+        raise BertError(f"{path} has {found}, so there is nothing to learn. Check --label_column.")
+    if stored and sorted(map(label_key, stored)) == sorted(map(label_key, labels)):
+        ours = {label_key(label): label for label in labels}
+        labels = [ours[label_key(label)] for label in stored]
+    return MultiLabel(labels) if problem_type == MULTI_LABEL else SingleLabel(labels)
+
+
+# MERGED Turns `--class_weights` into a weight for each label.
+
+_MAX_WEIGHT = 1e6
+_ENTRY = re.compile(r"(.+?)=([^,=]*)(?:,|$)")  # a label may hold commas
+
+
+def _balanced(problem: Problem, targets: np.ndarray) -> list[float]:
+    """Every class, or each label's 1s and 0s, then weigh the same in all."""
+    if isinstance(problem, MultiLabel):
+        ones = targets.sum(axis=0, dtype=np.int64)
+        return (np.maximum(len(targets) - ones, 1) / np.maximum(ones, 1)).tolist()
+    counts = np.bincount(targets, minlength=problem.size)
+    return (len(targets) / problem.size / np.maximum(counts, 1)).tolist()
+
+
+def class_weights(
+    setting: str | None, problem: Problem, train_set: Examples | None
+) -> list[float] | None:
+    """`setting` is "balanced", or such as "spam=5,ham=0.5". A label that it leaves out has 1."""
+    if not setting or train_set is None:
+        return None
+    if isinstance(problem, Score):
+        raise BertError("A regression has no classes. Drop --class_weights.")
+    if setting.lower() == "balanced":
+        return _balanced(problem, train_set.targets["labels"])
+    if _ENTRY.sub("", setting):
+        raise BertError("--class_weights must be 'balanced', or a list such as spam=5,ham=0.5.")
+    weights = {label_key(label): 1.0 for label in problem.labels}
+    for name, number in _ENTRY.findall(setting):
+        if label_key(name) not in weights:
+            raise BertError(
+                f"--class_weights names {name!r}, but the labels are {listed(problem.labels)}."
+            )
+        try:
+            weight = float(number)
+        except ValueError:
+            weight = math.nan
+        if not 0 < weight <= _MAX_WEIGHT:
+            raise BertError(
+                f"--class_weights gives {name!r} the weight {number!r}. "
+                f"Give a number over 0 and up to {_MAX_WEIGHT:,.0f}."
+            )
+        weights[label_key(name)] = weight
+    return list(weights.values())
+
+
+# MERGED What a stored classifier or regressor predicts, and how its labels match those of a task.
+
+
+def problem_of(known: Metadata) -> Problem:
+    """For one of `TEXT_TASKS`, with its labels filled in."""
+    if known.task == metadata.REGRESSION:
+        return Score(known.score_mean or 0.0, known.score_scale or 1.0)
+    return (MultiLabel if known.task == metadata.MULTI_LABEL else SingleLabel)(known.labels or [])
+
+
+def with_problem(known: Metadata, problem: Problem) -> Metadata:
+    known = dataclasses.replace(known, labels=None, score_mean=None, score_scale=None)
+    if isinstance(problem, Score):
+        if problem != Score():
+            known = dataclasses.replace(known, score_mean=problem.mean, score_scale=problem.scale)
+        return dataclasses.replace(known, task=metadata.REGRESSION)
+    task = metadata.MULTI_LABEL if isinstance(problem, MultiLabel) else metadata.CLASSIFICATION
+    return dataclasses.replace(known, task=task, labels=list(problem.labels))
+
+
+def stored_problem(model: ModelSource) -> Problem:
+    """A 2018 checkpoint records nothing, so its head decides and its classes are numbered."""
+    known, weights, outputs = model.metadata, model.weights, model.classifier_outputs
+    if not outputs or known.task not in (None, *metadata.TEXT_TASKS):
+        raise BertError(
+            f"{weights.path if weights else 'The model'} has no trained head for this task. "
+            "Add --do_train, or give a model that was trained for it."
+        )
+    task = known.task or (metadata.CLASSIFICATION if outputs > 1 else metadata.REGRESSION)
+    labels = known.labels or [str(index) for index in range(outputs)]
+    return problem_of(dataclasses.replace(known, task=task, labels=labels))
+
+
+def head_labels(
+    known: Metadata, task_name: str, labels: Sequence[str], training: bool
+) -> list[str]:
+    """The task's labels, in the order of the head's outputs.
+
+    Labels match by name where they can. Otherwise they go by position, as in the 2018 release.
+    """
+    stored = [label.lower() for label in known.labels or []]
+    if sorted(stored) == sorted(labels):
+        labels = stored
+    elif stored and known.task_name and not training:
+        raise BertError(
+            f"The model has the labels {', '.join(stored)}, but {task_name} has "
+            f"{', '.join(labels)}. Use --task_name={known.task_name}, or add --do_train."
+        )
+    elif len(stored) == len(labels) and not training:
+        pairs = (f"{old} as {new}" for old, new in zip(known.labels or [], labels, strict=True))
+        log.info(f"Reading the model's labels by position: {', '.join(pairs)}.")
+    if known.task_name not in (None, task_name) and not training:
+        log.warning(f"The model was trained on {known.task_name}, not on {task_name}.")
+    return list(labels)

@@ -1,0 +1,1 @@
+"""Sentence vectors and hidden states, from an encoder with no head."""

@@ -1,0 +1,55 @@
+"""A score for each choice of a question, with a softmax over the choices."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from official_bert.batching.layouts import MASKED_SCORE, Batch, LayoutType, TokenBatch
+from official_bert.modeling import BertModel
+from official_bert.modeling.heads import Network, Tensors
+from official_bert.modeling.layers import Projection, Seed, cross_entropy, dropout, split_seed
+
+
+class MultipleChoice(Network):
+    """Takes the examples of `data/choices.py`. Target `labels`: [B]. Output `logits`: [B, C].
+
+    `most_choices` only sets the width of an example where shapes are static.
+    """
+
+    def __init__(self, bert: BertModel, choice_length: int, most_choices: int = 1) -> None:
+        super().__init__(bert, choice_length * most_choices)
+        self.choice_length = choice_length
+        self.head = Projection(bert.config.hidden_size, 1, name="choices")
+
+    def parts(self) -> Mapping[str, Any]:
+        return {**super().parts(), "cls/choices": self.head}
+
+    def call(self, batch: Batch, *, layout_type: LayoutType, seed: Seed = None) -> Tensors:
+        lengths = batch.targets["choice_lengths"]
+        scores = self.score(self._one_choice_a_row(batch.tokens, lengths), layout_type, seed)
+        return {
+            "logits": tf.where(lengths > 0, tf.reshape(scores, tf.shape(lengths)), MASKED_SCORE)
+        }
+
+    def score(self, choices: TokenBatch, layout_type: LayoutType, seed: Seed = None) -> tf.Tensor:
+        """One logit for each sequence."""
+        encoder_seed, head_seed = split_seed(seed, 2)
+        pooled = self.bert.encode_and_pool(self.bert.lay_out(choices, layout_type), encoder_seed)
+        return self.head(dropout(pooled, self.bert.config.hidden_dropout_prob, head_seed))[:, 0]
+
+    def _one_choice_a_row(self, questions: TokenBatch, lengths: tf.Tensor) -> TokenBatch:
+        """B questions to B * C rows. A missing choice's row is all padding."""
+        rows, columns = questions.starts[:, :1], questions.starts[:, 1:]
+        origins = rows * tf.shape(questions.token_ids)[1] + columns
+        firsts = tf.reshape(origins + tf.cumsum(lengths, axis=1, exclusive=True), [-1, 1])
+        positions = tf.range(self.choice_length)
+        mask = tf.cast(positions < tf.reshape(lengths, [-1, 1]), tf.int32)
+        ids, segments = (
+            tf.gather(tf.reshape(grid, [-1]), (firsts + positions) * mask) * mask
+            for grid in (questions.token_ids, questions.segment_ids)
+        )
+        return TokenBatch.from_padded(ids, mask, segments)
+
+    def losses_of(self, outputs: Tensors, batch: Batch) -> Tensors:
+        return {"loss": cross_entropy(batch.targets["labels"], outputs["logits"])}

@@ -1,0 +1,60 @@
+"""Takes `context` [B] and `choices` [B, C]; gives `label` and `choice` [B], `probabilities` [B, C].
+
+A question with fewer choices than others is padded with empty strings. Ids are [B, C, S], where
+a missing choice has a mask of zeros, and give `label` and `probabilities`.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from official_bert.batching.layouts import MASKED_SCORE, CompactLayout
+from official_bert.export import saved_model, sequences
+from official_bert.export.sequences import INPUT_NAMES, Tensors
+from official_bert.export.signatures import Served, Signatures, first_largest, require, take_rows
+
+
+def _rate(served: Served, inputs_of: Callable[[tf.Tensor], Tensors], missing: tf.Tensor) -> Tensors:
+    """`missing` is [B, C], and `inputs_of` takes numbers below B * C."""
+    task: Any = served.task
+
+    def step(rows: tf.Tensor) -> Tensors:
+        return {"logits": task.score(sequences.tokens_of(inputs_of(rows)), CompactLayout)}
+
+    logits = served.in_steps(step, tf.size(missing), {"logits": tf.zeros([0])})["logits"]
+    logits = tf.where(missing, MASKED_SCORE, tf.reshape(logits, tf.shape(missing)))
+    return {"label": first_largest(logits), "probabilities": tf.nn.softmax(logits)}
+
+
+def _from_ids(served: Served, inputs: Tensors) -> Tensors:
+    mask = inputs[INPUT_NAMES[1]]
+    with require(tf.shape(mask)[1] > 0, "A question must have at least one choice."):
+        missing = tf.equal(tf.reduce_sum(mask, 2), 0)
+    flat = {name: tf.reshape(ids, [-1, tf.shape(mask)[2]]) for name, ids in inputs.items()}
+    return _rate(served, lambda rows: take_rows(flat, rows), missing)
+
+
+def _choose(served: Served, context: tf.Tensor, choices: tf.Tensor) -> Tensors:
+    count, width = tf.unstack(tf.shape(choices))
+    fits = tf.equal(count, tf.size(context)) & (width > 0)
+    with require(fits, "choices must have a row of strings for each context."):
+        flat = tf.reshape(choices, [-1])
+        owners = tf.range(tf.size(flat)) // width
+    first, second = served.segment(context).take(owners), served.segment(flat).absent_if_empty()
+    segments = sequences.truncate([first, second], served.max_seq_length)
+    rated = _rate(
+        served, lambda rows: served.pack([s.take(rows) for s in segments]), tf.equal(choices, "")
+    )
+    return {**rated, "choice": tf.gather(flat, tf.range(count) * width + rated["label"])}
+
+
+def signatures(served: Served) -> Signatures:
+    specs = [
+        tf.TensorSpec([None], tf.string, "context"),
+        tf.TensorSpec([None, None], tf.string, "choices"),
+    ]
+    return served.signatures(
+        lambda: saved_model.signature(lambda **texts: _choose(served, **texts), specs),
+        served.ids_signature(lambda inputs: _from_ids(served, inputs), rank=3),
+    )

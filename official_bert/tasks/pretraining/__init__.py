@@ -1,0 +1,1 @@
+"""Masked language modelling, and the objectives of BERT's successors."""

@@ -1,0 +1,304 @@
+"""What a file of pretraining records holds, as its first record shows."""
+
+import dataclasses
+import functools
+import hashlib
+import itertools
+import struct
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import tensorflow as tf
+from google.protobuf.message import DecodeError
+
+from official_bert.batching.examples import Examples, ShuffledStream, StagedStream, Stream
+from official_bert.corpus.objectives import BERT, Objective, RecordKind
+from official_bert.corpus.unmasked_records import (
+    CONTINUES_WORD,
+    HEADER,
+    NOT_TEXT,
+    SENTENCE_ORDER,
+    WORD_MARKS,
+    Header,
+    vocabulary_checksum,
+)
+from official_bert.errors import BertError
+from official_bert.io import files
+from official_bert.progress import Progress
+from official_bert.tasks.pretraining import masking as fresh_masks
+from official_bert.tokenization.pipeline import Pipeline
+from official_bert.tokenization.vocabulary import CLS, Vocabulary
+
+SEQUENCE_FEATURES = ("input_ids", "input_mask", "segment_ids")
+_PREDICTION_FEATURES = ("masked_lm_positions", "masked_lm_ids", "masked_lm_weights")
+NEXT_SENTENCE = "next_sentence_labels"
+
+
+@dataclasses.dataclass(frozen=True)
+class RecordShape:
+    max_seq_length: int
+    max_predictions_per_seq: int
+    has_next_sentence: bool  # or another label for the pair, which the same head learns
+    header: Header | None = None  # of unmasked records
+
+    @property
+    def kind(self) -> RecordKind:
+        return self.header.kind if self.header else RecordKind.MASKED
+
+    def __str__(self) -> str:
+        kind = self.header or ("sentence pairs" if self.has_next_sentence else "masked-LM only")
+        return f"length {self.max_seq_length}, {self.max_predictions_per_seq} predictions, {kind}"
+
+    def features(self) -> dict[str, tf.io.FixedLenFeature]:
+        sizes = dict.fromkeys(SEQUENCE_FEATURES, self.max_seq_length)
+        if self.header:
+            sizes |= {WORD_MARKS: self.max_seq_length, HEADER: len(self.header.to_integers())}
+        else:
+            sizes |= dict.fromkeys(_PREDICTION_FEATURES, self.max_predictions_per_seq)
+        if self.has_next_sentence:
+            sizes[SENTENCE_ORDER if self.header else NEXT_SENTENCE] = 1
+        return {
+            name: tf.io.FixedLenFeature([size], tf.float32 if "weights" in name else tf.int64)
+            for name, size in sizes.items()
+        }
+
+
+def damaged(path: str, count: int) -> BertError:
+    return BertError(
+        f"{path} is cut short or damaged after record {count:,}, or is not an uncompressed "
+        "TFRecord file. Copy it again, or make it with create_pretraining_data.py."
+    )
+
+
+def _shape_of(path: str) -> RecordShape | None:
+    """From the first record; None for an empty file."""
+    try:
+        first = next(iter(tf.data.TFRecordDataset(path)), None)
+        if first is None:
+            return None
+        features = tf.train.Example.FromString(first.numpy()).features.feature
+    except (tf.errors.DataLossError, DecodeError):
+        raise damaged(path, 0) from None
+    header = None
+    if HEADER in features:
+        header = Header.from_integers(features[HEADER].int64_list.value, path)
+    for name in (*SEQUENCE_FEATURES, *([WORD_MARKS] if header else _PREDICTION_FEATURES)):
+        if name not in features:
+            raise BertError(
+                f"{path} holds no pretraining records: the feature {name} is missing. "
+                "Make them with create_pretraining_data.py."
+            )
+    length = len(features["input_ids"].int64_list.value)
+    if header:
+        has_pairs = header.kind == RecordKind.ORDERED_PAIRS
+        return RecordShape(length, header.max_predictions_per_seq, has_pairs, header)
+    predictions = len(features["masked_lm_ids"].int64_list.value)
+    return RecordShape(length, predictions, NEXT_SENTENCE in features)
+
+
+def common_shape(paths: Sequence[str]) -> RecordShape:
+    shapes = {path: shape for path in paths if (shape := _shape_of(path))}
+    if not shapes:
+        raise BertError(f"{paths[0]} holds no records. Make them with create_pretraining_data.py.")
+    first_path, first = next(iter(shapes.items()))
+    for path, shape in shapes.items():
+        if shape != first:
+            raise BertError(
+                f"{path} has {shape}, but {first_path} has {first}. Use one kind in a run."
+            )
+    return first
+
+
+# MERGED Reads pretraining records: checks every file once, then reads blocks of them in any order.
+
+_RECORDS_PER_BLOCK = 256
+_BLOCKS_PER_WINDOW = 64
+_BLOCKS_PER_SCAN = 32
+# A record is its length (8 bytes), a checksum (4), its content and another checksum (4).
+_HEADER_BYTES, _FOOTER_BYTES = 12, 4
+_EVALUATION_SEED = 1 << 31  # above any --seed, and the same in every run
+
+
+class PretrainingRecords:
+    """Record files of one shape. Memory holds an index of 32 bytes for every 256 records.
+
+    Examples always come with masked-LM targets: unmasked records get them as `objective` says.
+    """
+
+    def __init__(
+        self,
+        paths: Sequence[str],
+        vocab_size: int,
+        type_vocab_size: int,
+        objective: Objective = BERT,
+    ) -> None:
+        self.paths = list(paths)
+        self.shape = common_shape(paths)
+        self._masking = objective.masking
+        if (header := self.shape.header) and header.vocab_size > vocab_size:
+            raise BertError(
+                f"{paths[0]} was made with a vocabulary of {header.vocab_size:,}, but the model's "
+                f"vocab_size is {vocab_size:,}. Make the records with the model's own vocabulary."
+            )
+        self._limits = {
+            "input_ids": vocab_size,
+            "input_mask": 2,
+            "segment_ids": type_vocab_size,
+            "masked_lm_ids": vocab_size,
+            "masked_lm_positions": self.shape.max_seq_length,
+            NEXT_SENTENCE: 2,
+            SENTENCE_ORDER: 2,
+            WORD_MARKS: CONTINUES_WORD + 1,
+        }
+
+    def check_vocabulary(self, vocabulary: Vocabulary | None) -> None:
+        """Unmasked records name theirs, which may have grown since. Others show only `[CLS]`."""
+        if header := self.shape.header:
+            known = vocabulary.tokens[: header.vocab_size] if vocabulary else None
+            fits = not known or vocabulary_checksum(known) == header.vocabulary_checksum
+        else:  # with a vocab.txt, records may start as they like, as in 2018
+            fits = not isinstance(vocabulary, Pipeline) or (
+                self.first(1).token_ids[0] == vocabulary.special_id(CLS)
+            )
+        if vocabulary and not fits:
+            raise BertError(
+                f"{self.paths[0]} was made with another vocabulary than {vocabulary.path}. "
+                "Make the records with the model's own."
+            )
+
+    def _with_targets(self, examples: Examples, position: int, seed: int) -> Examples:
+        if self._masking is None:
+            return fresh_masks.with_next_tokens(examples, self.shape.max_seq_length)
+        if self.shape.header is None:
+            return examples
+        return fresh_masks.mask_afresh(examples, self.shape.header, self._masking, seed, position)
+
+    def _scan(self, path: str) -> Iterator[tuple[tf.Tensor, dict[str, np.ndarray]]]:
+        """A file's records, many at a time, both raw and parsed. Faults name the file."""
+        count = 0
+        dataset = tf.data.TFRecordDataset(path, buffer_size=1 << 20)
+        try:
+            for records in dataset.batch(_RECORDS_PER_BLOCK * _BLOCKS_PER_SCAN).prefetch(1):
+                features = self._parse(records)
+                self._check(features, path, count)
+                yield records, features
+                count += len(records)
+        except tf.errors.DataLossError:
+            raise damaged(path, count) from None
+        except tf.errors.InvalidArgumentError:
+            raise BertError(
+                f"{path}: not every record has {self.shape}, as the first does. Make it again."
+            ) from None
+
+    def _parse(self, records: tf.Tensor | list[bytes]) -> dict[str, np.ndarray]:
+        parsed = tf.io.parse_example(records, self.shape.features())
+        return {name: values.numpy() for name, values in parsed.items()}
+
+    def _check(self, features: dict[str, np.ndarray], path: str, records_before: int) -> None:
+        def refuse(bad: np.ndarray, cause: str) -> None:
+            if bad.any():
+                number = records_before + int(np.nonzero(bad)[0][0]) + 1
+                raise BertError(f"{path}, record {number:,}: {cause}")
+
+        if self._limits["segment_ids"] == 1:
+            refuse(
+                features["segment_ids"] > 0,
+                "segment_ids has a second segment, but the model's type_vocab_size is 1. Make the "
+                "records with the model as --init_checkpoint, or with --objective=roberta.",
+            )
+        for name, limit in self._limits.items():
+            if name in features:
+                refuse(
+                    (features[name] < 0) | (features[name] >= limit),
+                    f"{name} has a value outside this model's 0 to {limit - 1}. "
+                    "Make the records with the model's own vocabulary.",
+                )
+        mask = features["input_mask"]
+        refuse(
+            (mask[:, :1] == 0) | (mask[:, 1:] > mask[:, :-1]).any(axis=1, keepdims=True),
+            "input_mask is not ones followed by zeros. Make the records again.",
+        )
+        if header := self.shape.header:
+            refuse(
+                features[HEADER] != header.to_integers(),
+                "it was made with other settings than the first. Use one kind in a run.",
+            )
+            refuse(
+                (features[WORD_MARKS] != NOT_TEXT)
+                & ((mask == 0) | (np.arange(mask.shape[1]) == 0)),
+                f"{WORD_MARKS} marks padding or [CLS] as text. Make the records again.",
+            )
+
+    def first(self, count: int) -> Examples:
+        """The first `count` records in order, or all if there are fewer. Masks never change."""
+        parts: list[Examples] = []
+        taken = 0
+        for _, features in itertools.chain.from_iterable(map(self._scan, self.paths)):
+            examples = _examples(features)
+            examples = examples.take(np.arange(min(count - taken, len(examples))))
+            parts.append(self._with_targets(examples, taken, _EVALUATION_SEED))
+            taken += len(examples)
+            if taken == count:
+                break
+        return Examples.concatenate(parts)
+
+    def index(self) -> "RecordIndex":
+        """Reads everything once, so that a bad file is found before training starts."""
+        blocks, digest = [], hashlib.sha256()
+        if header := self.shape.header:
+            digest.update(repr(header.to_integers()).encode())
+        with Progress("Checking records", len(self.paths), "files") as progress:
+            for number, path in enumerate(self.paths):
+                offset = 0
+                for records, features in self._scan(path):
+                    sizes = tf.strings.length(records).numpy() + _HEADER_BYTES + _FOOTER_BYTES
+                    digest.update(features["input_ids"].sum(axis=1).tobytes())
+                    for first in range(0, len(sizes), _RECORDS_PER_BLOCK):
+                        block = sizes[first : first + _RECORDS_PER_BLOCK]
+                        blocks.append((number, offset, int(block.sum()), len(block)))
+                        offset += blocks[-1][2]
+                if offset != files.size(path):  # a few stray bytes read as a clean end
+                    raise damaged(path, sum(block[3] for block in blocks if block[0] == number))
+                progress.advance()
+        return RecordIndex(np.array(blocks, np.int64), digest.hexdigest()[:16])
+
+    def shuffled(self, index: "RecordIndex", seed: int) -> Stream:
+        def load(chosen: np.ndarray) -> Examples:
+            records: list[bytes] = []
+            for number, offset, size, _ in index.blocks[chosen].tolist():
+                with files.open_binary(self.paths[number]) as stream:
+                    stream.seek(offset)
+                    records += _split_records(stream.read(size))
+            return _examples(self._parse(records))
+
+        stream = ShuffledStream(index.blocks[:, 3], load, seed, _BLOCKS_PER_WINDOW)
+        return StagedStream(stream, functools.partial(self._with_targets, seed=seed))
+
+
+@dataclasses.dataclass(frozen=True)
+class RecordIndex:
+    blocks: np.ndarray  # [blocks, 4]: file number, byte offset, bytes, records
+    digest: str
+
+    def __len__(self) -> int:
+        return int(self.blocks[:, 3].sum())
+
+
+def _split_records(block: bytes) -> Iterator[bytes]:
+    offset = 0
+    while offset < len(block):
+        (size,) = struct.unpack_from("<Q", block, offset)
+        yield block[offset + _HEADER_BYTES : offset + _HEADER_BYTES + size]
+        offset += _HEADER_BYTES + size + _FOOTER_BYTES
+
+
+def _examples(features: dict[str, np.ndarray]) -> Examples:
+    targets = {
+        name: values if values.dtype.kind == "f" else values.astype(np.int32)
+        for name, values in features.items()
+        if name not in (*SEQUENCE_FEATURES, HEADER)
+    }
+    for name in targets.keys() & {NEXT_SENTENCE, SENTENCE_ORDER}:
+        targets[NEXT_SENTENCE] = targets.pop(name)[:, 0]
+    ids, mask, segments = (features[name] for name in SEQUENCE_FEATURES)
+    return Examples.from_padded(ids, mask, segments, targets)

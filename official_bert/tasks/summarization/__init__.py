@@ -1,0 +1,1 @@
+"""A summary made of a text's best sentences (BERTSUM)."""

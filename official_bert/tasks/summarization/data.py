@@ -1,0 +1,108 @@
+"""An article as BERTSUM reads it: `[CLS] sentence [SEP]` for each, in alternating segments.
+
+A family that gives a pair one segment id gives it to every sentence.
+"""
+
+import array
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from official_bert.batching.examples import Examples
+from official_bert.errors import BertError
+from official_bert.io.tables import as_list, open_table
+from official_bert.tasks.tagging.data import token_targets
+from official_bert.tokenization import Tokenizer
+
+# A sentence needs room for `[CLS]`, one piece and `[SEP]`.
+SHORTEST_SENTENCE = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class Documents:
+    """Only the sentences that start within `max_seq_length` are candidates for a summary."""
+
+    examples: Examples
+    candidates: list[list[str]]
+    cls_tokens: np.ndarray  # of each candidate, as an index into the examples' ids
+    truncated: int  # how many documents have more
+
+    def by_document(self, token_values: np.ndarray) -> list[np.ndarray]:
+        """[tokens] to the values at each document's candidates."""
+        stops = np.cumsum([len(own) for own in self.candidates])
+        return np.split(token_values[self.cls_tokens], stops[:-1])
+
+    def labelled(self, chosen: Sequence[Sequence[int]], max_seq_length: int) -> Examples:
+        """`chosen` has the indices of each document's best candidates."""
+        pairs = zip(self.candidates, chosen, strict=True)
+        values = np.array([index in best for own, best in pairs for index in range(len(own))])
+        tags = token_targets(self.examples, self.cls_tokens, values, max_seq_length)
+        return dataclasses.replace(self.examples, targets={"tags": tags})
+
+
+def encode_documents(
+    tokenizer: Tokenizer, documents: Sequence[Sequence[str]], max_seq_length: int
+) -> Documents:
+    """`documents` are lists of sentences. An empty one becomes `[CLS] [SEP]`, with no candidate."""
+    ids, segments = array.array("i"), array.array("b")
+    offsets, cls_tokens, candidates, truncated = [0], [], [], 0
+    for sentences in documents:
+        kept, limit, is_cut = 0, len(ids) + max_seq_length, False
+        while kept < len(sentences) and len(ids) + SHORTEST_SENTENCE <= limit:
+            pieces, room = tokenizer.encode(sentences[kept]), limit - len(ids) - 2
+            cls_tokens.append(len(ids))
+            ids.fromlist([tokenizer.cls_id, *pieces[:room], tokenizer.sep_id])
+            segments.fromlist(
+                [kept % 2 * tokenizer.pair.second_segment] * (len(ids) - len(segments))
+            )
+            kept, is_cut = kept + 1, len(pieces) > room
+        if not kept:
+            ids.fromlist([tokenizer.cls_id, tokenizer.sep_id])
+            segments.fromlist([0, 0])
+        offsets.append(len(ids))
+        candidates.append(list(sentences[:kept]))
+        truncated += is_cut or kept < len(sentences)
+    examples = Examples(np.array(ids, np.int32), np.array(segments, np.int8), np.array(offsets))
+    return Documents(examples, candidates, np.array(cls_tokens, np.int64), truncated)
+
+
+# MERGED Articles with their summaries, from a table.
+
+ARTICLE_COLUMNS = ("article", "text", "document", "content", "body", "src")
+_SUMMARY_COLUMNS = ("summary", "highlights", "abstract", "target", "tgt", "y")
+
+
+class Article(NamedTuple):
+    line: int
+    text: str
+    summary: str
+
+
+def as_lines(cell: str) -> str:
+    """A list of sentences becomes a sentence a line."""
+    return cell if (sentences := as_list(cell)) is None else "\n\n".join(sentences)
+
+
+def read_articles(
+    path: str, text_column: str | None = None, label_column: str | None = None
+) -> list[Article]:
+    names = [text_column or "", label_column or "", *ARTICLE_COLUMNS, *_SUMMARY_COLUMNS]
+    table = open_table(path, names)
+    text = table.choose_column(text_column, ARTICLE_COLUMNS, "text_column")
+    summary = table.choose_column(label_column, _SUMMARY_COLUMNS, "label_column")
+    if text == summary:
+        raise BertError(
+            f"{table.path}: articles and summaries need a column each. Check the flags."
+        )
+    articles = []
+    for row in table:
+        article = Article(row.line, as_lines(row.cells[text]), as_lines(row.cells[summary]))
+        for name, content in (("article", article.text), ("summary", article.summary)):
+            if not any(map(str.isalnum, content)):
+                raise BertError(f"{table.where(row)}: the {name} is empty. Fill or remove the row.")
+        articles.append(article)
+    if not articles:
+        raise BertError(f"{table.path} has no articles. Check the path.")
+    return articles

@@ -1,0 +1,88 @@
+"""BERTSUM (Liu, 2019): a score for each sentence, read from the `[CLS]` before it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import scipy.special
+import tensorflow as tf
+
+from official_bert.batching.layouts import Batch, LayoutType
+from official_bert.modeling import BertModel
+from official_bert.modeling.heads import Tensors
+from official_bert.modeling.layers import Projection, Seed
+from official_bert.tasks.summarization.data import Documents
+from official_bert.tasks.tokens import TokenTask
+
+
+class SentenceScoring(TokenTask):
+    """Target `tags`: 1 at the `[CLS]` of a summary's sentence, 0 at others. `logits`: [B, S]."""
+
+    def __init__(self, bert: BertModel, max_seq_length: int) -> None:
+        super().__init__(bert, max_seq_length)
+        self.head = Projection(bert.config.hidden_size, 1, name="sentences")
+
+    def parts(self) -> Mapping[str, Any]:
+        return {**super().parts(), "cls/sentences": self.head}
+
+    def call(self, batch: Batch, *, layout_type: LayoutType, seed: Seed = None) -> Tensors:
+        layout = self.bert.lay_out(batch.tokens, layout_type)
+        logits = layout.per_sequence(self.head(self.bert.encode(layout, seed)[-1]))
+        return {"logits": logits[..., 0]}
+
+    def token_losses(self, tags: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+        return tf.nn.sigmoid_cross_entropy_with_logits(tf.cast(tags, tf.float32), logits)
+
+
+# MERGED Chooses a summary's sentences. It is a graph, so that a served model chooses alike.
+
+# Bounds the table of trigrams when a text has no sentence ends.
+_CHARACTERS_COMPARED = 2000
+
+
+def _shares_a_trigram(sentences: tf.Tensor) -> tf.Tensor:
+    """[N] strings to [N, N]. Case and punctuation do not count, and an ideograph is a word."""
+    texts = tf.strings.substr(sentences, 0, _CHARACTERS_COMPARED, unit="UTF8_CHAR")
+    texts = tf.strings.regex_replace(tf.strings.lower(texts, "utf-8"), r"[^\p{L}\p{M}\p{N}]+", " ")
+    words = tf.strings.split(tf.strings.regex_replace(texts, r"(\p{Han})", r" \1 "))
+    values, owners = words.values, words.value_rowids()
+    within = tf.equal(owners[:-2], owners[2:])
+    trigrams = tf.strings.join([values[:-2], values[1:-1], values[2:]], " ")
+    distinct, numbers = tf.unique(tf.boolean_mask(trigrams, within))
+    owned = tf.one_hot(tf.boolean_mask(owners[2:], within), tf.size(sentences))  # [trigrams, N]
+    has = tf.math.unsorted_segment_sum(owned, numbers, tf.size(distinct))
+    return tf.matmul(has, has, transpose_a=True) > 0
+
+
+def choose_in_graph(sentences: tf.Tensor, scores: tf.Tensor, count: tf.Tensor | int) -> tf.Tensor:
+    """[N] booleans: the best `count`, skipping any that shares a trigram with one chosen."""
+    clashes, order = _shares_a_trigram(sentences), tf.math.top_k(scores, tf.size(scores)).indices
+
+    def is_open(rank: tf.Tensor, chosen: tf.Tensor) -> tf.Tensor:
+        return (rank < tf.size(order)) & (tf.reduce_sum(tf.cast(chosen, tf.int32)) < count)
+
+    def consider(rank: tf.Tensor, chosen: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        is_free = ~tf.reduce_any(clashes[order[rank]] & chosen)
+        return rank + 1, chosen | (is_free & tf.equal(tf.range(tf.size(order)), order[rank]))
+
+    return tf.while_loop(is_open, consider, (0, tf.zeros([tf.size(order)], tf.bool)))[1]
+
+
+_SPECS = (tf.TensorSpec([None], tf.string), tf.TensorSpec([None]), tf.TensorSpec([], tf.int32))
+_choose = tf.function(choose_in_graph, input_signature=_SPECS, autograph=False)
+
+
+def summarize(candidates: Sequence[str], logits: np.ndarray, count: int) -> dict[str, Any]:
+    """The summary, with its sentences and their probabilities in the order of the text."""
+    chosen = _choose(
+        tf.constant(candidates, tf.string), logits, min(count, len(candidates))
+    ).numpy()
+    sentences = [candidates[index] for index in np.flatnonzero(chosen).tolist()]
+    scores = scipy.special.expit(logits[chosen]).tolist()
+    return {"summary": " ".join(sentences), "sentences": sentences, "scores": scores}
+
+
+def summarize_all(documents: Documents, logits: np.ndarray, count: int) -> list[dict[str, Any]]:
+    """`logits` are the predictor's, for `documents.examples`."""
+    pairs = zip(documents.candidates, documents.by_document(logits), strict=True)
+    return [summarize(candidates, own, count) for candidates, own in pairs]

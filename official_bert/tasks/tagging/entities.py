@@ -1,0 +1,105 @@
+"""Entities from tags in any of the usual schemes, and the scores of a tagger."""
+
+import collections
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from official_bert.report.counts import Counts
+
+OUTSIDE = "O"
+# Begin, inside, end and single. BILOU says last and unit, and BMES says middle.
+_PREFIXED = re.compile(r"([BIESLUM])(?:-(.+))?", re.DOTALL)
+_STARTING, _ENDING = ("B", "S", "U"), ("E", "S", "L", "U")
+
+
+class Span(NamedTuple):
+    """The words from `first` up to, but not including, `stop`."""
+
+    label: str
+    first: int
+    stop: int
+
+
+class Role(NamedTuple):
+    """What a tag says of its word. A word outside any entity has no label."""
+
+    label: str | None
+    starts: bool
+    ends: bool
+
+
+def has_prefix(tag: str) -> bool:
+    return bool(_PREFIXED.fullmatch(tag))
+
+
+def marks_entities(labels: Iterable[str]) -> bool:
+    """Whether these tags mark stretches of words, and not each word alone as parts of speech do."""
+    tags = set(labels) - {OUTSIDE}
+    return all(map(has_prefix, tags)) and any(tag[0] in "BI" for tag in tags)
+
+
+def role(tag: str, entities: bool = True) -> Role:
+    """Without `entities`, each word is a span of its own."""
+    if not entities:
+        return Role(tag, True, True)
+    if tag == OUTSIDE:
+        return Role(None, True, True)
+    return Role(tag[2:], tag[0] in _STARTING, tag[0] in _ENDING)
+
+
+def spans(tags: Sequence[str], entities: bool = True) -> list[Span]:
+    """As in the CoNLL scorer, an inside tag that continues nothing starts an entity."""
+    found: list[Span] = []
+    before = role(OUTSIDE)
+    for index, now in enumerate(role(tag, entities) for tag in tags):
+        if now.label == before.label and not now.starts and not before.ends:
+            found[-1] = found[-1]._replace(stop=index + 1)
+        elif now.label is not None:
+            found.append(Span(now.label, index, index + 1))
+        before = now
+    return found
+
+
+def prefixed(prefix: str, label: str) -> str:
+    return f"{prefix}-{label}" if label else prefix
+
+
+def to_iob2(tags: Sequence[str]) -> list[str]:
+    """The same entities, each starting with `B-` and going on with `I-`."""
+    result = [OUTSIDE] * len(tags)
+    for label, first, stop in spans(tags):
+        result[first:stop] = [prefixed("B", label)] + [prefixed("I", label)] * (stop - first - 1)
+    return result
+
+
+def count_by_label(
+    truths: Sequence[Sequence[str]], guesses: Sequence[Sequence[str]], entities: bool = True
+) -> dict[str, Counts]:
+    """A guess is correct only if its label and both its ends are."""
+    correct, guessed, true = (collections.Counter[str]() for _ in range(3))
+    for truth, guess in zip(truths, guesses, strict=True):
+        wanted, found = set(spans(truth, entities)), set(spans(guess, entities))
+        for counter, counted in ((correct, wanted & found), (guessed, found), (true, wanted)):
+            counter.update(span.label for span in counted)
+    return {
+        name: Counts(correct[name], guessed[name], true[name]) for name in sorted(true | guessed)
+    }
+
+
+def score(
+    truths: Sequence[Sequence[str]], guesses: Sequence[Sequence[str]], entities: bool = True
+) -> dict[str, float]:
+    """F1 is over all entities together. For tags of single words, it is the mean over the tags."""
+    pairs = [pair for both in zip(truths, guesses, strict=True) for pair in zip(*both, strict=True)]
+    scores = {"eval_accuracy": sum(truth == guess for truth, guess in pairs) / len(pairs)}
+    counts = count_by_label(truths, guesses, entities).values()
+    if not entities:
+        return {**scores, "eval_f1": sum(each.f1 for each in counts) / len(counts)}
+    total = Counts(*map(sum, zip((0, 0, 0), *counts, strict=True)))
+    return {
+        **scores,
+        "eval_precision": total.precision,
+        "eval_recall": total.recall,
+        "eval_f1": total.f1,
+    }

@@ -1,0 +1,97 @@
+"""A tagger gives `count` [B], and `text`, `label`, `start`, `end` and `score`, each [B, most].
+
+They are the spans of `tasks/tag_decoding.py`. Past a row's `count` they are empty or zero.
+Shapes: B texts have P pieces, W words and E spans. N windows are run at a time.
+"""
+
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from official_bert.export.sequences import Segment, Tensors
+from official_bert.export.signatures import Served, Signatures, Windows, first_largest, take_rows
+from official_bert.tasks.tagging import entities
+from official_bert.tasks.tagging.data import window_stride
+from official_bert.tokenization.in_graph import Pieces, true_at, valid_utf8
+
+
+def _best_tags(served: Served, pieces: Pieces) -> Tensors:
+    """Each word's `tag` and its `probability`, from the window that gives it most context."""
+    room, texts = served.max_seq_length - 2, Segment.from_splits(pieces.ids, pieces.text_splits)
+    rooms = tf.zeros_like(texts.lengths) + room
+    windows = Windows(texts, rooms, window_stride(served.max_seq_length), room)
+
+    def step(rows: tf.Tensor) -> Tensors:
+        part = windows.parts.take(rows)
+        probabilities = tf.nn.softmax(served.outputs(served.pack([part]))["logits"][:, 1:])
+        offsets = tf.range(tf.shape(probabilities)[1])
+        numbers = part.firsts[:, None] + offsets  # [N, S - 1]
+        owned = windows.owns(rows, numbers) & (offsets < part.lengths[:, None])
+        values = {
+            "piece": numbers,
+            "tag": first_largest(probabilities),
+            "probability": tf.reduce_max(probabilities, -1),
+        }
+        places = true_at(tf.reshape(owned, [-1]))
+        return {name: tf.gather(tf.reshape(grid, [-1]), places) for name, grid in values.items()}
+
+    integers = tf.zeros([0], tf.int32)
+    empty = {"piece": integers, "tag": integers, "probability": tf.zeros([0])}
+    found = served.in_steps(step, windows.count, empty)
+    places = tf.math.invert_permutation(found.pop("piece"))  # [P]
+    return take_rows(found, tf.gather(places, pieces.word_splits[:-1]))
+
+
+def _spans(labels: Sequence[str], tags: tf.Tensor, texts: tf.Tensor) -> tuple[tf.Tensor, ...]:
+    """From each word's tag and text number, [W], to each span's label, first and last word, [E]."""
+    roles = [entities.role(label, entities.marks_entities(labels)) for label in labels]
+    inside = tf.gather([role.label is not None for role in roles], tags)
+    names = tf.gather([role.label or "" for role in roles], tags)
+    starts = tf.gather([role.starts for role in roles], tags)
+    ends = tf.gather([role.ends for role in roles], tags)
+    alike = tf.equal(names[1:], names[:-1]) & tf.equal(texts[1:], texts[:-1])
+    breaks = ~alike | starts[1:] | ends[:-1]  # between each word and the next
+    firsts = true_at(inside & tf.concat([[True], breaks], 0))
+    return tf.gather(names, firsts), firsts, true_at(inside & tf.concat([breaks, [True]], 0))
+
+
+def _slices(texts: tf.Tensor, starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
+    """[B] and two [B, most] of character offsets. Cutting by bytes takes no scan for each span."""
+    texts = valid_utf8(texts) + " "
+    # With int32 splits, this op crashes TensorFlow 2.12.
+    rows, _, byte_offsets = tf.raw_ops.UnicodeDecodeWithOffsets(input=texts, input_encoding="UTF-8")
+    rows = tf.cast(rows, tf.int32)
+    first, last = (tf.gather(byte_offsets, rows[:-1, None] + side) for side in (starts, ends))
+    return tf.strings.substr(texts[:, None], first, last - first)
+
+
+def _tag(served: Served, text: tf.Tensor) -> Tensors:
+    pieces = served.tokenize(text)
+    words = _best_tags(served, pieces)
+    owners = tf.searchsorted(pieces.text_words[1:], tf.range(tf.size(words["tag"])), side="right")
+    labels, firsts, lasts = _spans(served.known.labels, words["tag"], owners)
+    sums = tf.cumsum(tf.pad(tf.cast(words["probability"], tf.float64), [[1, 0]]))
+    totals = tf.cast(tf.gather(sums, lasts + 1) - tf.gather(sums, firsts), tf.float32)
+    flat = {
+        "label": labels,
+        "start": tf.gather(pieces.starts, tf.gather(pieces.word_splits, firsts)),
+        "end": tf.gather(pieces.ends, tf.gather(pieces.word_splits, lasts + 1) - 1),
+        "score": totals / tf.cast(lasts + 1 - firsts, tf.float32),
+    }
+    splits = tf.searchsorted(firsts, pieces.text_words)
+    counts = splits[1:] - splits[:-1]
+    ranks = tf.range(tf.maximum(tf.reduce_max(counts), 1))
+    places = tf.where(ranks < counts[:, None], splits[:-1, None] + ranks + 1, 0)
+    rows = {
+        name: tf.gather(tf.concat([tf.zeros([1], values.dtype), values], 0), places)
+        for name, values in flat.items()
+    }
+    return {**rows, "text": _slices(text, rows["start"], rows["end"]), "count": counts}
+
+
+def signatures(served: Served) -> Signatures:
+    shapes = {"logits": [len(served.known.labels)]}
+    return served.signatures(
+        lambda: served.text_signature(lambda text: _tag(served, text), "text"),
+        served.ids_signature(lambda inputs: served.token_outputs(inputs, shapes)),
+    )
