@@ -1,12 +1,14 @@
 """The general table reader."""
 
 import csv
+import datetime
 import gzip
 import io
 import json
 import zipfile
 
 import openpyxl
+import pyarrow.parquet
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -40,6 +42,12 @@ def as_workbook(**sheets):
     return stream.getvalue()
 
 
+def as_parquet(objects):
+    table = pyarrow.Table.from_pylist(objects)
+    pyarrow.parquet.write_table(table, stream := io.BytesIO(), row_group_size=3)
+    return stream.getvalue()
+
+
 def opened(tmp_path, content, name="a.csv", names=("text", "label")):
     (path := tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
     return open_table(str(path), names)
@@ -70,6 +78,7 @@ SAVED = {
     "joined.csv": as_csv([HEADER, *ROWS[:2], HEADER, *ROWS[2:]]),
     "lines.jsonl": "\n\n".join(map(json.dumps, OBJECTS)),
     "list.json": json.dumps(OBJECTS, indent=1),
+    "rows.parquet": as_parquet(OBJECTS),
     "book.xlsx": as_workbook(Data=CLEAN),
     "cover_sheet.xlsx": as_workbook(About=[["Made in May"]], Data=TITLED),
     "misnamed_book.csv": as_workbook(Data=CLEAN),
@@ -167,6 +176,9 @@ def test_one_column_may_hold_bare_commas(tmp_path):
         ("a.jsonl", '{"text": ' + "[" * 100_000, "line 1: not valid JSON"),
         ("a.xls", b"\xd0\xcf\x11\xe0\xa1\xb1", "xls workbook"),
         ("a.xlsx", SAVED["book.xlsx"][:-200], "damaged"),
+        ("a.parquet", SAVED["rows.parquet"][:-200], "cannot be read as Parquet"),
+        ("a.parquet", b"PAR1" + bytes(50) + SAVED["rows.parquet"][54:], "cannot be read as"),
+        ("a.parquet", as_parquet([]), "has no rows"),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -196,6 +208,29 @@ def test_a_workbook_cannot_define_entities(tmp_path):
 def test_json_values_become_text(tmp_path):
     table = opened(tmp_path, '{"a": ["x", 1], "b": NaN}\n{"c": "cut \\ud83d", "b": true}\n')
     assert cells(table) == [['["x", 1]', "", ""], ["", "true", "cut \ufffd"]]
+
+
+def test_parquet_values_become_text(tmp_path):
+    first = {"a": ["x", "é"], "b": True, "c": {"day": datetime.date(2024, 5, 1)}, "d": b"x"}
+    table = opened(tmp_path, as_parquet([first, {"b": False}]))
+    assert cells(table) == [
+        ['["x", "é"]', "true", '{"day": "2024-05-01"}', "x"],
+        ["", "false", "", ""],
+    ]
+    assert table.where(list(table)[-1]).endswith("row 2")
+
+
+@pytest.mark.parametrize(
+    "text", ["text;label\nДа;1\n", '{"a": "Да", "b": 1}', '[{"a": "Да", "b": 1}]']
+)
+def test_a_named_encoding(tmp_path, text):
+    (path := tmp_path / "a.csv").write_text(text, "cp1251")
+    assert cells(open_table(str(path), ["text"], encoding="cp1251")) == [["Да", "1"]]
+
+
+def test_decimal_commas_do_not_hide_semicolons(tmp_path):
+    rows = [["Good", "1,5"], ["Not so good", "2,5"], ["Bad", "0,5"]]
+    assert cells(opened(tmp_path, as_csv(rows, delimiter=";"))) == rows
 
 
 def test_lists_are_read_and_never_run():

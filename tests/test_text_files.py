@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from official_bert.errors import BertError
-from official_bert.io import text_files
+from official_bert.io import files, text_files
 from official_bert.tasks.question_answering.data import read_training_questions
 from official_bert.tokenization.vocabulary import Vocabulary
 from tests.support import DATA, needs_shared
@@ -16,9 +16,9 @@ LINES = ["plain", "Un café à 3 €, s’il vous plaît", "", "„Der Fuß“ �
 TEXT = "".join(f"{line}\n" for line in LINES)
 
 
-def read(tmp_path, content):
+def read(tmp_path, content, **options):
     (path := tmp_path / "file.txt").write_bytes(content)
-    return list(text_files.read_lines(str(path)))
+    return list(text_files.read_lines(str(path), **options))
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
@@ -58,8 +58,9 @@ def test_windows_1252_is_found_far_into_a_file_and_said_once(tmp_path, caplog):
     ids=lambda value: value if isinstance(value, int) else value[:12].hex(),
 )
 def test_damage_and_other_code_pages_are_not_taken_for_windows_1252(tmp_path, content, line):
-    with pytest.raises(BertError, match=rf"file.txt, line {line}: byte 0x.. is not UTF-8"):
+    with pytest.raises(BertError, match=rf"file.txt, line {line}: byte 0x.. is not UTF-8") as e:
         read(tmp_path, content)
+    assert "--encoding" in str(e.value)
 
 
 @given(st.data())
@@ -88,14 +89,15 @@ def test_real_text_saved_as_windows_1252(tmp_path, name):
 
 
 def test_a_pipe_is_read_but_cannot_be_surveyed():
-    def piped(content):
+    def piped(content, **options):
         out, into = os.pipe()
         os.write(into, content)
         os.close(into)
         with open(out):
-            return list(text_files.read_lines(f"/dev/fd/{out}"))
+            return list(text_files.read_lines(f"/dev/fd/{out}", **options))
 
-    assert piped(TEXT.encode()) == LINES
+    assert piped(TEXT.encode()) == piped(TEXT.encode("utf-16-le")) == LINES
+    assert piped(TEXT.encode("cp1252"), encoding="cp1252") == LINES
     with pytest.raises(BertError, match="line 2: byte 0xe9"):
         piped(TEXT.encode("cp1252"))
 
@@ -127,3 +129,68 @@ def test_an_endless_line_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(text_files, "MAX_LINE_CHARACTERS", 10)
     with pytest.raises(BertError, match="line 2: longer than the limit"):
         read(tmp_path, b"short\n" + b"x" * 11)
+
+
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0\r\n\ufeff"), min_size=1))
+def test_valid_utf8_is_read_however_odd(tmp_path_factory, text):
+    assert read(tmp_path_factory.mktemp("odd"), text.encode()) == [text]
+
+
+@pytest.mark.parametrize("text", ["a\0b", "ab" + "\0" * 50, "ÃÂÃÂ©", "+/v8-a", "coding: cp1252 é"])
+def test_utf8_that_looks_like_another_encoding(tmp_path, text):
+    assert read(tmp_path, f"{text}\n".encode()) == [text]
+
+
+@pytest.mark.parametrize("text", ["é", "£5", "señal", "¿Qué?", "été à Noël", "it’s “ok”"])
+def test_short_windows_1252(tmp_path, text):
+    assert read(tmp_path, f"{text}\n".encode("cp1252")) == [text]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32"])
+@pytest.mark.parametrize("shift", range(4))
+@pytest.mark.parametrize("line", ["😀", "a" + "😀" * 5])
+def test_a_character_may_straddle_the_end_of_the_head(tmp_path, encoding, shift, line):
+    lines = ["a" * shift, *[line] * 20_000]
+    assert read(tmp_path, "\n".join(lines).encode(encoding)) == lines
+
+
+@pytest.mark.parametrize("encoding", ["cp1251", "shift_jis", "utf-16-be", "utf-32-le"])
+def test_a_named_encoding_is_used_without_a_warning(tmp_path, caplog, encoding):
+    assert read(tmp_path, '"Привет"\r\n'.encode(encoding), encoding=encoding) == ['"Привет"']
+    assert text_files.read_json(str(tmp_path / "file.txt"), encoding=encoding) == "Привет"
+    assert not caplog.text
+
+
+def test_named_utf8_drops_the_mark_and_refuses_windows_1252(tmp_path):
+    assert read(tmp_path, TEXT.encode("utf-8-sig"), encoding="utf-8") == LINES
+    with pytest.raises(BertError, match="line 2: byte 0xe9 is not UTF-8"):
+        read(tmp_path, TEXT.encode("cp1252"), encoding="utf-8")
+
+
+def test_two_writers_of_one_file_do_not_collide(tmp_path):
+    path = str(tmp_path / "a.txt")
+    with files.writing(path) as slow:
+        slow.write("slow")
+        text_files.write_lines(path, ["fast"])
+    with pytest.raises(KeyError), files.writing(path) as failing:
+        failing.write("half")
+        raise KeyError
+    assert list(text_files.read_lines(path)) == ["slow"]
+    assert os.listdir(tmp_path) == ["a.txt"]
+
+
+def test_writing_follows_a_link(tmp_path):
+    (link := tmp_path / "link").symlink_to(tmp_path / "target")
+    text_files.write_lines(str(link), LINES)
+    assert link.is_symlink() and (tmp_path / "target").read_text("utf-8") == TEXT
+
+
+@pytest.mark.parametrize("scheme", ["ram://", "file://"])
+def test_urls(tmp_path, scheme):
+    folder = f"{scheme}{tmp_path}/new"
+    for lines in ([], LINES):
+        text_files.write_lines(path := f"{folder}/a.txt", lines)
+        assert list(text_files.read_lines(path)) == lines
+    assert (files.list_dir(folder), files.size(path)) == (["a.txt"], len(TEXT.encode()))
+    files.remove(folder)
+    assert not files.exists(path)

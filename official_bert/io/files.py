@@ -4,13 +4,15 @@ URLs go through `tf.io.gfile`. Local paths do not, so that reading text needs no
 """
 
 import contextlib
-import glob as local_glob
+import glob
 import hashlib
 import io
 import os
-import shutil
+import secrets
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO, Any, cast
+
+from etils.epath import backend
 
 from official_bert.errors import BertError
 
@@ -21,18 +23,17 @@ def is_url(path: str) -> bool:
     return "://" in path
 
 
-def _gfile() -> Any:
-    import tensorflow as tf
-
-    return tf.io.gfile
+def _backend(path: str) -> backend.Backend:
+    """`epath.Path` would choose one too, but it knows only a few URL schemes."""
+    return backend.tf_backend if is_url(path) else backend.os_backend
 
 
 def exists(path: str) -> bool:
-    return _gfile().exists(path) if is_url(path) else os.path.exists(path)
+    return _backend(path).exists(path)
 
 
 def is_dir(path: str) -> bool:
-    return _gfile().isdir(path) if is_url(path) else os.path.isdir(path)
+    return _backend(path).isdir(path)
 
 
 def is_pipe(path: str) -> bool:
@@ -41,43 +42,38 @@ def is_pipe(path: str) -> bool:
 
 
 def size(path: str) -> int:
-    return _gfile().stat(path).length if is_url(path) else os.path.getsize(path)
+    # The local backend's `stat` fails if the file's owner has no account, as in a container.
+    return _backend(path).stat(path).length if is_url(path) else os.path.getsize(path)
 
 
 def list_dir(path: str) -> list[str]:
-    """The sorted names in a folder; none if it does not exist."""
-    if not is_dir(path):
-        return []
-    names = _gfile().listdir(path) if is_url(path) else os.listdir(path)
-    return sorted(name.rstrip("/") for name in names)
+    """The sorted names in a folder, without local backups (`name~`); none if it does not exist."""
+    return sorted(name.rstrip("/") for name in _backend(path).listdir(path)) if is_dir(path) else []
 
 
 def make_dirs(path: str) -> None:
-    if is_url(path):
-        _gfile().makedirs(path)
-    elif os.path.exists(path) and not os.path.isdir(path):
-        raise BertError(f"{path} is a file, but a folder is needed there. Choose another path.")
-    elif path:
-        os.makedirs(path, exist_ok=True)
+    try:
+        _backend(path).makedirs(path or ".", exist_ok=True)
+    except FileExistsError as error:
+        raise BertError(
+            f"{path} is a file, but a folder is needed there. Choose another path."
+        ) from error
 
 
 def remove(path: str) -> None:
     """Removes a file or a whole folder, if it is there."""
     if is_dir(path):
-        (_gfile().rmtree if is_url(path) else shutil.rmtree)(path)
+        _backend(path).rmtree(path)
     elif exists(path):
-        (_gfile().remove if is_url(path) else os.remove)(path)
+        _backend(path).remove(path)
 
 
 def rename(source: str, target: str) -> None:
-    if is_url(target):
-        _gfile().rename(source, target, overwrite=True)
-    else:
-        os.replace(source, target)
+    _backend(target).replace(source, target)
 
 
 def upload(source: str, url: str) -> None:
-    _gfile().copy(source, url, overwrite=True)
+    _backend(url).copy(source, url, overwrite=True)
 
 
 def same_path(first: str, second: str) -> bool:
@@ -91,10 +87,10 @@ def expand(patterns: str) -> list[str]:
     paths: list[str] = []
     for pattern in filter(None, map(str.strip, patterns.split(","))):
         if is_url(pattern):
-            matches = _gfile().glob(pattern)
+            matches = _backend(pattern).glob(pattern)
         else:
             pattern = os.path.expanduser(pattern)
-            matches = [pattern] if exists(pattern) else local_glob.glob(pattern, recursive=True)
+            matches = [pattern] if exists(pattern) else glob.glob(pattern, recursive=True)
         if matches == [pattern] and is_dir(pattern):
             raise BertError(f"{pattern} is a folder. Name its files: {os.path.join(pattern, '*')}")
         found = sorted(m for m in matches if not is_dir(m) and not m.endswith(PARTIAL_SUFFIX))
@@ -102,7 +98,7 @@ def expand(patterns: str) -> list[str]:
             raise BertError(f"{pattern} matches no file. Check the path.")
         paths += found
     if not paths:
-        raise BertError(f"{patterns!r} names no file. Give paths or globs, parted by commas.")
+        raise BertError(f"{patterns!r} names no file. Give paths or globs, separated by commas.")
     return paths
 
 
@@ -110,7 +106,7 @@ class _UrlReader(io.RawIOBase):
     """Gives a `GFile` the standard interface that gzip and the text decoders need."""
 
     def __init__(self, path: str) -> None:
-        self._file = _gfile().GFile(path, "rb")
+        self._file = backend.tf_backend.gfile.GFile(path, "rb")
 
     def readable(self) -> bool:
         return True
@@ -144,7 +140,7 @@ def digest(path: str) -> str:
 
 @contextlib.contextmanager
 def replacing(path: str) -> Iterator[str]:
-    """Yields a scratch path, which becomes `path` only if the block succeeds."""
+    """Yields a new scratch path, which becomes `path` only if the block succeeds."""
     if is_dir(path):
         raise BertError(f"{path} is a folder, but a file is to be written. Name a file in it.")
     if not is_url(path):
@@ -154,7 +150,7 @@ def replacing(path: str) -> Iterator[str]:
         path = os.path.realpath(path)
     folder, name = os.path.split(path)
     make_dirs(folder)
-    scratch = os.path.join(folder, f".{name}{PARTIAL_SUFFIX}")
+    scratch = os.path.join(folder, f".{name[:50]}.{secrets.token_hex(6)}{PARTIAL_SUFFIX}")
     try:
         yield scratch
         rename(scratch, path)
@@ -167,11 +163,7 @@ def replacing(path: str) -> Iterator[str]:
 @contextlib.contextmanager
 def writing(path: str) -> Iterator[IO[str]]:
     """Opens a UTF-8 text file that appears whole or not at all."""
-    with replacing(path) as scratch:
-        if is_url(path):
-            with _gfile().GFile(scratch, "w") as stream:
-                stream.write("")  # a GFile is only created by its first write
-                yield stream
-        else:
-            with open(scratch, "w", encoding="utf-8", newline="\n") as stream:
-                yield stream
+    with replacing(path) as scratch, _backend(path).open(scratch, "w") as opened:
+        stream = cast(IO[str], opened)
+        stream.write("")  # a GFile is only created by its first write
+        yield stream

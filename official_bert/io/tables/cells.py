@@ -29,16 +29,18 @@ def looks_numeric(cell: str) -> bool:
 
 
 def as_text(value: Any) -> str:
-    """A value of JSON or of a workbook, as it would stand in a CSV file."""
+    """A value from JSON, Parquet or a workbook, as it would stand in a CSV file."""
     if isinstance(value, str):
         if value.isascii():
             return value
-        # Both can spell half a surrogate pair, as in a cut emoji, but no UTF-8 file can hold one.
+        # Replaces a lone surrogate, as in a truncated emoji: UTF-8 cannot encode one.
         return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if isinstance(value, bytes):  # some programs store Parquet's strings as plain bytes
+        return value.decode(errors="backslashreplace")
     if value is None or value != value:  # NaN is how pandas writes an empty cell
         return ""
     if isinstance(value, list | dict | bool):
-        return as_text(json.dumps(value, ensure_ascii=False))
+        return as_text(json.dumps(value, ensure_ascii=False, default=as_text))
     return str(value).removesuffix(" 00:00:00")  # a workbook has no dates without times
 
 

@@ -2,10 +2,10 @@
 
 import collections
 import csv
-import dataclasses
 import itertools
 import re
 from collections.abc import Iterator, Set
+from dataclasses import dataclass, replace
 
 from official_bert.errors import BertError
 from official_bert.io import text_files
@@ -14,17 +14,12 @@ from official_bert.io.tables.table import Row, Table
 
 MAX_CELL_CHARACTERS = 16 << 20
 
-_DELIMITERS = {"\t": "tab", ";": "semicolon", ",": "comma", "|": "|"}  # the first wins a tie
-_NO_DELIMITER = "\ud800"  # half a surrogate pair, which no text file can hold
+_SAMPLE_CHARACTERS = 1 << 16
+_DELIMITERS = {"\t": "tab", ";": "semicolon", ",": "comma", "|": "|"}
+_NO_DELIMITER = "\ud800"  # a lone surrogate, which no text file can hold
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 _CODE_FENCE = re.compile(r"\s*```+ ?\w*\s*")
 _LONE_CR = re.compile(r"\r(?!\r*\n|\r*$)")
-
-
-def _lines(path: str) -> Iterator[str]:
-    for line in text_files.read_lines_with_ends(path):
-        for part in _LONE_CR.split(line) if "\r" in line else (line,):
-            yield part.rstrip("\r\n") + "\n"
 
 
 def _without_fence(path: str, rows: Iterator[Row]) -> Iterator[Row]:
@@ -43,11 +38,17 @@ def _without_fence(path: str, rows: Iterator[Row]) -> Iterator[Row]:
             yield row
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class _Dialect:
     path: str
-    delimiter: str
+    encoding: str | None
+    delimiter: str = _NO_DELIMITER
     quoted: bool = True
+
+    def lines(self) -> Iterator[str]:
+        for line in text_files.read_lines_with_ends(self.path, self.encoding):
+            for part in _LONE_CR.split(line) if "\r" in line else (line,):
+                yield part.rstrip("\r\n") + "\n"
 
     def rows(self, strict: bool = True) -> Iterator[Row]:
         """Every row that is not empty."""
@@ -56,7 +57,7 @@ class _Dialect:
     def _rows(self, strict: bool) -> Iterator[Row]:
         csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
         reader = csv.reader(
-            _lines(self.path),
+            self.lines(),
             delimiter=self.delimiter,
             quoting=csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE,
             skipinitialspace=True,
@@ -83,50 +84,51 @@ class _Dialect:
         return list(itertools.islice(self.rows(strict=False), header.HEAD_ROWS))
 
 
-def _fit(dialect: _Dialect, names: Set[str]) -> tuple[int, bool, float]:
-    """Expected names in the header; whether there are columns; the share of rows that agree."""
+def _fit(dialect: _Dialect, names: Set[str]) -> tuple[int, bool]:
+    """The number of expected names in the header, and whether the rows split into columns."""
     head = dialect.head()
     start = header.find_start(dialect.path, head, names)
+    if start.matched_names:
+        return start.matched_names, len(start.row.cells) > 1
     widths = [len(row.cells) for row in head if row.line >= start.row.line]
-    if start.known_names:
-        width = len(start.row.cells)
-        return start.known_names, width > 1, widths.count(width) / len(widths)
     width, count = collections.Counter(widths).most_common(1)[0]
-    share = count / len(widths)
-    return 0, width > 1 and (share > 0.8 or min(widths) > 1), share
+    return 0, width > 1 and (count > 0.8 * len(widths) or min(widths) > 1)
 
 
-def _is_prose(dialect: _Dialect) -> bool:
-    """Whether a space follows each delimiter, as it does a comma in a sentence."""
-    lines = itertools.islice(_lines(dialect.path), header.HEAD_ROWS)
-    bare = re.compile(re.escape(dialect.delimiter) + r'(?! [^"])')
-    return dialect.delimiter != "\t" and not any(map(bare.search, lines))
-
-
-def _find_delimiter(path: str, names: Set[str], usual: str | None) -> str:
-    sample = "".join(itertools.islice(_lines(path), header.HEAD_ROWS))
+def _find_delimiter(file: _Dialect, names: Set[str], usual: str | None) -> str:
+    """Rules out delimiters that give no columns or fewer names. clevercsv picks from the rest."""
+    sample = "".join(itertools.islice(file.lines(), header.HEAD_ROWS))
     if (hint := _EXCEL_HINT.fullmatch(sample.partition("\n")[0])) and hint[1] in _DELIMITERS:
         return hint[1]
-    fits = {_NO_DELIMITER: _fit(_Dialect(path, _NO_DELIMITER, quoted=usual == ","), names)}
+    fits = {_NO_DELIMITER: _fit(replace(file, quoted=usual == ","), names)}
     for delimiter in filter(sample.__contains__, _DELIMITERS):
-        dialects = [_Dialect(path, delimiter), _Dialect(path, delimiter, quoted=False)]
-        fit = max(_fit(dialect, names) for dialect in dialects[: 1 + (delimiter == "\t")])
-        if fit[1] and (fit[0] or delimiter == "\t" or (usual and not _is_prose(dialects[0]))):
-            fits[delimiter] = fit
-    return max(fits, key=lambda d: (*fits[d][:2], round(fits[d][2], 1), d == "\t", d == usual))
+        matched, has_columns = max(
+            _fit(replace(file, delimiter=delimiter, quoted=quoted), names)
+            for quoted in {True, delimiter != "\t"}
+        )
+        # In prose, a space follows each comma.
+        is_prose = not usual or not re.search(re.escape(delimiter) + r'(?! [^"])', sample)
+        if has_columns and (matched or delimiter == "\t" or not is_prose):
+            fits[delimiter] = matched, has_columns
+    best = [delimiter for delimiter, fit in fits.items() if fit == max(fits.values())]
+    if len(best) == 1 or (best[0] == "\t" and usual != ","):
+        return best[0]
+    import clevercsv
+
+    found = clevercsv.Detector().detect(sample[:_SAMPLE_CHARACTERS].replace("\0", ""), best)
+    return found.delimiter if found and found.delimiter in best else best[0]
 
 
-def _uses_quotes(path: str, delimiter: str, usual: str | None) -> bool:
+def _uses_quotes(dialect: _Dialect, usual: str | None) -> bool:
     """Spreadsheets quote a TSV's cells and most programs do not, so the whole file decides."""
-    if delimiter not in ("\t", _NO_DELIMITER):
+    if dialect.delimiter not in ("\t", _NO_DELIMITER):
         return True
-    if delimiter == _NO_DELIMITER and usual is None:
+    if dialect.delimiter == _NO_DELIMITER and usual is None:
         return False
     try:
-        spanning = [row for row in _Dialect(path, delimiter).rows() if _spans_rows(row)][:1]
+        return not any(map(_spans_rows, dialect.rows()))
     except BertError:
         return False
-    return not spanning
 
 
 def _spans_rows(row: Row) -> bool:
@@ -137,10 +139,11 @@ def _spans_rows(row: Row) -> bool:
     return all(line.count("\t") == len(row.cells) - 1 for line in text.split("\n") if line)
 
 
-def open_delimited(path: str, names: Set[str], usual: str | None) -> Table:
+def open_delimited(path: str, names: Set[str], usual: str | None, encoding: str | None) -> Table:
     """`usual` is the delimiter that the file's name suggests; None for plain text."""
-    delimiter = _find_delimiter(path, names, usual)
-    dialect = _Dialect(path, delimiter, _uses_quotes(path, delimiter, usual))
+    delimiter = _find_delimiter(_Dialect(path, encoding), names, usual)
+    dialect = _Dialect(path, encoding, delimiter)
+    dialect = replace(dialect, quoted=_uses_quotes(dialect, usual))
     start = header.find_start(path, dialect.head(), names)
     width = len(start.columns)
     needed = header.used_width(start.row.cells) if start.is_header else width
@@ -151,7 +154,7 @@ def open_delimited(path: str, names: Set[str], usual: str | None) -> Table:
             if len(cells) == width:
                 yield row
             elif len(cells) >= needed and header.is_empty(cells[width:]):
-                yield Row(row.line, cells[:width] + [""] * (width - len(cells)))
+                yield header.padded(row, width)
             else:
                 raise BertError(
                     f"{path}, line {row.line}: {len(cells)} column(s), but the table has {width}. "
@@ -159,5 +162,5 @@ def open_delimited(path: str, names: Set[str], usual: str | None) -> Table:
                     "text that is not in quotes."
                 )
 
-    known = delimiter if delimiter in _DELIMITERS else None
-    return Table(path, start.columns, rows, start.is_header, delimiter=known)
+    found = delimiter if delimiter in _DELIMITERS else None
+    return Table(path, start.columns, rows, start.is_header, delimiter=found)

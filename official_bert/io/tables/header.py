@@ -19,7 +19,7 @@ _NAME = re.compile(r"[^\W\d][\w/#()-]*( [\w/#()-]+){0,2}")
 class Start:
     row: Row  # the header, or else the first row of data
     is_header: bool
-    known_names: int  # how many of its cells are names that the caller expects
+    matched_names: int  # how many of its cells are names that the caller expects
     columns: list[str]
 
     def data(self, rows: Iterable[Row]) -> Iterator[Row]:
@@ -43,6 +43,10 @@ def is_empty(cells: Sequence[str]) -> bool:
 def used_width(cells: Sequence[str]) -> int:
     """Up to the last cell that is not empty."""
     return next((size for size in range(len(cells), 0, -1) if cells[size - 1].strip()), 0)
+
+
+def padded(row: Row, width: int) -> Row:
+    return Row(row.line, row.cells[:width] + [""] * (width - len(row.cells)))
 
 
 def _filled(row: Row) -> int:
@@ -95,7 +99,7 @@ def _by_column(rows: Sequence[Row]) -> Iterator[tuple[str, list[str]]]:
             yield tidy(cell), [value for value in below if value]
 
 
-def _share(test: Callable[[str], object], cells: Sequence[str]) -> float:
+def _fraction(test: Callable[[str], object], cells: Sequence[str]) -> float:
     return sum(bool(test(cell)) for cell in cells) / len(cells)
 
 
@@ -104,7 +108,7 @@ def _is_data(rows: Sequence[Row]) -> bool:
     rows = [rows[0], *(row for row in rows[1:] if not _same_cells(row.cells, rows[0].cells))]
     return any(
         cell in below
-        or (looks_numeric(cell) and _share(looks_numeric, below) > 0.5)
+        or (looks_numeric(cell) and _fraction(looks_numeric, below) > 0.5)
         or (re.search(r"\d", cell) and re.sub(r"\d+", "0", cell) == re.sub(r"\d+", "0", below[0]))
         for cell, below in _by_column(rows)
     )
@@ -115,7 +119,7 @@ def _is_header(rows: Sequence[Row]) -> bool:
     if _filled(rows[0]) < 2 or _is_data(rows):
         return False
     columns = list(_by_column(rows))
-    if any(_share(looks_numeric, below) > 0.9 for _, below in columns):
+    if any(_fraction(looks_numeric, below) > 0.9 for _, below in columns):
         return True
     # Above a few values that repeat. With many, a row of data may well have a rare one.
     if any(min(collections.Counter(below).values()) > 2 for _, below in columns):
@@ -131,13 +135,13 @@ def find_start(path: str, head: Sequence[Row], names: Set[str]) -> Start:
         raise BertError(f"{path} has no rows. Check the path.")
     if max(len(row.cells) for row in head) > MAX_COLUMNS:
         raise BertError(f"{path} is over the limit of {MAX_COLUMNS:,} columns. Remove some.")
-    index, known_names = _named_header(head, names)
-    if not known_names:
+    index, matched_names = _named_header(head, names)
+    if not matched_names:
         index = _first_full_row(head)
     first = head[index]
-    is_header = bool(known_names) or _is_header(head[index:])
+    is_header = bool(matched_names) or _is_header(head[index:])
     width = min(len(first.cells), max(used_width(row.cells) for row in head[index:]))
     given = [tidy(cell) if is_header else "" for cell in first.cells[:width]]
     columns = [name or str(number) for number, name in enumerate(given, start=1)]
     # With no header below it, a narrow row is more likely faulty data than a title.
-    return Start(first if is_header else head[0], is_header, known_names, columns)
+    return Start(first if is_header else head[0], is_header, matched_names, columns)

@@ -1,4 +1,4 @@
-"""Numbers with a decimal point or a decimal comma, and perhaps marks between thousands."""
+"""Numbers with a decimal point or a decimal comma, and perhaps thousands separators."""
 
 import re
 import unicodedata
@@ -29,18 +29,18 @@ def readings(cell: str) -> dict[str, float]:
 
 
 def decimal_mark(cells: Iterable[str], delimiter: str | None) -> str | None:
-    """The mark that settles a cell such as `1,234` in this column; None if nothing shows it."""
+    """The column's decimal mark, for an ambiguous cell such as `1,234`; None if unknown."""
     shown: set[str] = set()
-    doubtful, has_plain = set(), False
+    ambiguous, has_plain = set(), False
     for cell in cells:
         found = readings(cell)
         if len(found) == 1:
             shown.update(found)
         elif len(set(found.values())) > 1:
-            doubtful.add("," if "," in cell else ".")
+            ambiguous.add("," if "," in cell else ".")
         else:
             has_plain = has_plain or bool(found)
     if shown:
         return shown.pop() if len(shown) == 1 else None
     # Semicolons come from the countries where 1.234 beside 850 is over a thousand.
-    return "." if doubtful <= {"."} and not (delimiter == ";" and has_plain) else None
+    return "." if ambiguous <= {"."} and not (delimiter == ";" and has_plain) else None

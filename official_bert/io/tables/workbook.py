@@ -26,10 +26,8 @@ def _opened(path: str) -> Iterator[Any]:
 
     with files.open_binary(path) as stream:
         try:
-            if (
-                sum(part.file_size for part in zipfile.ZipFile(stream).infolist())
-                > MAX_UNPACKED_BYTES
-            ):
+            unpacked = sum(part.file_size for part in zipfile.ZipFile(stream).infolist())
+            if unpacked > MAX_UNPACKED_BYTES:
                 raise BertError(f"{path} unpacks to over the limit of 2 GiB. Save it as CSV.")
             with warnings.catch_warnings(action="ignore"):  # of styles and other parts not read
                 book = openpyxl.load_workbook(stream, True, data_only=True, keep_links=False)
@@ -54,10 +52,6 @@ def _sheet_rows(path: str, sheet: Any) -> Iterator[Row]:
             yield Row(number, cells[: header.used_width(cells)])
 
 
-def _padded(row: Row, width: int) -> Row:
-    return Row(row.line, row.cells[:width] + [""] * (width - len(row.cells)))
-
-
 def open_workbook(path: str, names: Set[str]) -> Table:
     """Reads one visible sheet: the first of those with the most expected names."""
     starts, sizes = {}, {}
@@ -66,12 +60,12 @@ def open_workbook(path: str, names: Set[str]) -> Table:
             head = list(itertools.islice(_sheet_rows(path, sheet), header.HEAD_ROWS))
             if head and sheet.sheet_state == "visible":
                 width = max(len(row.cells) for row in head)
-                head = [_padded(row, width) for row in head]
+                head = [header.padded(row, width) for row in head]
                 starts[sheet.title] = header.find_start(path, head, names)
                 sizes[sheet.title] = len(head)
     if not starts:
         raise BertError(f"{path} has no rows. Check the path.")
-    title = max(starts, key=lambda title: (starts[title].known_names, sizes[title] > 3))
+    title = max(starts, key=lambda title: (starts[title].matched_names, sizes[title] > 3))
     if others := [other for other in starts if other != title]:
         log.warning(f"{path}: reading the sheet {title!r}, and not {listed(others)}.")
     start = starts[title]
@@ -79,6 +73,6 @@ def open_workbook(path: str, names: Set[str]) -> Table:
     def rows() -> Iterator[Row]:
         with _opened(path) as book:
             for row in start.data(_sheet_rows(path, book[title])):
-                yield _padded(row, len(start.columns))
+                yield header.padded(row, len(start.columns))
 
     return Table(path, start.columns, rows, start.is_header, unit="row")
