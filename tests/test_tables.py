@@ -228,9 +228,10 @@ def test_a_named_encoding(tmp_path, text):
     assert cells(open_table(str(path), ["text"], encoding="cp1251")) == [["Да", "1"]]
 
 
-def test_decimal_commas_do_not_hide_semicolons(tmp_path):
-    rows = [["Good", "1,5"], ["Not so good", "2,5"], ["Bad", "0,5"]]
-    assert cells(opened(tmp_path, as_csv(rows, delimiter=";"))) == rows
+@pytest.mark.parametrize("inner", ";|")
+def test_a_cell_may_hold_a_list_with_another_separator(tmp_path, inner):
+    rows = [[text, f"a{inner}b"] for text in ("Good", "Not so good, I fear", "Bad")]
+    assert cells(opened(tmp_path, as_csv(rows))) == rows
 
 
 def test_lists_are_read_and_never_run():

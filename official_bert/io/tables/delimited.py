@@ -1,9 +1,9 @@
 """CSV and TSV. The delimiter, and whether `"` quotes, are found from the content."""
 
-import collections
 import csv
 import itertools
 import re
+import statistics
 from collections.abc import Iterator, Set
 from dataclasses import dataclass, replace
 
@@ -14,8 +14,7 @@ from official_bert.io.tables.table import Row, Table
 
 MAX_CELL_CHARACTERS = 16 << 20
 
-_SAMPLE_CHARACTERS = 1 << 16
-_DELIMITERS = {"\t": "tab", ";": "semicolon", ",": "comma", "|": "|"}
+_DELIMITERS = {"\t": "tab", ";": "semicolon", ",": "comma", "|": "|"}  # the first wins a tie
 _NO_DELIMITER = "\ud800"  # a lone surrogate, which no text file can hold
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 _CODE_FENCE = re.compile(r"\s*```+ ?\w*\s*")
@@ -84,39 +83,31 @@ class _Dialect:
         return list(itertools.islice(self.rows(strict=False), header.HEAD_ROWS))
 
 
-def _fit(dialect: _Dialect, names: Set[str]) -> tuple[int, bool]:
-    """The number of expected names in the header, and whether the rows split into columns."""
+def _fit(dialect: _Dialect, names: Set[str]) -> tuple[int, bool, float]:
+    """Expected names in the header; whether there are columns; the fraction of rows that agree."""
     head = dialect.head()
     start = header.find_start(dialect.path, head, names)
-    if start.matched_names:
-        return start.matched_names, len(start.row.cells) > 1
     widths = [len(row.cells) for row in head if row.line >= start.row.line]
-    width, count = collections.Counter(widths).most_common(1)[0]
-    return 0, width > 1 and (count > 0.8 * len(widths) or min(widths) > 1)
+    width = len(start.row.cells) if start.matched_names else statistics.mode(widths)
+    agreement = widths.count(width) / len(widths)
+    has_columns = width > 1 and (start.matched_names > 0 or agreement > 0.8 or min(widths) > 1)
+    return start.matched_names, has_columns, round(agreement, 1)
 
 
 def _find_delimiter(file: _Dialect, names: Set[str], usual: str | None) -> str:
-    """Rules out delimiters that give no columns or fewer names. clevercsv picks from the rest."""
+    """Sniffers such as clevercsv ignore column names, and split a column of prose at its commas."""
     sample = "".join(itertools.islice(file.lines(), header.HEAD_ROWS))
     if (hint := _EXCEL_HINT.fullmatch(sample.partition("\n")[0])) and hint[1] in _DELIMITERS:
         return hint[1]
     fits = {_NO_DELIMITER: _fit(replace(file, quoted=usual == ","), names)}
     for delimiter in filter(sample.__contains__, _DELIMITERS):
-        matched, has_columns = max(
-            _fit(replace(file, delimiter=delimiter, quoted=quoted), names)
-            for quoted in {True, delimiter != "\t"}
-        )
+        quotings = (True, False) if delimiter == "\t" else (True,)
+        fit = max(_fit(replace(file, delimiter=delimiter, quoted=q), names) for q in quotings)
         # In prose, a space follows each comma.
         is_prose = not usual or not re.search(re.escape(delimiter) + r'(?! [^"])', sample)
-        if has_columns and (matched or delimiter == "\t" or not is_prose):
-            fits[delimiter] = matched, has_columns
-    best = [delimiter for delimiter, fit in fits.items() if fit == max(fits.values())]
-    if len(best) == 1 or (best[0] == "\t" and usual != ","):
-        return best[0]
-    import clevercsv
-
-    found = clevercsv.Detector().detect(sample[:_SAMPLE_CHARACTERS].replace("\0", ""), best)
-    return found.delimiter if found and found.delimiter in best else best[0]
+        if fit[1] and (fit[0] or delimiter == "\t" or not is_prose):
+            fits[delimiter] = fit
+    return max(fits, key=lambda d: (fits[d], d == "\t", d == usual))
 
 
 def _uses_quotes(dialect: _Dialect, usual: str | None) -> bool:
