@@ -3,11 +3,13 @@
 import errno
 import itertools
 import json
+import multiprocessing
 import operator
 import os
 import signal
 import subprocess
 import sys
+import time
 import tracemalloc
 
 import filelock
@@ -141,21 +143,35 @@ def test_work_that_does_not_fit_is_not_used(corpus, monkeypatch, change):
     assert corpus.output.read_bytes() == corpus.content(**flags)
 
 
-def test_a_killed_run_takes_its_workers_with_it_and_goes_on(corpus):
-    expected = expected_files(corpus)
+def run_until_writing(corpus, action):
+    """Runs the script with two workers in a new process, which does `action` at its first batch."""
+    (temporary := corpus.folder / "temporary").mkdir()
     flags = [f"--{name}={value}" for name, value in corpus.flags(num_workers=2).items()]
     code = f"""
 import os, {SCRIPT}
-from official_bert.data.corpus import reading, stages, workspace
+from official_bert.corpus import reading, stages, workspace
 {"; ".join(f"{m.__name__.split('.')[-1]}.{name} = {size}" for m, name, size in SMALL_TASKS)}
 workspace.SECONDS_BETWEEN_SAVES = 0
-workspace.Workspace.start_syncing = lambda *_: os.kill(os.getpid(), 9)
-{SCRIPT}.main({flags})
+workspace.Workspace.start_syncing = lambda *_: {action}
+raise SystemExit({SCRIPT}.main({flags}))
 """
     # The pipes close, and this returns, only once the workers have ended too.
-    killed = subprocess.run(
-        [sys.executable, "-c", code], cwd=support.ROOT, capture_output=True, timeout=300
+    result = subprocess.run(
+        [sys.executable, "-c", code],
+        cwd=support.ROOT,
+        env=os.environ | {"TMPDIR": str(temporary)},
+        capture_output=True,
+        text=True,
+        timeout=300,
+        start_new_session=True,
     )
+    assert not list(temporary.iterdir())
+    return result
+
+
+def test_a_killed_run_takes_its_workers_with_it_and_resumes(corpus):
+    expected = expected_files(corpus)
+    killed = run_until_writing(corpus, "os.kill(os.getpid(), 9)")
     assert killed.returncode == -signal.SIGKILL and not written(corpus)
     assert "Going on" in corpus.run().out and written(corpus) == expected
 
@@ -165,10 +181,39 @@ def test_a_lost_worker_is_reported():
         assert list(workers.map(operator.is_, [None, 1] * 9)) == [True, False] * 9
         with pytest.raises(TypeError, match="In a worker"):
             list(workers.map(operator.add, [1]))
-        for process, _ in workers._started:
-            process.kill()
+        for process in multiprocessing.active_children():
+            os.kill(process.pid, signal.SIGKILL)
         with pytest.raises(WorkerLost, match="--num_workers"):
             list(workers.map(operator.is_, range(9)))
+
+
+@pytest.mark.parametrize("delay", [0, 0.003, 0.01, 0.03])
+def test_a_worker_killed_while_it_sends_results_does_not_hang_the_run(delay):
+    with Workers(2, b"x") as workers, pytest.raises(WorkerLost):
+        for index, _ in enumerate(workers.map(operator.mul, itertools.repeat(1 << 22))):
+            if index == 5:
+                time.sleep(delay)
+                os.kill(multiprocessing.active_children()[0].pid, signal.SIGKILL)
+    assert not multiprocessing.active_children()
+
+
+def test_a_slow_consumer_holds_back_the_tasks():
+    tasks = itertools.count()
+    with Workers(2, 1) as workers:
+        results = workers.map(operator.add, tasks)
+        assert next(results) == 1
+        time.sleep(0.3)
+        assert next(tasks) == 6
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("send", ["kill", "killpg"])  # a terminal signals the workers too
+def test_a_signal_stops_a_run_with_workers_quietly(corpus, send, number):
+    expected = expected_files(corpus)
+    stopped = run_until_writing(corpus, f"os.{send}(os.getpid(), {int(number)})")
+    assert stopped.returncode == 128 + number
+    assert len(stopped.stderr.splitlines()) == 1 and "same command" in stopped.stderr
+    assert "Going on" in corpus.run().out and written(corpus) == expected
 
 
 def test_two_runs_cannot_write_one_output(corpus):

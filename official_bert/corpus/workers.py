@@ -1,22 +1,28 @@
-"""Runs tasks in order on several processes, with only a few in memory at a time.
+"""Runs tasks in order on joblib's process pool, with a bounded number in flight.
 
-Each process has a pipe of its own, served by a thread, so either end notices when the other dies.
-The standard process pools share one pipe, and hang if a worker is killed while writing to it.
+The pool, loky, starts fresh interpreters: a child forked after TensorFlow has run can hang. It is
+used directly because `joblib.Parallel` keeps dispatching however many results are waiting.
+Tasks and results travel in files, because the pool hangs if a worker is killed partway through
+writing a large message to the pipe that all workers use.
 """
 
 import collections
 import contextlib
-import multiprocessing
 import os
+import pickle
+import shutil
 import signal
+import tempfile
 import threading
+import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
 from multiprocessing import resource_tracker
-from multiprocessing.connection import Connection
-from multiprocessing.process import BaseProcess
-from typing import Any, Self, TypeVar
+from pathlib import Path
+from typing import Any, TypeVar
+
+from joblib.externals import loky
 
 from official_bert.errors import BertError
 from official_bert.io import files
@@ -26,94 +32,85 @@ Result = TypeVar("Result")
 _TASKS_AHEAD_PER_WORKER = 3
 _SMALL_JOB_BYTES = 1 << 20  # done before other processes could start
 
+_shared: Any = None  # in a worker, the first argument of every task
+
 
 class WorkerLost(BertError):
     """A fault of the machine, not of the input."""
 
 
 def default_count(paths: Sequence[str], passes: int = 1) -> int:
-    """Every core that this process may use, or one for a small job."""
-    sizes = [files.size(path) for path in paths]
-    if 0 < sum(sizes) * passes < _SMALL_JOB_BYTES:  # a pipe's size is 0
-        return 1
-    usable = getattr(os, "sched_getaffinity", None)
-    return len(usable(0)) if usable else os.cpu_count() or 1
+    """Every core that this process may use, or one for a small job. A pipe's size is 0."""
+    return 1 if 0 < sum(map(files.size, paths)) * passes < _SMALL_JOB_BYTES else loky.cpu_count()
 
 
-def _serve(pipe: Connection) -> None:
-    """A worker's life. It answers each task with (result, error), until the pipe closes."""
-    with contextlib.suppress(EOFError, OSError):
-        shared = pipe.recv()
-        while True:
-            function, task = pipe.recv()
-            try:
-                answer: tuple[Any, Exception | None] = function(shared, task), None
-            except Exception as error:
-                error.add_note(f"In a worker:\n{traceback.format_exc()}")
-                answer = None, error
-            pipe.send(answer)
+def _save(folder: str | Path, content: Any) -> Path:
+    with tempfile.NamedTemporaryFile(dir=folder, delete=False) as stream:
+        pickle.dump(content, stream, pickle.HIGHEST_PROTOCOL)
+    return Path(stream.name)
 
 
-class Workers:
-    """With a count of 1, the calling process does the work itself."""
+def _load_and_remove(path: Path) -> Any:
+    content = pickle.loads(path.read_bytes())
+    path.unlink()
+    return content
+
+
+def _start_worker(shared_file: Path, parent: int) -> None:
+    def exit_with_parent() -> None:  # loky's workers would outlive a killed parent
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        shutil.rmtree(shared_file.parent, ignore_errors=True)
+        os._exit(1)
+
+    global _shared
+    threading.Thread(target=exit_with_parent, daemon=True).start()
+    _shared = pickle.loads(shared_file.read_bytes())
+
+
+def _run_task(task_file: Path) -> Path:
+    function, task = _load_and_remove(task_file)
+    try:
+        return _save(task_file.parent, function(_shared, task))
+    except Exception as error:
+        error.add_note(f"In a worker:\n{traceback.format_exc()}")
+        raise
+
+
+class Workers(contextlib.ExitStack):
+    """Each worker loads `shared` once. With a count of 1, the calling process does the work."""
 
     def __init__(self, count: int, shared: Any) -> None:
-        self._shared, self._ahead = shared, count * _TASKS_AHEAD_PER_WORKER
-        self._threads = ThreadPoolExecutor(count) if count > 1 else None
-        self._own = threading.local()
-        self._started: list[tuple[BaseProcess, Connection]] = []
+        super().__init__()
+        self._count, self._shared = count, shared
+        if count == 1:
+            return
+        self._folder = self.enter_context(tempfile.TemporaryDirectory(prefix="official_bert-"))
+        setup = _save(self._folder, shared), os.getpid()
+        pool = loky.ProcessPoolExecutor(count, initializer=_start_worker, initargs=setup)
+        self._pool = self.enter_context(pool)
+        # Tasks are submitted from a thread that blocks Ctrl-C. The workers inherit the block, and
+        # no interrupt can leave the pool half updated.
+        resource_tracker.ensure_running()  # now, because starting it would lift the block
+        block = signal.SIG_BLOCK, {signal.SIGINT}
+        thread = ThreadPoolExecutor(1, initializer=signal.pthread_sigmask, initargs=block)
+        self._submitter = self.enter_context(thread)
 
     def map(self, function: Callable[[Any, Any], Result], tasks: Iterable[Any]) -> Iterator[Result]:
-        """`function(shared, task)` for each task."""
-        if self._threads is None:
+        """`function(shared, task)` for each task, in order."""
+        if self._count == 1:
             yield from (function(self._shared, task) for task in tasks)
             return
-        running: collections.deque[Future[Result]] = collections.deque()
-        for task in tasks:
-            running.append(self._threads.submit(self._ask, function, task))
-            if len(running) >= self._ahead:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
-
-    def _start_process(self) -> Connection:
-        resource_tracker.ensure_running()  # now, because starting it would lift the block below
-        # The process inherits this thread's block, which leaves Ctrl-C to the main thread.
-        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-        # Spawned, because a child that is forked after TensorFlow has run can hang.
-        context = multiprocessing.get_context("spawn")
-        ours, theirs = context.Pipe()
-        with theirs:
-            process = context.Process(target=_serve, args=(theirs,), daemon=True)
-            process.start()
-        self._started.append((process, ours))
-        return ours
-
-    def _ask(self, function: Callable[[Any, Any], Result], task: Any) -> Result:
-        if is_new := not hasattr(self._own, "pipe"):
-            self._own.pipe = self._start_process()
+        running: collections.deque[Future[Path]] = collections.deque()
         try:
-            if is_new:
-                self._own.pipe.send(self._shared)
-            self._own.pipe.send((function, task))
-            result, error = self._own.pipe.recv()
-        except (EOFError, OSError):
+            for task in tasks:
+                path = _save(self._folder, (function, task))
+                running.append(self._submitter.submit(self._pool.submit, _run_task, path).result())
+                if len(running) >= self._count * _TASKS_AHEAD_PER_WORKER:
+                    yield _load_and_remove(running.popleft().result())
+            yield from (_load_and_remove(future.result()) for future in running)
+        except BrokenExecutor as error:
             raise WorkerLost(
-                "A worker process was killed, perhaps for want of memory. "
+                "A worker process was killed, perhaps because memory ran out. "
                 "Run the command again, with a lower --num_workers if it recurs."
-            ) from None
-        if error:
-            raise error
-        return result
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        if self._threads is not None:
-            self._threads.shutdown(cancel_futures=True)
-        for process, pipe in self._started:
-            pipe.close()
-            process.kill()  # it is idle, and would only spend time freeing its memory
-        for process, _ in self._started:
-            process.join()
+            ) from error
