@@ -1,4 +1,4 @@
-"""The same records however the work is shared out or broken off, in bounded memory."""
+"""The same records however the work is divided or interrupted, in bounded memory."""
 
 import errno
 import itertools
@@ -15,15 +15,15 @@ import tracemalloc
 import filelock
 import pytest
 
-from official_bert.corpus import reading, stages, workspace
+from official_bert.corpus import pipeline, reading, workspace
 from official_bert.corpus.workers import WorkerLost, Workers
 from tests import support
 from tests.test_corpus_support import SCRIPT, Numbered, read_arrays, texts
 
 SMALL_TASKS = (
     (reading, "BLOCK_CHARACTERS", 3000),
-    (stages, "SENTENCES_PER_TASK", 150),
-    (stages, "TOKENS_PER_BATCH", 4096),
+    (pipeline, "SENTENCES_PER_TASK", 150),
+    (pipeline, "TOKENS_PER_BATCH", 4096),
 )
 
 
@@ -51,17 +51,17 @@ def expected_files(corpus, **flags):
     return expected
 
 
-def break_off(corpus, monkeypatch, step, fault, **flags):
+def run_with_fault(corpus, monkeypatch, step, fault, **flags):
     """Runs until `fault` is called, after a step has appended its bytes and before it counts."""
     commit, steps = workspace.Workspace.commit, itertools.count()
 
-    def failing(self, appended, added):
+    def failing(self, *parts):
         if next(steps) == step:
-            for name, content in appended.items():
+            for name, content in (item for part in parts for item in part.appended.items()):
                 with open(self.path(name), "ab") as stream:
                     stream.write(content[: len(content) // 2])
             fault()
-        commit(self, appended, added)
+        commit(self, *parts)
 
     with monkeypatch.context() as patch:
         patch.setattr(workspace.Workspace, "commit", failing)
@@ -77,7 +77,7 @@ def test_the_seed_decides_the_records_and_the_worker_count_does_not(corpus):
     assert corpus.content(num_workers=3) == alone != corpus.content(random_seed=1)
 
 
-def test_jobs_write_a_share_each_of_the_same_files(corpus):
+def test_jobs_each_write_their_own_shards_of_the_same_records(corpus):
     flags = sharded(corpus)
     expected = expected_files(corpus, **flags)
     corpus.run(**flags, num_jobs=2, job_index=1)
@@ -99,17 +99,17 @@ def test_no_sentence_is_lost_between_tasks(corpus):
     assert sorted(used) == sorted(corpus.ids * 2)
 
 
-def test_a_run_goes_on_from_any_step_without_repeating_work(corpus, monkeypatch):
+def test_a_run_resumes_from_any_step_without_repeating_work(corpus, monkeypatch):
     flags = sharded(corpus)
     expected = expected_files(corpus, **flags)
-    unbroken, steps = break_off(corpus, monkeypatch, None, None, **flags)
+    unbroken, steps = run_with_fault(corpus, monkeypatch, None, None, **flags)
     assert steps > 15
     for step in range(steps):
         for path in corpus.output.parent.iterdir():
             path.unlink()
-        stopped, _ = break_off(corpus, monkeypatch, step, interrupt, **flags)
+        stopped, _ = run_with_fault(corpus, monkeypatch, step, interrupt, **flags)
         assert stopped.status == 130 and "same command" in stopped.err and not written(corpus)
-        resumed, more_steps = break_off(corpus, monkeypatch, None, None, **flags)
+        resumed, more_steps = run_with_fault(corpus, monkeypatch, None, None, **flags)
         assert written(corpus) == expected
         assert more_steps <= steps - step + 2  # each split creates its files again
         assert resumed.out.partition("Training:")[2] == unbroken.out.partition("Training:")[2] != ""
@@ -120,15 +120,15 @@ def test_a_full_disk_keeps_the_old_output_and_the_work(corpus, monkeypatch):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     expected, old = corpus.content(), corpus.content(random_seed=1)
-    stopped, _ = break_off(corpus, monkeypatch, 9, fill)
+    stopped, _ = run_with_fault(corpus, monkeypatch, 9, fill)
     assert stopped.status == 1 and "No space left" in stopped.err
     assert corpus.output.read_bytes() == old
-    assert "Going on" in corpus.run().out and corpus.output.read_bytes() == expected
+    assert "Resuming" in corpus.run().out and corpus.output.read_bytes() == expected
 
 
 @pytest.mark.parametrize("change", ["flag", "text", "version", "state", "file"])
 def test_work_that_does_not_fit_is_not_used(corpus, monkeypatch, change):
-    break_off(corpus, monkeypatch, 9, interrupt)
+    run_with_fault(corpus, monkeypatch, 9, interrupt)
     folder, flags = corpus.output.with_name(".r.work"), {}
     state = folder / workspace.STATE_FILE
     if change == "flag":
@@ -139,7 +139,7 @@ def test_work_that_does_not_fit_is_not_used(corpus, monkeypatch, change):
         state.write_text(json.dumps(json.loads(state.read_text()) | {"format_version": 2}))
     else:
         os.truncate(state if change == "state" else folder / "training.ids", 10)
-    assert "Starting afresh" in corpus.run(**flags).err
+    assert "Starting over" in corpus.run(**flags).err
     assert corpus.output.read_bytes() == corpus.content(**flags)
 
 
@@ -149,7 +149,7 @@ def run_until_writing(corpus, action):
     flags = [f"--{name}={value}" for name, value in corpus.flags(num_workers=2).items()]
     code = f"""
 import os, {SCRIPT}
-from official_bert.corpus import reading, stages, workspace
+from official_bert.corpus import pipeline, reading, workspace
 {"; ".join(f"{m.__name__.split('.')[-1]}.{name} = {size}" for m, name, size in SMALL_TASKS)}
 workspace.SECONDS_BETWEEN_SAVES = 0
 workspace.Workspace.start_syncing = lambda *_: {action}
@@ -173,7 +173,7 @@ def test_a_killed_run_takes_its_workers_with_it_and_resumes(corpus):
     expected = expected_files(corpus)
     killed = run_until_writing(corpus, "os.kill(os.getpid(), 9)")
     assert killed.returncode == -signal.SIGKILL and not written(corpus)
-    assert "Going on" in corpus.run().out and written(corpus) == expected
+    assert "Resuming" in corpus.run().out and written(corpus) == expected
 
 
 def test_a_lost_worker_is_reported():
@@ -213,7 +213,7 @@ def test_a_signal_stops_a_run_with_workers_quietly(corpus, send, number):
     stopped = run_until_writing(corpus, f"os.{send}(os.getpid(), {int(number)})")
     assert stopped.returncode == 128 + number
     assert len(stopped.stderr.splitlines()) == 1 and "same command" in stopped.stderr
-    assert "Going on" in corpus.run().out and written(corpus) == expected
+    assert "Resuming" in corpus.run().out and written(corpus) == expected
 
 
 def test_two_runs_cannot_write_one_output(corpus):
@@ -231,7 +231,7 @@ def test_work_dir_keeps_what_else_is_in_it(corpus):
 
 @pytest.mark.parametrize("between_documents", ["\n\n", "\n"])
 def test_memory_does_not_grow_with_the_corpus(corpus, monkeypatch, between_documents):
-    monkeypatch.setattr(stages, "TOKENS_PER_BATCH", 1 << 14)
+    monkeypatch.setattr(pipeline, "TOKENS_PER_BATCH", 1 << 14)
     text, peaks = "w1 w2 w3 w4 w5 w6 w7 w8 w9\n" * 9 + "w1" + between_documents, []
     (corpus.folder / "vocab.txt").write_text("w1\n[UNK]\n[CLS]\n[SEP]\n[MASK]\n")
     for copies in (1, 300, 3000):  # the first run loads the modules

@@ -51,7 +51,7 @@ SAVED = {
 def documents_in(*paths, **settings):
     found = collections.defaultdict(list)
     for block in read_blocks(Corpus(tuple(map(str, paths)), **settings)):
-        sentences = tokenize_block(TOKENIZER, block, "en", 125).sentences
+        sentences = tokenize_block(TOKENIZER, block, "en", 125)
         ids = iter(sentences.ids.tolist())
         for document, length in zip(sentences.documents, sentences.lengths, strict=True):
             found[document].append([next(ids) for _ in range(length)])
@@ -85,7 +85,7 @@ def test_formats_mix_and_a_pipe_is_read_once(tmp_path):
     assert found == encoded(SENTENCES * 3)
 
 
-def test_only_a_document_of_sentences_runs_on_into_the_next_file(path):
+def test_only_a_document_of_sentences_continues_into_the_next_file(path):
     path.write_text("\n".join(SENTENCES[0]))
     assert documents_in(path, path) == encoded([SENTENCES[0] * 2])
     path.write_text(PARAGRAPHS[0])
@@ -176,6 +176,6 @@ FRAGMENTS = [
 )
 def test_splitting_keeps_every_token_and_fits_the_length(text, language, longest):
     block = Block([(0, True, text)], 1)
-    sentences = tokenize_block(TOKENIZER, block, language, longest).sentences
+    sentences = tokenize_block(TOKENIZER, block, language, longest)
     assert sentences.ids.tolist() == TOKENIZER.encode(text)
     assert all(0 < length <= longest for length in sentences.lengths)

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from official_bert.corpus import masking
+from official_bert.corpus.batches import shuffled
 from official_bert.corpus.pairing import trimmed_lengths
-from official_bert.corpus.shuffle import shuffled
 from official_bert.io.tfrecord import encode_records
 
 

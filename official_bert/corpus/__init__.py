@@ -1,4 +1,1 @@
-"""Raw text to pretraining records (start at `pipeline`) and to vocabularies.
-
-A text passes through reading, sentences, store, pairing, shuffle, rows, masking and tfrecord.
-"""
+"""Raw text to pretraining records (start at `pipeline`) and to vocabularies."""

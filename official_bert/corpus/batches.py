@@ -1,78 +1,131 @@
-"""Makes one batch of finished records from the plans: shuffle, rows, masking, encoding."""
+"""Makes a batch of finished records from their plans: shuffles, pads, masks and encodes."""
 
 import dataclasses
 import functools
+import math
 
 import numpy as np
 
-from official_bert.corpus import masking
+from official_bert.corpus import masking, unmasked_records
 from official_bert.corpus.objectives import RecordKind
 from official_bert.corpus.options import RecordOptions
 from official_bert.corpus.pairing import PLAN
-from official_bert.corpus.rows import Rows, build_rows
-from official_bert.corpus.shuffle import shuffled
-from official_bert.corpus.store import Store
-from official_bert.corpus.unmasked_records import (
-    CONTINUES_WORD,
-    HEADER,
-    NOT_TEXT,
-    OPENS_WORD,
-    SENTENCE_ORDER,
-    WORD_MARKS,
-    Header,
-    vocabulary_checksum,
-)
+from official_bert.corpus.store import ArrayFile, Store
+from official_bert.corpus.workspace import Step
 from official_bert.io.tfrecord import encode_records
 from official_bert.tokenization import Tokenizer
+
+_SHUFFLE_ROUNDS = 8
+_SMALLEST_SIDE = 4
 
 
 @dataclasses.dataclass(frozen=True)
 class Batch:
-    """Places in the shuffled order. All are masked, even if a file takes only the `wanted` ones,
-    so that the records do not depend on where the files end."""
+    """Positions in the shuffled order. All are masked, even if the shard takes only the `wanted`
+    ones, so that the records do not depend on where the shards end."""
 
-    places: range
+    positions: range
     wanted: slice
+    shard_file: str
     order_seed: int
     mask_seed: int
 
 
-def make_batch(
-    tokenizer: Tokenizer, batch: Batch, store: Store, options: RecordOptions
-) -> tuple[bytes, dict[str, int]]:
-    """The records' bytes, and their counts for the summary."""
-    with store.open("plans", PLAN) as all_plans, store.open("ids", store.id_type) as stored_ids:
-        numbers = shuffled(batch.places, len(all_plans), batch.order_seed)
-        plans = all_plans.gather(numbers, np.ones_like(numbers))
-        rows = build_rows(plans, stored_ids, tokenizer, options.max_seq_length)
+@dataclasses.dataclass(frozen=True)
+class _Rows:
+    """All [records, max_seq_length]."""
 
-    wanted = batch.wanted
+    ids: np.ndarray
+    is_real: np.ndarray  # not padding
+    is_text: np.ndarray  # not padding, [CLS] or [SEP]
+    segment_ids: np.ndarray
+
+
+def make_batch(store: Store, options: RecordOptions, tokenizer: Tokenizer, batch: Batch) -> Step:
+    """Appends the records to their shard, and adds their counts for the summary."""
+    with store.open("plans", PLAN) as all_plans, store.open("ids", store.id_type) as stored_ids:
+        numbers = shuffled(batch.positions, len(all_plans), batch.order_seed)
+        plans = all_plans.gather(numbers, np.ones_like(numbers))
+        rows = _build_rows(plans, stored_ids, tokenizer, options.max_seq_length)
+
+    labels = plans["is_random"][batch.wanted]
     features = {"input_mask": rows.is_real, "segment_ids": rows.segment_ids}
-    counts = {
-        "records": len(plans[wanted]),
-        "record_tokens": rows.is_real[wanted].sum(),
-        "random_next": plans["is_random"][wanted].sum(),
-    }
+    counts = {"record_tokens": rows.is_real[batch.wanted].sum(), "random_next": labels.sum()}
     if options.kind == RecordKind.MASKED:
-        masked, of_masks = _masked_features(tokenizer, rows, options, batch)
-        features, counts, label = features | masked, counts | of_masks, "next_sentence_labels"
+        masked, mask_counts = _masked_features(tokenizer, rows, options, batch)
+        features, counts, label = features | masked, counts | mask_counts, "next_sentence_labels"
     else:
-        features, label = features | _unmasked_features(tokenizer, rows, options), SENTENCE_ORDER
+        features |= _unmasked_features(tokenizer, rows, options)
+        label = unmasked_records.SENTENCE_ORDER
     if not options.masked_lm_only:
         features[label] = plans["is_random"][:, None]
-    content = encode_records({name: values[wanted] for name, values in features.items()})
-    return content, {store.name(key): int(count) for key, count in counts.items()}
+    content = encode_records({name: values[batch.wanted] for name, values in features.items()})
+    return store.step({batch.shard_file: content}, write_steps=1, records=len(labels), **counts)
+
+
+def _scramble(values: np.ndarray) -> np.ndarray:
+    """The SplitMix64 finaliser: every bit of the result depends on every bit of the input."""
+    values = (values ^ (values >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+    values = (values ^ (values >> 27)) * np.uint64(0x94D049BB133111EB)
+    return values ^ (values >> 31)
+
+
+def shuffled(positions: range, count: int, seed: int) -> np.ndarray:
+    """The items at `positions` in a seeded permutation of `range(count)`, without the rest.
+
+    A Feistel network permutes the cells of a square that is just large enough. Items that land at
+    `count` or above go through it again, until they are back in range.
+    """
+    side = max(_SMALLEST_SIDE, math.isqrt(count) + 1)
+    keys = np.random.SeedSequence(seed).generate_state(_SHUFFLE_ROUNDS, np.uint64)
+    items = np.arange(positions.start, positions.stop, dtype=np.uint64)
+    pending = np.arange(len(items))
+    while len(pending):
+        left, right = np.divmod(items[pending], side)
+        for key in keys:
+            left, right = right, (left + (_scramble(right + key) >> 1)) % side
+        items[pending] = left * side + right
+        pending = pending[items[pending] >= count]
+    return items.astype(np.int64)
+
+
+def _build_rows(
+    plans: np.ndarray, stored_ids: ArrayFile, tokenizer: Tokenizer, max_seq_length: int
+) -> _Rows:
+    """`[CLS] A [SEP]`, then `B [SEP]` if there is a B. Some tokenizers double the first `[SEP]`."""
+    lengths = plans["lengths"].astype(np.int64)  # [N, 2]
+    present = lengths > 0
+    tokens = stored_ids.gather(plans["starts"][present], lengths[present])
+    # A text that ends with its document's separator needs no second one.
+    last = np.cumsum(lengths[present]) - 1
+    doubled = tokens[last] == tokenizer.sep_id
+    lengths[present] -= doubled
+    tokens = np.delete(tokens, last[doubled])
+
+    index = np.arange(max_seq_length, dtype=np.int32)
+    a_end = (1 + lengths[:, :1]).astype(np.int32)  # [N, 1]: the position of each [SEP]
+    before_b = (a_end + present[:, 1:] * (tokenizer.pair.separators - 1)).astype(np.int32)
+    b_end = (before_b + lengths[:, 1:] + present[:, 1:]).astype(np.int32)
+    is_real = index <= b_end
+    ids = np.zeros(is_real.shape, np.int32)
+    ids[(index > 0) & (index < b_end) & (index != a_end) & (index != before_b)] = tokens
+    ids[:, 0] = tokenizer.cls_id
+    for end in (a_end, before_b, b_end):
+        np.put_along_axis(ids, end, tokenizer.sep_id, axis=1)
+    is_text = is_real & (index > 0) & (ids != tokenizer.sep_id)
+    in_b = is_real & (index > a_end)
+    return _Rows(ids, is_real, is_text, in_b & bool(tokenizer.pair.second_segment))
 
 
 def _masked_features(
-    tokenizer: Tokenizer, rows: Rows, options: RecordOptions, batch: Batch
+    tokenizer: Tokenizer, rows: _Rows, options: RecordOptions, batch: Batch
 ) -> tuple[dict[str, np.ndarray], dict[str, int]]:
     rng, most = np.random.default_rng(batch.mask_seed), options.max_predictions_per_seq
     quotas = masking.prediction_quotas(rows.is_real.sum(axis=1), options.masked_lm_prob, most)
     whole_words = options.whole_word_mask
     joins = tokenizer.continuations[rows.ids] if whole_words else np.zeros_like(rows.is_text)
     chosen = masking.choose_tokens(rows.is_text, joins, quotas, rng)
-    shown = masking.hide_tokens(rows.ids, chosen, tokenizer.mask_id, len(tokenizer.vocabulary), rng)
+    shown = masking.mask_tokens(rows.ids, chosen, tokenizer.mask_id, len(tokenizer.vocabulary), rng)
 
     wanted = batch.wanted
     predicted = shown[wanted][chosen[wanted]]
@@ -85,23 +138,26 @@ def _masked_features(
 
 
 def _unmasked_features(
-    tokenizer: Tokenizer, rows: Rows, options: RecordOptions
+    tokenizer: Tokenizer, rows: _Rows, options: RecordOptions
 ) -> dict[str, np.ndarray]:
-    marks = np.where(rows.is_text, OPENS_WORD, NOT_TEXT)
+    marks = np.where(rows.is_text, unmasked_records.OPENS_WORD, unmasked_records.NOT_TEXT)
     joins = tokenizer.continuations[rows.ids[:, 1:]] & rows.is_text[:, 1:] & rows.is_text[:, :-1]
-    marks[:, 1:][joins] = CONTINUES_WORD
-    header = np.tile(_header(tokenizer, options).to_integers(), (len(marks), 1))
-    return {"input_ids": rows.ids, WORD_MARKS: marks, HEADER: header}
+    marks[:, 1:][joins] = unmasked_records.CONTINUES_WORD
+    return {
+        "input_ids": rows.ids,
+        unmasked_records.WORD_MARKS: marks,
+        unmasked_records.HEADER: np.tile(_header(tokenizer, options), (len(marks), 1)),
+    }
 
 
 @functools.lru_cache(maxsize=1)
-def _header(tokenizer: Tokenizer, options: RecordOptions) -> Header:
-    return Header(
+def _header(tokenizer: Tokenizer, options: RecordOptions) -> list[int]:
+    return unmasked_records.Header(
         options.kind,
         options.max_predictions_per_seq,
         options.masked_lm_prob,
         options.whole_word_mask,
         tokenizer.mask_id,
         len(tokenizer.vocabulary),
-        vocabulary_checksum(tokenizer.vocabulary.tokens),
-    )
+        unmasked_records.vocabulary_checksum(tokenizer.vocabulary.tokens),
+    ).to_integers()

@@ -1,4 +1,4 @@
-"""Chooses the tokens to predict and hides them, for many rows at once."""
+"""Chooses the tokens to predict and masks them, for many rows at once."""
 
 import numpy as np
 
@@ -21,20 +21,20 @@ def choose_tokens(
     opens = is_text.copy()
     opens[:, 1:] &= ~(joins_previous[:, 1:] & is_text[:, :-1])
     unit_sizes = np.diff(np.flatnonzero(opens[is_text]), append=is_text.sum())
-    sizes = np.zeros((rows, length), np.int32)  # a unit's size stands at its first token
+    sizes = np.zeros((rows, length), np.int32)  # a unit's size is stored at its first token
     sizes[opens] = unit_sizes
 
     order = rng.permuted(np.arange(rows * length).reshape(rows, length), axis=1).T.copy()
     taken, room = np.zeros(rows * length, bool), quotas.copy()
-    for places, size in zip(order, sizes.ravel()[order], strict=True):
-        taken[places] = fits = size <= room
+    for positions, size in zip(order, sizes.ravel()[order], strict=True):
+        taken[positions] = fits = size <= room
         room -= size * fits
     chosen = np.zeros_like(is_text)
     chosen[is_text] = np.repeat(taken[opens.ravel()], unit_sizes)
     return chosen
 
 
-def hide_tokens(
+def mask_tokens(
     ids: np.ndarray, chosen: np.ndarray, mask_id: int, vocab_size: int, rng: np.random.Generator
 ) -> np.ndarray:
     """`ids`, with most of the chosen ones masked and some replaced by random ones."""
@@ -43,9 +43,9 @@ def hide_tokens(
     replaced = draws >= 1 - Masking.random_share
     shown[draws < Masking.mask_share] = mask_id
     shown[replaced] = rng.integers(vocab_size, size=int(replaced.sum()))
-    hidden = ids.copy()
-    hidden[chosen] = shown
-    return hidden
+    masked = ids.copy()
+    masked[chosen] = shown
+    return masked
 
 
 def prediction_features(ids: np.ndarray, chosen: np.ndarray, most: int) -> dict[str, np.ndarray]:

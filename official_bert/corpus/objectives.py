@@ -16,11 +16,11 @@ class RecordKind(enum.IntEnum):
 class Masking:
     """How unmasked records are masked. The default is BERT's way."""
 
-    # The odds of a span of 1, 2, ... whole words. With none, tokens are chosen one by one.
+    # The relative odds of a span of 1, 2, ... whole words. With none, tokens are chosen one by one.
     span_odds: tuple[float, ...] = ()
     mask_share: float = 0.8
     random_share: float = 0.1  # the rest stay as they are
-    hides_spans_alike: bool = False  # one draw among those three for all the tokens of a span
+    hides_spans_alike: bool = False  # mask, replace or keep is drawn once for a whole span
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,14 +29,14 @@ class Objective:
     records: RecordKind
     masking: Masking | None = Masking()  # None predicts each next token instead
     pair_loss: bool = False  # if the records have pairs
-    crosses_documents: bool = True  # a text may run on into the next document
+    crosses_documents: bool = True  # a text may continue into the next document
 
     @property
     def left_to_right(self) -> bool:
         return self.masking is None
 
     def reads(self, kind: RecordKind) -> bool:
-        # Masks can be undone, so left to right trains on the very records it is compared with.
+        # Masking can be undone, so left_to_right can read the records of any other objective.
         return kind == self.records or self.left_to_right
 
 

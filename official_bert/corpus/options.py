@@ -1,4 +1,7 @@
-"""The settings that decide what a corpus turns into."""
+"""The settings that decide what a corpus turns into.
+
+The reprs are hashed into a work folder's fingerprint, so a new field needs `repr=False`.
+"""
 
 import dataclasses
 
@@ -31,6 +34,7 @@ class Corpus:
     input_format: str = AUTO
     text_fields: tuple[str, ...] = ("text",)
     language: str = "en"
+    encoding: str | None = dataclasses.field(default=None, repr=False)  # None detects it
 
     def __str__(self) -> str:
         others = len(self.paths) - 1
@@ -49,11 +53,10 @@ class RecordOptions:
     masked_lm_only: bool = False
     pack_documents: str = AUTO
     held_out_fraction: float = 0.0
-    # The repr is in the fingerprint of stored work, which must not change for BERT's records.
     kind: RecordKind = dataclasses.field(default=RecordKind.MASKED, repr=False)
     separators: int = dataclasses.field(default=1, repr=False)  # between the texts of a pair
 
     @property
     def text_length(self) -> int:
-        """The most pieces of text in a record, which also holds `[CLS]` and `[SEP]`."""
+        """The most text tokens in a record, which also holds `[CLS]` and `[SEP]`."""
         return self.max_seq_length - (2 if self.masked_lm_only else 2 + self.separators)

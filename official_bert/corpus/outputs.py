@@ -1,4 +1,4 @@
-"""Names a job's record files, and puts them in place once all are whole."""
+"""Names a job's shards, and puts them in place once all are complete."""
 
 import collections
 import contextlib
@@ -107,7 +107,7 @@ def _is_local_file(path: str) -> bool:
 
 
 def publish(finished: Mapping[str, str]) -> None:
-    """Takes {target: finished file}. No target changes until every one is ready to."""
+    """Takes {target: finished file}. No target is replaced until all the files are ready."""
     with contextlib.ExitStack() as renames:
         for target, source in finished.items():
             scratch = renames.enter_context(files.replacing(target))

@@ -1,6 +1,7 @@
-"""Decides which text goes into each record. A plan holds places in the store, and no tokens."""
+"""Decides which text goes into each record. A plan holds offsets in the store, not tokens."""
 
 import bisect
+import dataclasses
 import itertools
 import random
 from collections.abc import Iterator, Sequence
@@ -10,6 +11,7 @@ import numpy as np
 from official_bert.corpus.objectives import RecordKind
 from official_bert.corpus.options import RecordOptions
 from official_bert.corpus.store import ArrayFile, Store
+from official_bert.corpus.workspace import Step
 
 # Texts A and B. In a masked-LM-only record, B is empty. `is_random` is the pair's label: in a
 # sentence-order record, that A and B are swapped.
@@ -21,26 +23,24 @@ Draft = tuple[int, int, int, int, bool]  # where A starts and ends, the same for
 
 
 def plan_records(
-    store: Store, stretch: range, options: RecordOptions, pack: bool, seed: int
-) -> tuple[np.ndarray, int]:
-    """Plans for one pass over a stretch of sentences, and how many tokens were trimmed to fit."""
+    store: Store, options: RecordOptions, pack: bool, _: object, task: tuple[range, int]
+) -> Step:
+    """Plans one pass over a chunk of sentences. The task is that chunk and a seed."""
+    chunk, seed = task
     with store.open("sentences") as sentences, store.open("documents") as documents:
-        planner = _Planner(sentences, documents, stretch, options, pack, seed)
-        plan = planner.single_texts if options.masked_lm_only else planner.pairs
-        if options.kind == RecordKind.ORDERED_PAIRS:
-            plan = planner.ordered_pairs
-        found = [draft for run in planner.runs() for draft in plan(*run)]
+        found = list(_Planner(sentences, documents, chunk, options, pack, seed).drafts())
     drafts = np.array(found, np.int64).reshape(-1, 5)
     starts, lengths = drafts[:, [0, 2]], drafts[:, [1, 3]] - drafts[:, [0, 2]]
-    # A single text is only ever too long by the separator at its end, which `rows` drops.
+    # A single text is only ever too long by the separator at its end, which `batches` drops.
     kept = lengths if options.masked_lm_only else trimmed_lengths(lengths, options.text_length)
     plans = np.empty(len(drafts), PLAN)
     # A token is as likely to go from the front as from the back. A packed pair loses its outer
-    # ends only, or the one document that its texts share could be trimmed away.
+    # ends only, or the document that both texts come from could be trimmed away.
     from_front = (1.0, 0.0) if pack else 0.5
     plans["starts"] = starts + np.random.default_rng(seed).binomial(lengths - kept, from_front)
     plans["lengths"], plans["is_random"] = kept, drafts[:, 4]
-    return plans, int((lengths - kept).sum())
+    added = {"plans": len(plans), "planned_tokens": kept.sum(), "trimmed": (lengths - kept).sum()}
+    return store.step({"plans": plans}, plan_steps=1, **added)
 
 
 def trimmed_lengths(lengths: np.ndarray, room: int) -> np.ndarray:
@@ -50,40 +50,42 @@ def trimmed_lengths(lengths: np.ndarray, room: int) -> np.ndarray:
     return np.stack([a, np.minimum(b, room - a)], axis=1)
 
 
+@dataclasses.dataclass
 class _Planner:
-    """Sentences are numbered from the start of the stretch; tokens and documents as stored."""
+    """Sentences are numbered from the start of the chunk; tokens and documents as stored."""
 
-    def __init__(
-        self,
-        sentences: ArrayFile,
-        documents: ArrayFile,
-        stretch: range,
-        options: RecordOptions,
-        pack: bool,
-        seed: int,
-    ) -> None:
-        self._sentences, self._documents = sentences, documents
-        self._options, self._pack = options, pack
-        self._chance = random.Random(seed).random
+    sentences: ArrayFile
+    documents: ArrayFile
+    chunk: range
+    options: RecordOptions
+    pack: bool
+    seed: int
+
+    def __post_init__(self) -> None:
+        sentences, documents, chunk = self.sentences, self.documents, self.chunk
+        self._random = random.Random(self.seed).random
         self._document_count = len(documents) - 1
-        self._bounds = sentences.read(stretch.start, len(stretch) + 1).tolist()
-        self._first_document = bisect.bisect_right(documents, stretch.start) - 1
-        later = documents.read(self._first_document + 1, len(stretch)).tolist()
-        self._openings = [start - stretch.start for start in later if start < stretch.stop]
+        self._bounds = sentences.read(chunk.start, len(chunk) + 1).tolist()
+        self._first_document = bisect.bisect_right(documents, chunk.start) - 1
+        later = documents.read(self._first_document + 1, len(chunk)).tolist()
+        self._openings = [start - chunk.start for start in later if start < chunk.stop]
         self._opens_document = set(self._openings)
 
-    def runs(self) -> Iterator[tuple[int, int]]:
-        """The ranges of sentences inside which a text may run on."""
-        return itertools.pairwise(
-            [0, *([] if self._pack else self._openings), len(self._bounds) - 1]
-        )
+    def drafts(self) -> Iterator[Draft]:
+        """Plans each document apart, or the whole chunk as one text if documents are packed."""
+        plan = self.single_texts if self.options.masked_lm_only else self.pairs
+        if self.options.kind == RecordKind.ORDERED_PAIRS:
+            plan = self.ordered_pairs
+        edges = [0, *([] if self.pack else self._openings), len(self._bounds) - 1]
+        for first, last in itertools.pairwise(edges):
+            yield from plan(first, last)
 
     def _below(self, limit: int) -> int:
-        return int(self._chance() * limit)
+        return int(self._random() * limit)
 
     def _target_length(self) -> int:
-        room = self._options.text_length
-        return 2 + self._below(room - 1) if self._chance() < self._options.short_seq_prob else room
+        room = self.options.text_length
+        return 2 + self._below(room - 1) if self._random() < self.options.short_seq_prob else room
 
     def single_texts(self, first: int, last: int) -> Iterator[Draft]:
         """As many whole sentences as fit, and each sentence exactly once."""
@@ -95,28 +97,28 @@ class _Planner:
             first = end
 
     def pairs(self, first: int, last: int) -> Iterator[Draft]:
-        """Gathers sentences up to a target length, cuts them in two, and swaps half of the Bs."""
+        """Gathers sentences to a target length and cuts them in two. Half get a random B."""
         bounds, target = self._bounds, self._target_length()
         while first < last:
             end = bisect.bisect_left(bounds, bounds[first] + target, first + 1, last)
             cuts: Sequence[int] = range(first + 1, end)
-            if self._pack:  # a true B goes on with the document in which A ends
+            if self.pack:  # a true B continues the document in which A ends
                 cuts = [cut for cut in cuts if cut not in self._opens_document]
             cut = cuts[self._below(len(cuts))] if cuts else first + 1 + self._below(end - first - 1)
-            if cuts and self._chance() < 0.5:
+            if cuts and self._random() < 0.5:
                 yield bounds[first], bounds[cut], bounds[cut], bounds[end], False
                 first = end
             else:
                 yield bounds[first], bounds[cut], *self._random_text(first, cut, target), True
                 first = cut
-            if self._pack:
+            if self.pack:
                 target = self._target_length()
 
     def ordered_pairs(self, first: int, last: int) -> Iterator[Draft]:
         """Gathers two sentences or more, cuts them in two, and swaps half of the pairs."""
         bounds, opening = self._bounds, first
         while first < last:
-            first = max(opening, min(first, last - 2))  # a last sentence takes the one before it
+            first = max(opening, min(first, last - 2))  # pair a lone last sentence backwards
             target = bounds[first] + self._target_length()
             end = bisect.bisect_left(bounds, target, min(first + 2, last), last)
             start, stop = bounds[first], bounds[end]
@@ -124,7 +126,7 @@ class _Planner:
             cuts = bounds[first + 1 : end] or range(start + 1, stop)
             if cuts:
                 cut = cuts[self._below(len(cuts))]
-                swapped = self._chance() < 0.5
+                swapped = self._random() < 0.5
                 yield (cut, stop, start, cut, True) if swapped else (start, cut, cut, stop, False)
             first = end
 
@@ -138,10 +140,10 @@ class _Planner:
         wanted = max(1, target - (a_end - a_start))
         for _ in range(_TRIES_FOR_ANOTHER_DOCUMENT):
             document = self._below(self._document_count)
-            opening, closing = self._documents.read(document, 2)
+            opening, closing = self.documents.read(document, 2)
             sentence = opening + self._below(closing - opening)
-            most = wanted if self._pack else min(wanted, closing - sentence)
-            bounds = self._sentences.read(sentence, most + 1)
+            most = wanted if self.pack else min(wanted, closing - sentence)
+            bounds = self.sentences.read(sentence, most + 1)
             start = bounds[0]
             end = bounds[bisect.bisect_left(bounds, start + wanted, 1, len(bounds) - 1)]
             if document not in own and not start < a_start < end:

@@ -1,27 +1,51 @@
-"""Corpus to records: checks the job, runs or resumes its stages, and publishes the files."""
+"""Corpus to records, in three resumable stages, none of which holds the corpus in memory.
+
+1. Tokenize the corpus into a store on disk (`reading`, `sentences`, `store`).
+2. Plan each record: where in the store its texts lie (`pairing`).
+3. Take the plans in a random order, and mask and write their records (`batches`).
+
+The corpus alone fixes the tasks of each stage, and each task has its own seed. So the records
+do not depend on which worker runs a task, or when.
+"""
 
 import dataclasses
+import functools
 import hashlib
+import itertools
 import logging
 import os
 import sys
 import uuid
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from official_bert.corpus import summary
+from official_bert.corpus.batches import Batch, make_batch
 from official_bert.corpus.objectives import RecordKind
-from official_bert.corpus.options import Corpus, RecordOptions
+from official_bert.corpus.options import ALWAYS, AUTO, Corpus, RecordOptions
 from official_bert.corpus.outputs import Outputs, publish
-from official_bert.corpus.stages import Stages
-from official_bert.corpus.workers import Workers
-from official_bert.corpus.workspace import open_workspace
+from official_bert.corpus.pairing import plan_records
+from official_bert.corpus.reading import read_blocks
+from official_bert.corpus.sentences import tokenize_block
+from official_bert.corpus.store import HELD_OUT, TRAINING, Store
+from official_bert.corpus.workers import WorkerLost, Workers
+from official_bert.corpus.workspace import Step, UnusableCorpus, Workspace, open_workspace
 from official_bert.errors import BertError
 from official_bert.io import files
+from official_bert.progress import Progress
 from official_bert.tokenization import Tokenizer
 from official_bert.tokenization.vocabulary import MASK
 
 log = logging.getLogger(__name__)
+
+SENTENCES_PER_TASK = 1 << 14
+TOKENS_PER_BATCH = 1 << 17
+
+_DEFAULT_LENGTH_IN_2018 = 128
+_FILL_THAT_NEEDS_PACKING = 0.7
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
+_TITLES = {TRAINING: "records", HELD_OUT: "held-out records"}
 
 
 def create_records(
@@ -45,9 +69,9 @@ def create_records(
         open_workspace(outputs.work_folder(), fingerprint) as workspace,
         Workers(num_workers, tokenizer) as workers,
     ):
-        stages = Stages(workspace, workers, tokenizer, options)
+        stages = _Stages(workspace, workers, tokenizer, options)
         stages.tokenize(corpus)
-        pack = stages.survey()
+        pack = stages.should_pack()
         summary.warn_of_corpus(workspace.counts, options)
         stages.plan(stages.training, options.dupe_factor, pack)
         targets = {index: outputs.training[index] for index in outputs.own_shards()}
@@ -65,15 +89,14 @@ def create_records(
 def _fingerprint(
     corpus: Corpus, tokenizer: Tokenizer, options: RecordOptions, outputs: Outputs
 ) -> str:
-    """Of everything that the records depend on."""
+    """A hash of all that the records depend on. Released work folders store it: keep it stable."""
 
     def stamp(path: str) -> object:
         if files.is_url(path):
             return files.size(path)
-        # A pipe may give other text next time.
-        return (
-            (files.size(path), os.stat(path).st_mtime_ns) if os.path.isfile(path) else uuid.uuid4()
-        )
+        if not os.path.isfile(path):  # a pipe may give other text next time
+            return uuid.uuid4()
+        return files.size(path), os.stat(path).st_mtime_ns
 
     facts = (
         (np.__version__, sys.version_info[:2]),
@@ -81,5 +104,136 @@ def _fingerprint(
         tokenizer.identity,
         (options, len(outputs.training), outputs.num_jobs, outputs.job_index),
         *([] if options.kind == RecordKind.MASKED else [options.kind.name]),
+        *([("encoding", corpus.encoding)] if corpus.encoding else []),
     )
     return hashlib.sha256(ascii(facts).encode()).hexdigest()
+
+
+@dataclasses.dataclass
+class _Stages:
+    """Each stage counts its steps in the workspace, and skips those that an earlier run took."""
+
+    workspace: Workspace
+    workers: Workers
+    tokenizer: Tokenizer
+    options: RecordOptions
+
+    def __post_init__(self) -> None:
+        id_type = "uint16" if len(self.tokenizer.vocabulary) <= 1 << 16 else "uint32"
+        self.stores = [Store(self.workspace.path(""), s, id_type) for s in (TRAINING, HELD_OUT)]
+        self.training, self.held_out = self.stores
+
+    def _count(self, store: Store, key: str) -> int:
+        return self.workspace.counts[store.name(key)]
+
+    def _seed(self, *purpose: object) -> int:
+        digest = hashlib.sha256(repr((self.options.seed, *purpose)).encode()).digest()
+        return int.from_bytes(digest[:8])
+
+    def tokenize(self, corpus: Corpus) -> None:
+        if self.workspace.counts["tokenized"]:
+            return
+        try:
+            self._store_blocks(corpus)
+        except WorkerLost:
+            raise
+        except BertError as error:
+            raise UnusableCorpus(str(error)) from error
+        training, held_out = (self._count(store, "documents") for store in self.stores)
+        if not training and not held_out:
+            raise UnusableCorpus(f"{corpus} holds no text. Check --input_file.")
+        if not training:
+            raise UnusableCorpus(
+                f"Whole documents are held out, and {corpus} has only {held_out:,}, which leaves "
+                "none to train on. Put blank lines between documents, or drop --held_out_file."
+            )
+        if self.options.held_out_fraction and not held_out:
+            raise UnusableCorpus("No text was held out. Raise --held_out_fraction.")
+        totals = [store.final_step(self.workspace) for store in self.stores]
+        self.workspace.commit(*totals, Step({}, {"tokenized": 1}))
+
+    def _store_blocks(self, corpus: Corpus) -> None:
+        workspace, options, tokenizer = self.workspace, self.options, self.tokenizer
+        separator = tokenizer.sep_id if options.masked_lm_only else None
+        tokenize = functools.partial(
+            tokenize_block, language=corpus.language, longest=options.text_length
+        )
+        blocks = itertools.islice(read_blocks(corpus), workspace.counts["blocks"], None)
+        done = sum(self._count(store, "tokens") for store in self.stores)
+        with Progress("Tokenizing", None, "tokens", done) as progress:
+            for block in self.workers.map(tokenize, blocks):
+                # Evenly spread, and the same documents for every seed and length.
+                held_out = (block.documents * _GOLDEN_RATIO) % 1 < options.held_out_fraction
+                unknown = int((block.ids == tokenizer.unk_id).sum())
+                workspace.commit(
+                    self.training.append_step(workspace, block, ~held_out, separator),
+                    self.held_out.append_step(workspace, block, held_out, separator),
+                    Step({}, {"blocks": 1, "over_long": block.over_long, "unknown": unknown}),
+                )
+                note = f"file {block.file_number:,} of {len(corpus.paths):,}"
+                progress.advance(len(block.ids), note)
+
+    def should_pack(self) -> bool:
+        """Measures the documents, which the warnings need too, and decides whether to pack them."""
+        options, room = self.options, self.options.text_length
+        if not self.workspace.counts["fewest_unpacked_records"]:
+            singles = records = 0
+            for sentences, tokens in self.training.document_lengths():
+                singles += int((sentences == 1).sum())
+                records += int(np.ceil(tokens / room).sum())
+            found = {"single_sentence_documents": singles, "fewest_unpacked_records": records}
+            self.workspace.commit(Step({}, found))
+        if options.pack_documents != AUTO:
+            return options.pack_documents == ALWAYS
+        capacity = self.workspace.counts["fewest_unpacked_records"] * room
+        sparse = self._count(self.training, "tokens") < _FILL_THAT_NEEDS_PACKING * capacity
+        return options.masked_lm_only or (
+            sparse and options.max_seq_length > _DEFAULT_LENGTH_IN_2018
+        )
+
+    def plan(self, store: Store, passes: int, pack: bool) -> None:
+        sentences, done = range(self._count(store, "sentences")), self._count(store, "plan_steps")
+        starts, title = sentences[::SENTENCES_PER_TASK], _TITLES[store.split]
+        tasks = (
+            (sentences[start : start + starts.step], self._seed(store.split, start, number))
+            for start in starts
+            for number in range(passes)
+        )
+        plan = functools.partial(plan_records, store, self.options, pack)
+        with Progress(f"Planning {title}", len(starts) * passes, "chunks", done) as progress:
+            for step in self.workers.map(plan, itertools.islice(tasks, done, None)):
+                self.workspace.commit(step)
+                progress.advance()
+        if not self._count(store, "plans"):
+            raise UnusableCorpus(
+                f"There are no {title} to write: a document of one token cannot be cut "
+                "in two. Remove the blank lines between words."
+            )
+
+    def write(self, store: Store, targets: Mapping[int, str], num_shards: int) -> dict[str, str]:
+        """Takes {shard number: target}, and returns {target: finished file}."""
+        total, done = self._count(store, "plans"), self._count(store, "write_steps")
+        names = {index: f"records-{index}" for index in targets}
+        shards = {
+            name: range(total * index // num_shards, total * (index + 1) // num_shards)
+            for index, name in names.items()
+        }
+        self.workspace.commit(store.step(dict.fromkeys(shards, b"")))  # a shard may get no record
+        batches = itertools.islice(self._batches(store, shards), done, None)
+        make = functools.partial(make_batch, store, self.options)
+        own, written = sum(map(len, shards.values())), self._count(store, "records")
+        with Progress(f"Writing {_TITLES[store.split]}", own, "records", written) as progress:
+            for step in self.workers.map(make, batches):
+                self.workspace.commit(step)
+                self.workspace.start_syncing(step)
+                progress.advance(step.added[store.name("records")])
+        return {targets[i]: self.workspace.path(store.name(name)) for i, name in names.items()}
+
+    def _batches(self, store: Store, shards: Mapping[str, range]) -> Iterator[Batch]:
+        size = TOKENS_PER_BATCH // self.options.max_seq_length
+        positions, order_seed = range(self._count(store, "plans")), self._seed(store.split, "order")
+        for name, shard in shards.items():
+            for start in range(shard.start // size * size, shard.stop if shard else 0, size):
+                wanted = slice(max(0, shard.start - start), shard.stop - start)
+                mask_seed = self._seed(store.split, "masks", start)
+                yield Batch(positions[start : start + size], wanted, name, order_seed, mask_seed)

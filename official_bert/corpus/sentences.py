@@ -1,4 +1,4 @@
-"""Cuts a block of text into tokenized sentences, each short enough for a record."""
+"""Splits a block of text into tokenized sentences, each short enough for a record."""
 
 import array
 import dataclasses
@@ -10,30 +10,21 @@ import sentencex
 from official_bert.corpus.reading import Block
 from official_bert.tokenization import Tokenizer
 
-# An over-long sentence becomes parts of a quarter record, so that they can follow one another.
-_PARTS_IN_A_RECORD = 4
-
-
-@dataclasses.dataclass(frozen=True)
-class Sentences:
-    ids: np.ndarray  # [tokens]
-    lengths: np.ndarray  # [sentences]
-    documents: np.ndarray  # [sentences]: the number of each one's document
-
-    def where(self, chosen: np.ndarray) -> "Sentences":
-        ids = self.ids[np.repeat(chosen, self.lengths)]
-        return Sentences(ids, self.lengths[chosen], self.documents[chosen])
+# An over-long sentence is split into chunks of a quarter record, so that they can form pairs.
+_CHUNKS_PER_RECORD = 4
 
 
 @dataclasses.dataclass(frozen=True)
 class TokenizedBlock:
-    sentences: Sentences
+    ids: np.ndarray  # [tokens]
+    lengths: np.ndarray  # [sentences]
+    documents: np.ndarray  # [sentences]: the number of each one's document
     over_long: int  # how many lines or sentences were split to fit
     file_number: int
 
 
 def _encode(tokenizer: Tokenizer, sentence: str) -> list[int]:
-    """Sentences are laid end to end, so each is cut as it would be after one space."""
+    """Sentences are concatenated later, so each is tokenized as if a space came before it."""
     sentence = sentence.strip(" \t\r\n")
     return tokenizer.encode_spaced(sentence) if sentence else []
 
@@ -44,18 +35,16 @@ def tokenize_block(
     ids, lengths, documents, over_long = array.array("i"), [], [], 0
     for document, is_paragraph, text in block.texts:
         for sentence in sentencex.segment(language, text) if is_paragraph else (text,):
-            parts = [_encode(tokenizer, sentence)]
-            if len(parts[0]) > longest:
+            chunks = [_encode(tokenizer, sentence)]
+            if len(chunks[0]) > longest:
                 over_long += 1
-                parts = list(_split_to_fit(tokenizer, sentence, language, longest))
-            for part in filter(None, parts):
-                ids.fromlist(part)
-                lengths.append(len(part))
+                chunks = list(_split_to_fit(tokenizer, sentence, language, longest))
+            for chunk in filter(None, chunks):
+                ids.fromlist(chunk)
+                lengths.append(len(chunk))
                 documents.append(document)
-    sentences = Sentences(
-        np.array(ids, np.int32), np.array(lengths, np.int64), np.array(documents, np.int64)
-    )
-    return TokenizedBlock(sentences, over_long, block.file_number)
+    arrays = np.array(ids, np.int32), np.array(lengths, np.int64), np.array(documents, np.int64)
+    return TokenizedBlock(*arrays, over_long, block.file_number)
 
 
 def _split_to_fit(
@@ -65,7 +54,7 @@ def _split_to_fit(
     continues = tokenizer.continuations
     for sentence in sentencex.segment(language, text):
         ids = _encode(tokenizer, sentence)
-        size = longest if len(ids) <= longest else max(1, longest // _PARTS_IN_A_RECORD)
+        size = longest if len(ids) <= longest else max(1, longest // _CHUNKS_PER_RECORD)
         start = 0
         while len(ids) - start > size:
             ends = range(start + size, start, -1)

@@ -1,21 +1,23 @@
 """The tokenized corpus on disk, read a slice at a time.
 
 A store is three flat files: the ids, the first token of each sentence, and the first sentence of
-each document. The last two end with the total, so item `i` runs from entry `i` to entry `i + 1`.
+each document. The last two end with the total, so item `i` spans entry `i` to entry `i + 1`.
 """
 
 import contextlib
 import dataclasses
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from official_bert.corpus.sentences import Sentences
-from official_bert.corpus.workspace import Workspace
+from official_bert.corpus.sentences import TokenizedBlock
+from official_bert.corpus.workspace import Step, Workspace
+
+TRAINING, HELD_OUT = "training", "held_out"
 
 
-class ArrayFile:
+class ArrayFile(contextlib.AbstractContextManager):
     """Items of one type in a file. It is not memory-mapped, so it adds nothing to our memory."""
 
     def __init__(self, path: str, dtype: np.typing.DTypeLike) -> None:
@@ -23,7 +25,7 @@ class ArrayFile:
         self._size = self._dtype.itemsize
         self._descriptor = os.open(path, os.O_RDONLY)
 
-    def close(self) -> None:
+    def __exit__(self, *error: object) -> None:
         os.close(self._descriptor)
 
     def __len__(self) -> int:
@@ -55,28 +57,32 @@ class Store:
     def name(self, part: str) -> str:
         return f"{self.split}.{part}"
 
-    def open(
-        self, part: str, dtype: np.typing.DTypeLike = np.int64
-    ) -> contextlib.closing[ArrayFile]:
-        return contextlib.closing(ArrayFile(os.path.join(self.folder, self.name(part)), dtype))
+    def open(self, part: str, dtype: np.typing.DTypeLike = np.int64) -> ArrayFile:
+        return ArrayFile(os.path.join(self.folder, self.name(part)), dtype)
 
-    def document_lengths(self, at_once: int = 1 << 14) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Sentences and tokens in each document, many documents at a time."""
+    def step(self, appended: Mapping[str, bytes | np.ndarray], **added: int) -> Step:
+        """A step that appends to this split's files and adds to its counts."""
+        content = {self.name(part): bytes(values) for part, values in appended.items()}
+        return Step(content, {self.name(key): int(count) for key, count in added.items()})
+
+    def document_lengths(self, chunk: int = 1 << 14) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Sentences and tokens in each document, a chunk of documents at a time."""
         with self.open("documents") as documents, self.open("sentences") as sentences:
-            for first in range(0, len(documents) - 1, at_once):
-                bounds = np.array(documents.read(first, at_once + 1))
+            for first in range(0, len(documents) - 1, chunk):
+                bounds = np.array(documents.read(first, chunk + 1))
                 yield np.diff(bounds), np.diff(sentences.gather(bounds, np.ones_like(bounds)))
 
-    def extension(
-        self, workspace: Workspace, new: Sentences, separator: int | None
-    ) -> tuple[dict[str, bytes], dict[str, int]]:
-        """What to commit to append `new`. A `separator` id is put after every document."""
-        if not len(new.lengths):
-            return {}, {}
-        counts = workspace.counts
-        passed = counts[self.name("documents_passed")]
-        opens = np.diff(new.documents, prepend=passed - 1) != 0  # [sentences]
-        ids, starts = new.ids, np.cumsum(new.lengths) - new.lengths
+    def append_step(
+        self, workspace: Workspace, block: TokenizedBlock, chosen: np.ndarray, separator: int | None
+    ) -> Step:
+        """Appends the block's `chosen` sentences. A `separator` id goes between documents."""
+        if not chosen.any():
+            return Step({}, {})
+        ids = block.ids[np.repeat(chosen, block.lengths)]
+        lengths, documents = block.lengths[chosen], block.documents[chosen]
+        passed = workspace.counts[self.name("documents_passed")]
+        opens = np.diff(documents, prepend=passed - 1) != 0  # [sentences]
+        starts = np.cumsum(lengths) - lengths
         if separator is not None:
             follows_another = opens.copy()
             follows_another[0] &= passed > 0
@@ -85,25 +91,15 @@ class Store:
         appended = {
             "ids": ids.astype(self.id_type),
             "sentences": starts + self._stored_ids(workspace),
-            "documents": np.flatnonzero(opens) + counts[self.name("sentences")],
+            "documents": np.flatnonzero(opens) + workspace.counts[self.name("sentences")],
         }
-        added = {
-            "tokens": len(new.ids),
-            "sentences": len(new.lengths),
-            "documents": int(opens.sum()),
-            "documents_passed": int(new.documents[-1]) + 1 - passed,
-        }
-        return (
-            {self.name(part): values.tobytes() for part, values in appended.items()},
-            {self.name(key): count for key, count in added.items()},
-        )
+        added = {"tokens": lengths.sum(), "sentences": len(lengths), "documents": opens.sum()}
+        return self.step(appended, **added, documents_passed=documents[-1] + 1 - passed)
 
-    def ending(self, workspace: Workspace) -> dict[str, bytes]:
-        """What to commit after the last sentence."""
-        return {
-            self.name("sentences"): np.int64(self._stored_ids(workspace)).tobytes(),
-            self.name("documents"): np.int64(workspace.counts[self.name("sentences")]).tobytes(),
-        }
+    def final_step(self, workspace: Workspace) -> Step:
+        """Appends the totals, after the last sentence."""
+        ids, sentences = self._stored_ids(workspace), workspace.counts[self.name("sentences")]
+        return self.step({"sentences": np.array([ids]), "documents": np.array([sentences])})
 
     def _stored_ids(self, workspace: Workspace) -> int:
         return workspace.size(self.name("ids")) // np.dtype(self.id_type).itemsize

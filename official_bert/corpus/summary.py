@@ -1,4 +1,4 @@
-"""Says what was made, and warns of corpora and settings that would waste a training run."""
+"""Summarizes the records, and warns of corpora and settings that would waste a training run."""
 
 import collections
 import logging
@@ -6,13 +6,12 @@ import math
 
 from official_bert.corpus.objectives import RecordKind
 from official_bert.corpus.options import ALWAYS, RecordOptions
+from official_bert.corpus.store import HELD_OUT, TRAINING
 
 log = logging.getLogger(__name__)
 
-TRAINING, HELD_OUT = "training", "held_out"
-
-_UNKNOWN_SHARE_TO_WARN = 0.05
-_RANDOM_NEXT_SHARE_TO_WARN = 0.7
+_UNKNOWN_FRACTION_TO_WARN = 0.05
+_RANDOM_NEXT_FRACTION_TO_WARN = 0.7
 
 
 def warn_of_settings(options: RecordOptions) -> None:
@@ -29,7 +28,7 @@ def warn_of_settings(options: RecordOptions) -> None:
 def warn_of_corpus(counts: collections.Counter[str], options: RecordOptions) -> None:
     """Called before the records are made, while it is cheap to stop."""
     unknown = counts["unknown"] / (counts[f"{TRAINING}.tokens"] + counts[f"{HELD_OUT}.tokens"])
-    if unknown > _UNKNOWN_SHARE_TO_WARN:
+    if unknown > _UNKNOWN_FRACTION_TO_WARN:
         log.warning(
             f"{unknown:.0%} of the tokens are [UNK]. Use a vocabulary for this text's language, "
             "or make one with create_vocab.py."
@@ -87,8 +86,8 @@ def report(counts: collections.Counter[str], options: RecordOptions, packed: boo
             "The records are mostly padding. "
             f"Give --pack_documents={ALWAYS}, or a lower --max_seq_length."
         )
-    lopsided = counts[f"{TRAINING}.random_next"] > _RANDOM_NEXT_SHARE_TO_WARN * records
-    if lopsided and not _mostly_single_sentences(counts):
+    unbalanced = counts[f"{TRAINING}.random_next"] > _RANDOM_NEXT_FRACTION_TO_WARN * records
+    if unbalanced and not _mostly_single_sentences(counts):
         log.warning(
             "Most next sentences are random, because few records hold two sentences of one "
             "document. Raise --max_seq_length, or use --masked_lm_only."
@@ -110,7 +109,7 @@ def _figures(own: collections.Counter[str], options: RecordOptions) -> dict[str,
         f"{replaced:.1%} random, {unchanged:.1%} unchanged",
     }
     if options.kind != RecordKind.MASKED:
-        figures["predicted"] = f"{options.masked_lm_prob:.1%} of tokens, chosen anew in training"
+        figures["predicted"] = f"{options.masked_lm_prob:.1%} of tokens, chosen again in training"
     if not options.masked_lm_only:
         trimmed = own["trimmed"] / (own["trimmed"] + own["planned_tokens"])
         ordered = options.kind == RecordKind.ORDERED_PAIRS

@@ -56,10 +56,8 @@ class Header:
                 and 0 <= millionths <= _MILLION
                 and 0 <= mask_id < size
             ):
-                share = millionths / _MILLION
-                return cls(
-                    RecordKind(kind), most, share, bool(whole_words), mask_id, size, checksum
-                )
+                prob = millionths / _MILLION
+                return cls(RecordKind(kind), most, prob, bool(whole_words), mask_id, size, checksum)
         raise BertError(
             f"{path}: {HEADER} is not valid. Make the records with create_pretraining_data.py."
         )

@@ -21,11 +21,11 @@ _MOST_WORDS_TO_LEARN_FROM = 300_000
 _LONGEST_WORD_TO_LEARN_FROM = 50
 _LEAST_USES = 2
 _CANDIDATES_PER_NEW_PIECE = 3
-_ALPHABET_SHARE = 0.75  # of a new vocabulary, at most
+_ALPHABET_FRACTION = 0.75  # of a new vocabulary, at most
 
 
 def _alphabet(counts: Mapping[str, int], most: int, unseen: str = "") -> list[str]:
-    """One-character pieces, which keep words from being [UNK]. The commonest have first call."""
+    """One-character pieces, which keep words from being [UNK]. The commonest are kept."""
     uses = collections.Counter(dict.fromkeys(unseen, 0))
     for word, count in counts.items():
         for character in word:
@@ -40,7 +40,7 @@ def _alphabet(counts: Mapping[str, int], most: int, unseen: str = "") -> list[st
 def _longer_pieces(counts: Mapping[str, int], wanted: int) -> list[str]:
     """Pieces of several characters, commonest first: `wanted` or more, if the words allow it.
 
-    The learner keeps the pieces that reach a count. Its own search for that count starts far too
+    The learner keeps the pieces that reach a count threshold. Its own search for it starts far too
     high and may end below the size asked for, so the search is made here.
     """
     from tensorflow_text.tools.wordpiece_vocab import wordpiece_tokenizer_learner_lib as learner
@@ -62,7 +62,7 @@ def _longer_pieces(counts: Mapping[str, int], wanted: int) -> list[str]:
         joiner=CONTINUATION,
         reserved_tokens=[],
     )
-    # Counts that give enough pieces (`low`) and too few (`high`).
+    # Thresholds that give enough pieces (`low`) and too few (`high`).
     low, high, best = _LEAST_USES - 1, sum(count for _, count in usable) + 1, list[str]()
     threshold = max(_LEAST_USES, usable[min(wanted, len(usable) - 1)][1])
     with Progress("Learning pieces", None, "rounds") as progress:
@@ -86,7 +86,7 @@ def learn_vocabulary(counts: Mapping[str, int], size: int, lower_case: bool) -> 
     # A task's text may have a question mark or a digit even if the corpus has none.
     letters = string.ascii_lowercase if lower_case else string.ascii_letters
     unseen = letters + string.digits + string.punctuation
-    tokens = [*SPECIAL_TOKENS, *_alphabet(counts, int(size * _ALPHABET_SHARE), unseen)]
+    tokens = [*SPECIAL_TOKENS, *_alphabet(counts, int(size * _ALPHABET_FRACTION), unseen)]
     tokens += _longer_pieces(counts, size - len(tokens))
     if len(tokens) < size:
         log.warning(f"The corpus gives only {len(tokens):,} entries, not {size:,}.")
@@ -111,7 +111,7 @@ def extend_vocabulary(base: FullTokenizer, counts: Mapping[str, int], added: int
             "Use it as it is, or give more text."
         )
     if len(ranked) < added:
-        log.warning(f"Only {len(ranked):,} new pieces are of use in this corpus, not {added:,}.")
+        log.warning(f"Only {len(ranked):,} new pieces are useful in this corpus, not {added:,}.")
     return Vocabulary((*base.vocabulary.tokens, *ranked))
 
 
@@ -126,7 +126,7 @@ def _by_savings(
     counts: Mapping[str, int],
     costs: Mapping[str, int],
 ) -> list[str]:
-    """The candidates that are of use, best first. A word's saving is shared by its new pieces."""
+    """The useful candidates, best first. A word's new pieces split its saving."""
     trial = FullTokenizer(Vocabulary((*base.vocabulary.tokens, *candidates)), base.do_lower_case)
     savings: dict[str, float] = collections.defaultdict(float)
     uses: collections.Counter[str] = collections.Counter()

@@ -24,14 +24,14 @@ def _count_block(lower_case: bool, block: Block) -> collections.Counter[str]:
 
 
 def count_words(corpus: Corpus, lower_case: bool, num_workers: int) -> collections.Counter[str]:
-    """Whenever there are more than `MAX_DISTINCT_WORDS`, the rarer half is forgotten."""
+    """Whenever there are more than `MAX_DISTINCT_WORDS`, the rarer half is dropped."""
     counts: collections.Counter[str] = collections.Counter()
-    with Workers(num_workers, lower_case) as workers, Progress("Counting", None, "words") as shown:
+    with Workers(num_workers, lower_case) as workers, Progress("Counting", None, "words") as bar:
         for block_counts in workers.map(_count_block, read_blocks(corpus)):
             counts.update(block_counts)
             if len(counts) > MAX_DISTINCT_WORDS:
                 counts = collections.Counter(dict(counts.most_common(MAX_DISTINCT_WORDS // 2)))
-            shown.advance(block_counts.total())
+            bar.advance(block_counts.total())
     if not counts:
         raise BertError(f"{corpus} holds no text. Check --input_file.")
     return counts

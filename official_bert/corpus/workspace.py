@@ -1,4 +1,4 @@
-"""The folder in which a job keeps its unfinished work, so that the same command can go on.
+"""The folder in which a job keeps its unfinished work, so that the same command can resume.
 
 Every stage is a fixed series of steps, each of which appends to files. The saved state is thus
 only the length of each file and some counts.
@@ -9,7 +9,7 @@ import contextlib
 import logging
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import filelock
@@ -25,7 +25,12 @@ STATE_FILE = "state.json"
 SECONDS_BETWEEN_SAVES = 5.0
 
 _LOCK_FILE = "lock"
-_GO_ON = "run the same command to go on."
+_HOW_TO_RESUME = "run the same command to resume."
+
+
+class Step(NamedTuple):
+    appended: dict[str, bytes]  # by file name
+    added: dict[str, int]  # by the name of the count
 
 
 class _State(NamedTuple):
@@ -50,25 +55,26 @@ class Workspace:
     def size(self, name: str) -> int:
         return self._state.sizes.get(name, 0)
 
-    def commit(self, appended: Mapping[str, bytes], added: Mapping[str, int]) -> None:
-        """One step: appends to files and adds to counts. It takes effect whole or not at all."""
+    def commit(self, *steps: Step) -> None:
+        """Appends to files and adds to counts. The steps all take effect, or none does."""
         state = _State(dict(self._state.sizes), self.counts.copy())
-        for name, content in appended.items():
-            self._unsynced.add(name)
-            with open(self.path(name), "ab") as stream:
-                stream.write(content)
-            state.sizes[name] = self.size(name) + len(content)
-        state.counts.update(added)
+        for appended, added in steps:
+            for name, content in appended.items():
+                self._unsynced.add(name)
+                with open(self.path(name), "ab") as stream:
+                    stream.write(content)
+                state.sizes[name] = state.sizes.get(name, 0) + len(content)
+            state.counts.update(added)
         self._state = state
         if time.monotonic() - self._saved_at >= SECONDS_BETWEEN_SAVES:
             self.save()
 
-    def start_syncing(self, name: str, last_bytes: int) -> None:
+    def start_syncing(self, step: Step) -> None:
         """Sends bytes that will not be read again to disk now, so that `save` need not wait."""
-        if hasattr(os, "posix_fadvise"):
+        for name, content in step.appended.items() if hasattr(os, "posix_fadvise") else ():
             with open(self.path(name), "rb") as stream:
-                start = self.size(name) - last_bytes
-                os.posix_fadvise(stream.fileno(), start, last_bytes, os.POSIX_FADV_DONTNEED)
+                start = self.size(name) - len(content)
+                os.posix_fadvise(stream.fileno(), start, len(content), os.POSIX_FADV_DONTNEED)
 
     def save(self) -> None:
         for name in self._unsynced:  # or a power cut could leave the state ahead of the files
@@ -97,13 +103,13 @@ class Workspace:
     def restore(self) -> None:
         kept = {_LOCK_FILE}
         if state := self._saved_state():
-            log.info(f"Going on with the unfinished work in {self._folder}.")
+            log.info(f"Resuming the unfinished work in {self._folder}.")
             self._state = state
             kept.add(STATE_FILE)
         elif files.exists(self.path(STATE_FILE)):
             log.warning(
                 f"The work in {self._folder} is damaged, or is from other input, other flags or "
-                "another release. Starting afresh."
+                "another release. Starting over."
             )
         for name in files.list_dir(self._folder):
             if name in self._state.sizes:
@@ -113,7 +119,7 @@ class Workspace:
 
 
 class UnusableCorpus(BertError):
-    """A fault that only other input or flags can mend, so the work so far is of no use."""
+    """A fault that only other input or flags can fix, so the work so far is of no use."""
 
 
 @contextlib.contextmanager
@@ -121,7 +127,7 @@ def open_workspace(folder: str, fingerprint: str) -> Iterator[Workspace]:
     """The folder is removed on success, and kept if running again could finish the job."""
 
     def stop(number: int) -> None:
-        raise Interrupted(f"Interrupted. The work so far is in {folder}: {_GO_ON}", number)
+        raise Interrupted(f"Interrupted. The work so far is in {folder}: {_HOW_TO_RESUME}", number)
 
     files.make_dirs(folder)
     workspace = Workspace(folder, fingerprint)
@@ -141,12 +147,12 @@ def open_workspace(folder: str, fingerprint: str) -> Iterator[Workspace]:
             files.remove(folder)
             raise
         except BaseException:
-            with contextlib.suppress(OSError, BertError):  # on a full disk, the last save stands
+            with contextlib.suppress(OSError, BertError):  # a full disk keeps the last save
                 workspace.save()
             raise
         files.remove(folder)
     except OSError as error:
         cause = f"{error.filename or folder}: {error.strerror or error}"
-        raise BertError(f"{cause}. Mend that, then {_GO_ON}") from error
+        raise BertError(f"{cause}. Fix that, then {_HOW_TO_RESUME}") from error
     finally:
         lock.release()
