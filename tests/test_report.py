@@ -1,6 +1,11 @@
+import dataclasses
 import html.parser
 import math
+import re
+import subprocess
+import sys
 
+import matplotlib
 import numpy as np
 import pytest
 
@@ -8,6 +13,7 @@ from official_bert.report import ClassScores, Confusion, Mistake, Report, write_
 from official_bert.tasks.classification.metrics import MultiLabel, Score, SingleLabel
 from official_bert.tasks.classification.results import with_predictions
 from official_bert.training.history import History
+from tests import support
 
 MARKUP = '"></title></svg><script>alert(1)</script><img src=x onerror=alert(1)> &amp;'
 
@@ -57,10 +63,33 @@ def test_scores_alone_make_a_page(tmp_path):
 )
 def test_a_curve_stays_inside_its_chart(tmp_path, values):
     page = Page(tmp_path, Report("", {}, History(dict(enumerate(values, start=1)))))
-    points = np.array([p.split(",") for p in page.named("polyline")[0]["points"].split()], float)
+    _, line = page.tags[page.tags.index(("g", {"class": "curve"})) + 1]
+    points = np.array(re.findall(r"[ML] (\S+) (\S+)", line["d"]), float)
     finite = [value for value in values if math.isfinite(value)]
     assert np.sign(np.diff(points[:, 1])).tolist() == (-np.sign(np.diff(finite))).tolist()
     assert ((points >= 0) & (points <= [320, 190])).all()
+
+
+def test_curves_are_repeatable_and_self_contained_whatever_the_user_s_matplotlib_style(tmp_path):
+    report = dataclasses.replace(full_report(r"$\broken$ 北"), step=1)
+    page = Page(tmp_path, report)
+    content = (tmp_path / "report.html").read_bytes()
+    assert b"://" not in content and {"step", r"$\broken$ 北"} <= set(page.texts)
+    assert page.named("figure")[0]["title"] == "step 1: 0.9\nstep 2: 0.5"
+    assert b"The dashed line is step 1" in content and content.count(b"stroke-dasharray") == 2
+    ids = [attributes["id"] for _, attributes in page.tags if "id" in attributes]
+    assert len(ids) == len(set(ids))
+    with matplotlib.rc_context({"text.usetex": True, "savefig.bbox": "tight"}):
+        Page(tmp_path, report)
+        assert matplotlib.rcParams["text.usetex"] and matplotlib.rcParams["svg.fonttype"] == "path"
+    assert (tmp_path / "report.html").read_bytes() == content
+
+
+def test_importing_the_package_loads_neither_matplotlib_nor_jinja():
+    code = (
+        "import sys, official_bert.report; assert not {'matplotlib', 'jinja2'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], cwd=support.ROOT, check=True)
 
 
 def test_a_large_run_makes_a_small_page(tmp_path):

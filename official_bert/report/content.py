@@ -17,7 +17,7 @@ class ClassScores:
     precision: float
     recall: float
     f1: float
-    support: int  # how often the class is the right answer
+    support: int  # how often the class is the true label
 
     @classmethod
     def from_counts(cls, label: str, correct: int, predicted: int, expected: int) -> "ClassScores":
@@ -37,6 +37,11 @@ class Confusion:
         counts = np.zeros((len(labels), len(labels)), np.int64)
         np.add.at(counts, (expected, predicted), 1)
         return cls(labels, counts)
+
+    def most_confused(self, most: int) -> dict[int, str]:
+        """{id: label} of the `most` classes with the most errors, in their own order."""
+        errors = self.counts.sum(axis=1) + self.counts.sum(axis=0) - 2 * self.counts.diagonal()
+        return {i: self.labels[i] for i in sorted(np.argsort(-errors, kind="stable")[:most])}
 
     def class_scores(self) -> list[ClassScores]:
         totals = (self.counts.diagonal(), self.counts.sum(axis=0), self.counts.sum(axis=1))
