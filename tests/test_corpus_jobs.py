@@ -1,6 +1,7 @@
 """The same records however the work is divided or interrupted, in bounded memory."""
 
 import errno
+import hashlib
 import itertools
 import json
 import multiprocessing
@@ -13,10 +14,14 @@ import time
 import tracemalloc
 
 import filelock
+import numpy as np
 import pytest
 
 from official_bert.corpus import pipeline, reading, workspace
+from official_bert.corpus.options import Corpus, RecordOptions
+from official_bert.corpus.outputs import Outputs
 from official_bert.corpus.workers import WorkerLost, Workers
+from official_bert.tokenization import FullTokenizer
 from tests import support
 from tests.test_corpus_support import SCRIPT, Numbered, read_arrays, texts
 
@@ -141,6 +146,32 @@ def test_work_that_does_not_fit_is_not_used(corpus, monkeypatch, change):
         os.truncate(state if change == "state" else folder / "training.ids", 10)
     assert "Starting over" in corpus.run(**flags).err
     assert corpus.output.read_bytes() == corpus.content(**flags)
+
+
+def test_the_fingerprint_keeps_its_released_form_unless_an_encoding_is_set(corpus):
+    assert repr(Corpus(("a",), encoding="cp1251")) == (
+        "Corpus(paths=('a',), input_format='auto', text_fields=('text',), language='en')"
+    )
+    assert repr(RecordOptions()) == (
+        "RecordOptions(max_seq_length=128, max_predictions_per_seq=20, masked_lm_prob=0.15, "
+        "whole_word_mask=False, short_seq_prob=0.1, dupe_factor=10, seed=12345, "
+        "masked_lm_only=False, pack_documents='auto', held_out_fraction=0.0)"
+    )
+    paths, stat = (str(corpus.path),), corpus.path.stat()
+    tokenizer = FullTokenizer(corpus.folder / "vocab.txt")
+    released = (
+        (np.__version__, sys.version_info[:2]),
+        (Corpus(paths), [(stat.st_size, stat.st_mtime_ns)]),
+        (tokenizer.vocabulary.tokens, True),
+        (RecordOptions(), 1, 1, 0),
+    )
+    plain, encoded = (
+        pipeline._fingerprint(
+            Corpus(paths, encoding=e), tokenizer, RecordOptions(), Outputs(("r",))
+        )
+        for e in (None, "cp1251")
+    )
+    assert plain == hashlib.sha256(ascii(released).encode()).hexdigest() != encoded
 
 
 def run_until_writing(corpus, action):

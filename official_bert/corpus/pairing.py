@@ -23,7 +23,7 @@ Draft = tuple[int, int, int, int, bool]  # where A starts and ends, the same for
 
 
 def plan_records(
-    store: Store, options: RecordOptions, pack: bool, _: object, task: tuple[range, int]
+    store: Store, options: RecordOptions, pack: bool, _tokenizer: object, task: tuple[range, int]
 ) -> Step:
     """Plans one pass over a chunk of sentences. The task is that chunk and a seed."""
     chunk, seed = task
@@ -72,7 +72,7 @@ class _Planner:
         self._opens_document = set(self._openings)
 
     def drafts(self) -> Iterator[Draft]:
-        """Plans each document apart, or the whole chunk as one text if documents are packed."""
+        """Plans each document separately, or the whole chunk as one text when packing."""
         plan = self.single_texts if self.options.masked_lm_only else self.pairs
         if self.options.kind == RecordKind.ORDERED_PAIRS:
             plan = self.ordered_pairs
@@ -118,7 +118,7 @@ class _Planner:
         """Gathers two sentences or more, cuts them in two, and swaps half of the pairs."""
         bounds, opening = self._bounds, first
         while first < last:
-            first = max(opening, min(first, last - 2))  # pair a lone last sentence backwards
+            first = max(opening, min(first, last - 2))  # step back if one sentence is left
             target = bounds[first] + self._target_length()
             end = bisect.bisect_left(bounds, target, min(first + 2, last), last)
             start, stop = bounds[first], bounds[end]

@@ -8,9 +8,9 @@ writing a large message to the pipe that all workers use.
 
 import collections
 import contextlib
+import gc
 import os
 import pickle
-import shutil
 import signal
 import tempfile
 import threading
@@ -23,6 +23,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from joblib.externals import loky
+from joblib.externals.loky.backend import resource_tracker as loky_tracker
 
 from official_bert.errors import BertError
 from official_bert.io import files
@@ -60,12 +61,12 @@ def _start_worker(shared_file: Path, parent: int) -> None:
     def exit_with_parent() -> None:  # loky's workers would outlive a killed parent
         while os.getppid() == parent:
             time.sleep(0.2)
-        shutil.rmtree(shared_file.parent, ignore_errors=True)
         os._exit(1)
 
     global _shared
     threading.Thread(target=exit_with_parent, daemon=True).start()
     _shared = pickle.loads(shared_file.read_bytes())
+    gc.freeze()  # loky collects garbage every second, and need not scan the imports each time
 
 
 def _run_task(task_file: Path) -> Path:
@@ -86,6 +87,8 @@ class Workers(contextlib.ExitStack):
         if count == 1:
             return
         self._folder = self.enter_context(tempfile.TemporaryDirectory(prefix="official_bert-"))
+        loky_tracker.register(self._folder, "folder")  # it removes the folder if we are killed
+        self.callback(loky_tracker.unregister, self._folder, "folder")
         setup = _save(self._folder, shared), os.getpid()
         pool = loky.ProcessPoolExecutor(count, initializer=_start_worker, initargs=setup)
         self._pool = self.enter_context(pool)

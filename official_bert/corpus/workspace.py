@@ -71,7 +71,9 @@ class Workspace:
 
     def start_syncing(self, step: Step) -> None:
         """Sends bytes that will not be read again to disk now, so that `save` need not wait."""
-        for name, content in step.appended.items() if hasattr(os, "posix_fadvise") else ():
+        if not hasattr(os, "posix_fadvise"):
+            return
+        for name, content in step.appended.items():
             with open(self.path(name), "rb") as stream:
                 start = self.size(name) - len(content)
                 os.posix_fadvise(stream.fileno(), start, len(content), os.POSIX_FADV_DONTNEED)
