@@ -1,29 +1,108 @@
 """`FullTokenizer` as TensorFlow ops, with the same ids and character offsets.
 
 The B texts of a batch are laid end to end, each followed by a space, and handled as one vector.
+What `words.py` does to each code point is looked up in a table, computed from its own rules. An
+export therefore keeps its Unicode version, whichever ICU, regular expressions and locale serve it.
 """
 
+import enum
+import functools
+import sys
 import unicodedata
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 import tensorflow_text
 
 from official_bert.tokenization import FullTokenizer
-from official_bert.tokenization.in_graph_table import (
-    CAPITAL_SIGMA,
-    FINAL_SIGMA,
-    STAND_INS,
-    Case,
-    Kind,
-    character_table,
-)
 from official_bert.tokenization.vocabulary import CONTINUATION, UNK, Vocabulary
 from official_bert.tokenization.wordpiece import MAX_WORD_CHARACTERS
-from official_bert.tokenization.words import fold, is_deleted
+from official_bert.tokenization.words import IDEOGRAPH, fold, is_deleted, is_punctuation
 
 _MOST_BYTES_IN_A_CHARACTER = 4
+CAPITAL_SIGMA, FINAL_SIGMA = "Σ", "ς"
+_NONCHARACTERS = [
+    *range(0xFDD0, 0xFDF0),
+    *(plane << 16 | last for plane in range(17) for last in (0xFFFE, 0xFFFF)),
+]
+# TensorFlow cannot encode noncharacters. Tag characters can stand in, since BERT deletes them.
+STAND_INS = {code_point: 0xE0020 + index for index, code_point in enumerate(_NONCHARACTERS)}
+
+
+class Kind(enum.IntEnum):
+    NOTHING = 0
+    ACCENT = 1  # removed, but its place in the text goes to the character before it
+    SPACE = 2
+    LETTER = 3
+    PUNCTUATION = 4
+    IDEOGRAPH = 5
+
+
+class Case(enum.IntEnum):
+    """How a character affects a capital sigma near it, whose lower case depends on neighbours."""
+
+    SKIPPED = 0
+    CASELESS = 1
+    CASED = 2
+
+
+class _Entry(NamedTuple):
+    kinds: tuple[Kind, ...]
+    shifts: tuple[int, ...] = (0,)  # the new code point minus the old
+    case: Case = Case.CASELESS
+    mark_orders: tuple[int, ...] = (0,)  # Unicode's combining classes, by which NFD sorts
+
+
+_PLAIN = _Entry((Kind.LETTER,))
+_PLAIN_IDEOGRAPH = _Entry((Kind.IDEOGRAPH,))
+
+
+def _case(character: str) -> Case:
+    if (character + CAPITAL_SIGMA).lower().endswith(FINAL_SIGMA):
+        return Case.CASED
+    skipped = ("a" + character + CAPITAL_SIGMA).lower().endswith(FINAL_SIGMA)
+    return Case.SKIPPED if skipped else Case.CASELESS
+
+
+def _entry(character: str, lower_case: bool) -> _Entry:
+    if IDEOGRAPH.match(character):
+        if lower_case and unicodedata.decomposition(character):
+            return _Entry((Kind.IDEOGRAPH,), (ord(fold(character)) - ord(character),))
+        return _PLAIN_IDEOGRAPH
+    if stand_in := STAND_INS.get(ord(character)):
+        return _Entry((Kind.LETTER,), (stand_in - ord(character),))
+    if unicodedata.category(character) in ("Cn", "Co", "Cs"):  # most code points, and no rule
+        return _PLAIN
+    if is_deleted(character):
+        return _Entry((Kind.NOTHING,), case=Case.SKIPPED)
+    if character.isspace():
+        return _Entry((Kind.SPACE,))
+    folded = fold(character) if lower_case else character
+    kinds = tuple(Kind.PUNCTUATION if is_punctuation(c) else Kind.LETTER for c in folded)
+    shifts = tuple(ord(c) - ord(character) for c in folded)
+    if not lower_case:
+        return _Entry(kinds)
+    orders = tuple(map(unicodedata.combining, folded or unicodedata.normalize("NFD", character)[0]))
+    return _Entry(kinds or (Kind.ACCENT,), shifts or (0,), _case(character), orders)
+
+
+@functools.cache
+def _character_table(lower_case: bool) -> dict[str, np.ndarray]:
+    """For E ranges of code points: `firsts`, where each starts, and each field of `_Entry`.
+
+    A code point becomes up to W characters, so the fields that are tuples are [E, W].
+    """
+    ranges: dict[int, _Entry] = {}
+    previous = None
+    for code_point in range(sys.maxunicode + 1):
+        if (entry := _entry(chr(code_point), lower_case)) != previous:
+            ranges[code_point] = previous = entry
+    width = max(len(entry.kinds) for entry in ranges.values())
+    table: dict[str, list[Any]] = {"firsts": list(ranges)}
+    for name, rows in zip(_Entry._fields, zip(*ranges.values(), strict=True), strict=True):
+        table[name] = [row if name == "case" else row + (0,) * (width - len(row)) for row in rows]
+    return {name: np.array(rows, np.int32) for name, rows in table.items()}
 
 
 class Pieces(NamedTuple):
@@ -82,13 +161,13 @@ def _distinct_tokens(vocabulary: Vocabulary) -> list[str]:
 
 
 def _order_of_marks_matters(vocabulary: Vocabulary) -> bool:
-    """A few marks outlive folding, and NFD sorts them. Hardly any vocabulary can spell two."""
+    """A few marks survive folding, and NFD sorts them. Hardly any vocabulary can spell two."""
     marks = filter(unicodedata.combining, set("".join(vocabulary.tokens)))
     return len({unicodedata.combining(mark) for mark in marks if fold(mark)}) > 1
 
 
 def _sort_marks(code_points: tf.Tensor, orders: tf.Tensor, cells: tf.Tensor) -> tf.Tensor:
-    """Sorts each run of marks among `code_points[cells]` by `orders`, which is 0 for others."""
+    """Sorts adjacent marks among `code_points[cells]` by `orders`, which is 0 for others."""
     runs = tf.cumsum(tf.cast(_is(orders, 0), tf.int64))
     marks = true_at(orders > 0)
     keys, places = tf.gather(runs * 256 + tf.cast(orders, tf.int64), marks), tf.gather(cells, marks)
@@ -102,14 +181,14 @@ class InGraphTokenizer:
     def __init__(self, tokenizer: FullTokenizer) -> None:
         self.vocabulary = tokenizer.vocabulary
         self._lower_case = tokenizer.do_lower_case
-        table = character_table(self._lower_case)
-        self._width = table.kinds.shape[1]
-        self._later_firsts = tf.constant(table.firsts[1:])
-        self._kinds, self._shifts = tf.constant(table.kinds), tf.constant(table.shifts)
-        self._cases = tf.constant(table.cases)
+        table = _character_table(self._lower_case)
+        self._width = table["kinds"].shape[1]
+        self._later_firsts = tf.constant(table["firsts"][1:])
+        self._kinds, self._shifts = tf.constant(table["kinds"]), tf.constant(table["shifts"])
+        self._cases = tf.constant(table["case"])
         self._mark_orders = None
         if self._lower_case and _order_of_marks_matters(self.vocabulary):
-            self._mark_orders = tf.constant(table.mark_orders)
+            self._mark_orders = tf.constant(table["mark_orders"])
         tokens = _distinct_tokens(self.vocabulary)
         lengths = [len(token.removeprefix(CONTINUATION)) for token in tokens]
         self._piece_lengths = tf.constant(np.array(lengths, np.int32))
@@ -141,7 +220,7 @@ class InGraphTokenizer:
         piece_numbers = tf.range(tf.size(ids))
         word = tf.searchsorted(word_splits[1:], piece_numbers, side="right")
         text = tf.searchsorted(text_splits[1:], piece_numbers, side="right")
-        whole = tf.gather(_is(word_splits[1:] - word_splits[:-1], 1), word)  # [UNK] is, too
+        whole = tf.gather(_is(word_splits[1:] - word_splits[:-1], 1), word)  # as [UNK] is
         lengths = tf.where(
             whole, tf.gather(word_lengths, word), tf.gather(self._piece_lengths, ids)
         )
@@ -155,7 +234,7 @@ class InGraphTokenizer:
         kinds = tf.reshape(tf.gather(self._kinds, entries), [-1])
         folded = self._folded(code_points, entries, kinds)
 
-        # Three sieves: without deleted characters, then without accents, then without spaces.
+        # Three filters drop deleted characters, then accents, then spaces.
         present = true_at(kinds > int(Kind.NOTHING))
         solid = true_at(tf.gather(kinds, present) > int(Kind.ACCENT))
         cells = tf.gather(present, solid)
@@ -185,7 +264,7 @@ class InGraphTokenizer:
         if self._mark_orders is None:
             return folded
         orders = tf.reshape(tf.gather(self._mark_orders, entries), [-1])
-        # An accent goes, but one of order 0 first parts the marks around it.
+        # Accents are removed, but one of order 0 still separates the marks around it.
         cells = true_at((kinds > int(Kind.ACCENT)) | (_is(kinds, Kind.ACCENT) & _is(orders, 0)))
         return _sort_marks(folded, tf.gather(orders, cells), cells)
 

@@ -13,12 +13,12 @@ import tokenizers
 from official_bert.errors import BertError
 from official_bert.tokenization import words
 from official_bert.tokenization.base import Encoding, PairLayout, Tokenizer
-from official_bert.tokenization.pipeline import Pipeline, is_cut_out
+from official_bert.tokenization.pipeline import Pipeline, is_matched_in_text
 from official_bert.tokenization.vocabulary import CLS, SEP, Vocabulary
 from official_bert.tokenization.wordpiece import FullTokenizer
 
 _SENTENCEPIECE_SPACE = "▁"
-# The library needs hundreds of bytes for each character, so a long text is cut in parts.
+# The library needs hundreds of bytes for each character, so a long text is encoded in parts.
 _PART_CHARACTERS = 1 << 17
 MAX_PART_CHARACTERS = 1 << 22
 _BETWEEN_WORDS = re.compile(r"(?<=\w) (?=\w)")
@@ -37,7 +37,7 @@ def _for_plain_text(pipeline: Pipeline) -> dict[str, Any]:
     definition = json.loads(pipeline.definition)
     model = definition["model"]
     for token in definition["added_tokens"]:
-        token["special"] = not is_cut_out(token, pipeline.roles, model)
+        token["special"] = not is_matched_in_text(token, pipeline.roles, model)
         if token["special"] and model["type"] == "Unigram" and token["id"] < len(model["vocab"]):
             # The library would match it as a piece, which SentencePiece never does. Spaces have
             # been replaced by then, so this name matches nothing.
@@ -154,7 +154,7 @@ class SpaceKeepingTokenizer(LibraryTokenizer):
 
     @functools.cached_property
     def continuations(self) -> np.ndarray:
-        continues = np.array([not _parts_words(text[:1]) for text in self._texts])
+        continues = np.array([not _separates_words(text[:1]) for text in self._texts])
         continues[list(self.special_ids)] = False
         return continues
 
@@ -166,7 +166,7 @@ class SpaceKeepingTokenizer(LibraryTokenizer):
             if before is None or (
                 text[:1].isspace()
                 if before.isspace()
-                else _parts_words(before[-1:]) or _parts_words(text[:1])
+                else _separates_words(before[-1:]) or _separates_words(text[:1])
             ):
                 starts.append(index)
             before = text
@@ -177,5 +177,5 @@ class SpaceKeepingTokenizer(LibraryTokenizer):
         return text if text and "\ufffd" not in text else self.inv_vocab[piece_id]
 
 
-def _parts_words(character: str) -> bool:
+def _separates_words(character: str) -> bool:
     return not character or character.isspace() or words.stands_alone(character)

@@ -77,7 +77,7 @@ def model_tokens(model: Mapping[str, Any]) -> list[str]:
     return [by_id.get(index, "") for index in range(max(by_id) + 1)]
 
 
-def is_cut_out(
+def is_matched_in_text(
     token: Mapping[str, Any], roles: Mapping[str, str], model: Mapping[str, Any]
 ) -> bool:
     """Whether an added token is found in texts, and gets its own id there.
@@ -91,9 +91,9 @@ def is_cut_out(
     )
 
 
-def cut_out_tokens(definition: Mapping[str, Any], roles: Mapping[str, str]) -> list[str]:
+def matched_tokens(definition: Mapping[str, Any], roles: Mapping[str, str]) -> list[str]:
     added, model = definition["added_tokens"], definition["model"]
-    return [token["content"] for token in added if is_cut_out(token, roles, model)]
+    return [token["content"] for token in added if is_matched_in_text(token, roles, model)]
 
 
 def has_rules_of_2018(definition: Mapping[str, Any], roles: Mapping[str, str]) -> bool:

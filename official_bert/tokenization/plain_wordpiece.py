@@ -4,7 +4,7 @@ import json
 from typing import NamedTuple
 
 from official_bert.tokenization.base import Tokenizer
-from official_bert.tokenization.pipeline import Pipeline, cut_out_tokens, has_rules_of_2018
+from official_bert.tokenization.pipeline import Pipeline, has_rules_of_2018, matched_tokens
 from official_bert.tokenization.vocabulary import Vocabulary
 from official_bert.tokenization.wordpiece import FullTokenizer
 
@@ -25,4 +25,4 @@ def plain_wordpiece(tokenizer: Tokenizer) -> PlainWordPiece | None:
         return None
     plain = FullTokenizer(Vocabulary(pipeline.tokens, pipeline.path), pipeline.lower_case)
     plain.pair = tokenizer.pair
-    return PlainWordPiece(plain, cut_out_tokens(definition, pipeline.roles))
+    return PlainWordPiece(plain, matched_tokens(definition, pipeline.roles))

@@ -4,11 +4,18 @@ A class takes only the pieces from a model's files. The rest comes from the clas
 `tokenizer_config.json`, whatever the model's own `tokenizer.json` says.
 """
 
+import base64
+import logging
+import os
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from official_bert.errors import BertError
+from official_bert.io import files, text_files
 from official_bert.tokenization.base import PairLayout
-from official_bert.tokenization.vocabulary import CLS, MASK, PAD, SEP, UNK
+from official_bert.tokenization.vocabulary import CLS, MASK, PAD, SEP, UNK, read_tokens
+
+log = logging.getLogger(__name__)
 
 Part = dict[str, Any]
 Settings = Mapping[str, Any]
@@ -18,11 +25,8 @@ BERT_ROLES = {role: role for role in (UNK, SEP, PAD, CLS, MASK)}
 ROBERTA_ROLES = {CLS: "<s>", SEP: "</s>", UNK: "<unk>", PAD: "<pad>", MASK: "<mask>"}
 _ROBERTA_PAIR = PairLayout(separators=2, second_segment=0)
 
-
-class Steps(NamedTuple):
-    normalizers: list[Part]
-    pre_tokenizers: list[Part]
-    decoder: Part
+MAX_SENTENCEPIECE_BYTES = 64 << 20
+_UNMERGED_PIECES = 300  # the bytes, and some special tokens
 
 
 class TokenizerClass(NamedTuple):
@@ -30,14 +34,26 @@ class TokenizerClass(NamedTuple):
     own_file: str  # has the pieces if there is no tokenizer.json
     roles: Mapping[str, str]
     pair: PairLayout
-    # Takes the settings, and SentencePiece's table of replacements as a list of no or one part.
-    steps: Callable[[Settings, list[Part]], Steps]
+    # From the settings, and a list that holds SentencePiece's table of replacements if there is
+    # one, to the normalizer, pre-tokenizer and decoder.
+    steps: Callable[[Settings, list[Part]], Part]
     # From the pieces of a SentencePiece file to those of the model.
     renumber: Callable[[ScoredPieces], ScoredPieces] = list
 
 
 def _part(kind: str, **settings: Any) -> Part:
     return {"type": kind, **settings}
+
+
+def _steps(normalizers: list[Part], pre_tokenizers: list[Part], decoder: Part) -> Part:
+    def joined(key: str, steps: list[Part]) -> Part | None:
+        return _part("Sequence", **{key: steps}) if len(steps) > 1 else next(iter(steps), None)
+
+    return {
+        "normalizer": joined("normalizers", normalizers),
+        "pre_tokenizer": joined("pretokenizers", pre_tokenizers),
+        "decoder": decoder,
+    }
 
 
 def _replace(old: str, new: str, kind: str = "String") -> Part:
@@ -49,7 +65,7 @@ def _metaspace(settings: Settings, otherwise: str = "never") -> Part:
     return _part("Metaspace", replacement="▁", prepend_scheme=scheme, split=True)
 
 
-def _bert(settings: Settings, table: list[Part]) -> Steps:
+def _bert(settings: Settings, table: list[Part]) -> Part:
     normalizer = _part(
         "BertNormalizer",
         clean_text=True,
@@ -58,29 +74,29 @@ def _bert(settings: Settings, table: list[Part]) -> Steps:
         lowercase=settings["do_lower_case"],
     )
     decoder = _part("WordPiece", prefix="##", cleanup=True)
-    return Steps([normalizer], [_part("BertPreTokenizer")], decoder)
+    return _steps([normalizer], [_part("BertPreTokenizer")], decoder)
 
 
-def _roberta(settings: Settings, table: list[Part]) -> Steps:
+def _roberta(settings: Settings, table: list[Part]) -> Part:
     spaced = settings.get("add_prefix_space", False)
     byte_level = _part("ByteLevel", add_prefix_space=spaced, trim_offsets=True, use_regex=True)
-    return Steps([], [byte_level], byte_level)
+    return _steps([], [byte_level], byte_level)
 
 
-def _xlm_roberta(settings: Settings, table: list[Part]) -> Steps:
-    return Steps(table, [_part("WhitespaceSplit"), _metaspace(settings)], _metaspace(settings))
+def _xlm_r(settings: Settings, table: list[Part]) -> Part:
+    return _steps(table, [_part("WhitespaceSplit"), _metaspace(settings)], _metaspace(settings))
 
 
-def _albert(settings: Settings, table: list[Part]) -> Steps:
+def _albert(settings: Settings, table: list[Part]) -> Part:
     normalizers = [_replace("``", '"'), _replace("''", '"')]
     if not settings.get("keep_accents"):
         normalizers += [_part("NFKD"), _part("StripAccents")]
     if settings.get("do_lower_case", True):
         normalizers.append(_part("Lowercase"))
-    return _xlm_roberta(settings, normalizers + table)
+    return _xlm_r(settings, normalizers + table)
 
 
-def _deberta(settings: Settings, table: list[Part]) -> Steps:
+def _deberta(settings: Settings, table: list[Part]) -> Part:
     strip = _part("Strip", strip_left=False, strip_right=True)
     lower = [_part("Lowercase")] if settings.get("do_lower_case") else []
     if table:
@@ -89,7 +105,7 @@ def _deberta(settings: Settings, table: list[Part]) -> Steps:
         normalizers = [*lower, _replace(r"\s{2,}|[\n\r\t]", " ", "Regex"), _part("NFC"), strip]
     marks = [_part("Punctuation", behavior="Isolated")] if settings.get("split_by_punct") else []
     metaspace = _metaspace(settings, otherwise="first")
-    return Steps(normalizers, [*marks, metaspace], metaspace)
+    return _steps(normalizers, [*marks, metaspace], metaspace)
 
 
 def _unscored(*tokens: str) -> ScoredPieces:
@@ -106,24 +122,16 @@ def _as_in_camembert(pieces: ScoredPieces) -> ScoredPieces:
 
 
 BERT = TokenizerClass("WordPiece", "vocab.txt", BERT_ROLES, PairLayout(), _bert)
-_XLM_ROBERTA = TokenizerClass(
-    "Unigram",
-    "sentencepiece.bpe.model",
-    ROBERTA_ROLES,
-    _ROBERTA_PAIR,
-    _xlm_roberta,
-    _as_in_xlm_roberta,
-)
+_ROBERTA = TokenizerClass("BPE", "vocab.json", ROBERTA_ROLES, _ROBERTA_PAIR, _roberta)
+_XLM_R = TokenizerClass("Unigram", "sentencepiece.bpe.model", ROBERTA_ROLES, _ROBERTA_PAIR, _xlm_r)
 _ALBERT_ROLES = {**BERT_ROLES, UNK: "<unk>", PAD: "<pad>"}
 
 # By the class's name or the config's model_type, in lower case and without "-" and "Tokenizer".
 CLASSES = {
-    "bert": BERT,
-    "distilbert": BERT,
-    "electra": BERT,
-    "roberta": TokenizerClass("BPE", "vocab.json", ROBERTA_ROLES, _ROBERTA_PAIR, _roberta),
-    "xlmroberta": _XLM_ROBERTA,
-    "camembert": _XLM_ROBERTA._replace(renumber=_as_in_camembert),
+    **dict.fromkeys(("bert", "distilbert", "electra"), BERT),
+    "roberta": _ROBERTA,
+    "xlmroberta": _XLM_R._replace(renumber=_as_in_xlm_roberta),
+    "camembert": _XLM_R._replace(renumber=_as_in_camembert),
     "albert": TokenizerClass("Unigram", "spiece.model", _ALBERT_ROLES, PairLayout(), _albert),
     "debertav2": TokenizerClass("Unigram", "spm.model", BERT_ROLES, PairLayout(), _deberta),
 }
@@ -141,3 +149,70 @@ def post_processor(pair: PairLayout, first: tuple[str, int], last: tuple[str, in
         flags = {"trim_offsets": True, "add_prefix_space": False}
         return _part("RobertaProcessing", cls=list(first), sep=list(last), **flags)
     return _part("BertProcessing", cls=list(first), sep=list(last))
+
+
+def model_type(model: Mapping[str, Any]) -> str:
+    """Older files do not say."""
+    guess = "Unigram" if isinstance(model["vocab"], list) else "WordPiece"
+    return model.get("type") or ("BPE" if "merges" in model else guess)
+
+
+def model_and_table(content: Part, unknown: str) -> tuple[Part, list[Part]]:
+    """All that a class takes from a `tokenizer.json`: its pieces, and any table of replacements."""
+    model, normalizer = content["model"], content.get("normalizer") or {}
+    match model_type(model):
+        case "WordPiece":
+            settings = {"continuing_subword_prefix": "##", "max_input_chars_per_word": 100}
+            return _part("WordPiece", vocab=model["vocab"], unk_token=unknown, **settings), []
+        case "BPE":
+            pairs = [pair.split(" ") if isinstance(pair, str) else pair for pair in model["merges"]]
+            return _part("BPE", vocab=model["vocab"], merges=pairs), []
+    steps = normalizer.get("normalizers", [normalizer])
+    table = [step for step in steps if step.get("precompiled_charsmap")][:1]
+    return _part("Unigram", vocab=model["vocab"], unk_id=model["unk_id"]), table
+
+
+def read_own_file(path: str, kind: TokenizerClass, unknown: str) -> Part:
+    """A class's older file of pieces, as the content of a `tokenizer.json`."""
+    if kind.model_type == "WordPiece":
+        return {"model": {"vocab": {token: index for index, token in enumerate(read_tokens(path))}}}
+    if kind.model_type == "BPE":
+        ids = text_files.read_json_object(path)
+        merges = _read_merges(os.path.join(os.path.dirname(path), "merges.txt"), len(ids))
+        return {"model": {"vocab": ids, "merges": merges}}
+    return _read_sentencepiece(path, kind, unknown)
+
+
+def _read_merges(path: str, pieces: int) -> list[list[str]]:
+    merges = []
+    for number, line in enumerate(text_files.read_lines(path, utf_only=True), start=1):
+        if (pair := line.split()) and not line.startswith("#version"):
+            if len(pair) != 2:
+                raise BertError(f"{path}, line {number}: expected two pieces. Download it again.")
+            merges.append(pair)
+    if 2 * len(merges) < pieces - _UNMERGED_PIECES:
+        log.warning(f"{path} has {len(merges):,} merges for {pieces:,} pieces. Is it cut short?")
+    return merges
+
+
+def _read_sentencepiece(path: str, kind: TokenizerClass, unknown: str) -> Part:
+    from google.protobuf.message import DecodeError
+    from sentencepiece import sentencepiece_model_pb2
+
+    if files.size(path) > MAX_SENTENCEPIECE_BYTES:
+        raise BertError(f"{path} is over the limit of 64 MiB for a SentencePiece model.")
+    schema: Any = sentencepiece_model_pb2
+    try:
+        with files.open_binary(path) as file:
+            model = schema.ModelProto.FromString(file.read())
+    except DecodeError:
+        model = schema.ModelProto()
+    if not model.pieces or not model.HasField("normalizer_spec"):  # it comes last in the file
+        raise BertError(f"{path} is not a whole SentencePiece model. Download it again.")
+    pieces = kind.renumber([[piece.piece, piece.score] for piece in model.pieces])
+    ids = (index for index, (piece, _) in enumerate(pieces) if piece == unknown)
+    replacements = base64.b64encode(model.normalizer_spec.precompiled_charsmap).decode()
+    return {
+        "model": _part("Unigram", vocab=pieces, unk_id=next(ids, model.trainer_spec.unk_id)),
+        "normalizer": _part("Precompiled", precompiled_charsmap=replacements),
+    }

@@ -1,28 +1,22 @@
-"""Reads the tokenizer of a model in Hugging Face's layout."""
+"""Reads and writes the tokenizer files of a model in Hugging Face's layout."""
 
 import json
 import logging
 import os
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from official_bert.errors import BertError
 from official_bert.io import files, text_files
-from official_bert.tokenization import Tokenizer, added_tokens, tokenizer_classes, tokenizer_pieces
+from official_bert.tokenization import Tokenizer
+from official_bert.tokenization import tokenizer_classes as classes
 from official_bert.tokenization.pipeline import (
     Pipeline,
-    cut_out_tokens,
     has_rules_of_2018,
+    matched_tokens,
     model_tokens,
 )
-from official_bert.tokenization.tokenizer_classes import (
-    BERT,
-    BERT_ROLES,
-    CLASSES,
-    ROBERTA_ROLES,
-    Part,
-    Settings,
-    TokenizerClass,
-)
+from official_bert.tokenization.tokenizer_classes import BERT, Part, Settings, TokenizerClass
 from official_bert.tokenization.vocabulary import CLS, SEP, UNK, Vocabulary
 
 log = logging.getLogger(__name__)
@@ -42,6 +36,11 @@ _NORMALIZER_KEYS = {
     "do_lower_case": "lowercase",
     "strip_accents": "strip_accents",
     "tokenize_chinese_chars": "handle_chinese_chars",
+}
+# Each role, by the key that names its token in tokenizer_config.json.
+_ROLE_KEYS = {
+    f"{name}_token": f"[{name.upper()}]"
+    for name in ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
 }
 
 
@@ -64,7 +63,7 @@ def replaced_vocabulary(own: Vocabulary | None, vocab_file: str) -> Vocabulary:
     """The vocabulary to use when `--vocab_file` is given for a model that may have its own."""
     given = read_vocab_file(vocab_file)
     if isinstance(own, Pipeline) and not isinstance(given, Pipeline):
-        if own.tokens[: len(given)] == given.tokens:  # the model's vocab.txt, which says less
+        if own.tokens[: len(given)] == given.tokens:  # the model's vocab.txt, without the rest
             return own
         if not own.is_wordpiece:
             raise BertError(
@@ -119,12 +118,12 @@ class _Files:
 
     def _class(self, name: str) -> TokenizerClass | None:
         """None if tokenizer.json is to be followed in everything, or if there are no files."""
-        key = tokenizer_classes.class_key(name)
-        kind, model = CLASSES.get(key), self._content.get("model")
-        stored = tokenizer_pieces.model_type(model) if isinstance(model, dict) else None
+        key = classes.class_key(name)
+        kind, model = classes.CLASSES.get(key), self._content.get("model")
+        stored = classes.model_type(model) if isinstance(model, dict) else None
         if kind and (stored == kind.model_type or (not stored and self._file(kind.own_file))):
             return kind
-        if kind is None and key not in tokenizer_classes.GENERIC_CLASSES:
+        if kind is None and key not in classes.GENERIC_CLASSES:
             if stored == "WordPiece" or (self._file(VOCAB_FILE) and not self._file("bpe.codes")):
                 return BERT
             raise BertError(
@@ -138,21 +137,18 @@ class _Files:
         kind = self._class(settings.get("tokenizer_class", "PreTrainedTokenizerFast"))
         recorded, listed = settings.get("do_lower_case"), self._content.get("added_tokens") or []
         if kind:
-            roles = {**kind.roles, **added_tokens.named_roles(settings)}
+            roles = {**kind.roles, **_named_roles(settings)}
             path, definition = self._by_class(kind, settings, roles[UNK])
         elif isinstance(self._content.get("model"), dict):
             path, definition = self._path, self._as_stored()
-            roles = {
-                **_usual_roles(definition["model"], listed),
-                **added_tokens.named_roles(settings),
-            }
+            roles = _usual_roles(definition["model"], listed) | _named_roles(settings)
             recorded = (definition["normalizer"] or {}).get("lowercase")
         else:
             return None, recorded
-        listed = added_tokens.listed_tokens(self._folder, settings, listed, roles)
-        added = added_tokens.with_ids(listed, definition["model"], vocab_size, path)
+        listed = _listed_tokens(self._folder, settings, listed, roles)
+        added = _with_ids(listed, definition["model"], vocab_size, path)
         definition = {"version": "1.0", "added_tokens": added, **definition}
-        if has_rules_of_2018(definition, roles) and not cut_out_tokens(definition, roles):
+        if has_rules_of_2018(definition, roles) and not matched_tokens(definition, roles):
             if vocab_file := self._file(VOCAB_FILE):
                 return Vocabulary.from_file(vocab_file), recorded
             return Vocabulary(tuple(model_tokens(definition["model"])), path), recorded
@@ -160,35 +156,27 @@ class _Files:
         roles = {role: token for role, token in roles.items() if token in ids}
         if not definition.get("post_processor"):
             ends = ((roles[role], ids[roles[role]]) for role in (CLS, SEP))
-            definition["post_processor"] = tokenizer_classes.post_processor(
-                (kind or BERT).pair, *ends
-            )
+            definition["post_processor"] = classes.post_processor((kind or BERT).pair, *ends)
         pipeline = Pipeline.of(definition, roles, path)
         return pipeline, pipeline.lower_case
 
     def _by_class(self, kind: TokenizerClass, settings: Settings, unknown: str) -> tuple[str, Part]:
-        if isinstance(self._content.get("model"), dict):
-            pieces = tokenizer_pieces.from_tokenizer_json(self._path, self._content, unknown)
-        else:
-            own_file = os.path.join(self._folder, kind.own_file)
-            pieces = tokenizer_pieces.from_own_file(own_file, kind, unknown)
+        path, content = self._path, self._content
+        if not isinstance(content.get("model"), dict):
+            path = os.path.join(self._folder, kind.own_file)
+            content = classes.read_own_file(path, kind, unknown)
+        model, table = classes.model_and_table(content, unknown)
         if kind is BERT and "do_lower_case" not in settings:  # as with many domain models
-            looks_uncased = Vocabulary(tuple(pieces.model["vocab"])).looks_uncased()
+            looks_uncased = Vocabulary(tuple(model["vocab"])).looks_uncased()
             settings = {**settings, "do_lower_case": looks_uncased is not False}
-        steps = kind.steps(settings, pieces.table)
-        return pieces.path, {
-            "normalizer": _in_sequence("normalizers", steps.normalizers),
-            "pre_tokenizer": _in_sequence("pretokenizers", steps.pre_tokenizers),
-            "decoder": steps.decoder,
-            "model": pieces.model,
-        }
+        return path, {**kind.steps(settings, table), "model": model}
 
     def _as_stored(self) -> Part:
         """Without truncation, padding and BPE's dropout."""
         names = ("normalizer", "pre_tokenizer", "post_processor", "decoder")
         parts = {name: self._content.get(name) for name in names}
         model = {key: value for key, value in self._content["model"].items() if key != "dropout"}
-        model["type"] = tokenizer_pieces.model_type(model)
+        model["type"] = classes.model_type(model)
         steps = json.dumps([parts["normalizer"], parts["pre_tokenizer"]], ensure_ascii=False)
         if model["type"] == "WordPiece":
             marks_words = model.get("continuing_subword_prefix", "##") == "##"
@@ -202,23 +190,70 @@ class _Files:
         return {**parts, "model": model}
 
 
-def _in_sequence(key: str, steps: list[Part]) -> Part | None:
-    return {"type": "Sequence", key: steps} if len(steps) > 1 else next(iter(steps), None)
-
-
 def _usual_roles(model: Part, added: list[Part]) -> dict[str, str]:
     tokens = {*model_tokens(model), *(token["content"] for token in added)}
-    usual = [*ROBERTA_ROLES.items(), *BERT_ROLES.items()]
+    usual = [*classes.ROBERTA_ROLES.items(), *classes.BERT_ROLES.items()]
     return {role: token for role, token in usual if token in tokens}
 
 
-# MERGED Writes a tokenizer as the files that transformers loads.
+def _entry(token: str | Mapping[str, Any], special: bool) -> Part:
+    """Files give a token as a string, or as an object with some of its options."""
+    given: Mapping[str, Any] = {"content": token} if isinstance(token, str) else token
+    special = given.get("special", special)
+    options = {"single_word": False, "lstrip": False, "rstrip": False}
+    options |= {"normalized": not special, "special": special}
+    if not isinstance(given["content"], str):
+        raise TypeError(f"the token {given['content']!r} is not a string")
+    return {"content": given["content"], **{k: bool(given.get(k, v)) for k, v in options.items()}}
+
+
+def _named_roles(settings: Settings) -> dict[str, str]:
+    named = ((role, settings.get(key)) for key, role in _ROLE_KEYS.items())
+    return {role: _entry(token, True)["content"] for role, token in named if token}
+
+
+def _listed_tokens(
+    folder: str, settings: Settings, in_tokenizer_json: Iterable[Part], roles: Mapping[str, str]
+) -> list[Part]:
+    """The special and added tokens, which four files may list, in the order that gives ids."""
+    numbered = {token["id"]: _entry(token, False) for token in in_tokenizer_json}
+    if decoder := settings.get("added_tokens_decoder"):
+        numbered |= {int(index): _entry(token, False) for index, token in decoder.items()}
+    else:
+        plain = text_files.read_optional_json(folder, "added_tokens.json")
+        numbered = {index: _entry(token, False) for token, index in plain.items()} | numbered
+    extra = settings.get("extra_special_tokens") or settings.get("additional_special_tokens") or []
+    special = [roles[role] for role in _ROLE_KEYS.values() if role in roles]
+    special += extra.values() if isinstance(extra, dict) else extra
+    return [numbered[index] for index in sorted(numbered)] + [_entry(t, True) for t in special]
+
+
+def _with_ids(tokens: Iterable[Part], model: Part, vocab_size: int | None, path: str) -> list[Part]:
+    """Numbers tokens as the library does. Those that the model has no row for are left out."""
+    ids = {token: index for index, token in enumerate(model_tokens(model))}
+    free, kept, lost = len(model["vocab"]), {}, set()
+    for token in tokens:
+        if not (content := token["content"]) or content in kept:
+            continue
+        if content in ids:
+            kept[content] = {"id": ids[content], **token}
+        elif vocab_size is None or free < vocab_size:
+            kept[content], free = {"id": free, **token}, free + 1
+        elif not token["special"]:
+            lost.add(content)
+    if lost:
+        log.warning(
+            f"{path}: the model's vocab_size has no room for {len(lost):,} added tokens. "
+            "They are cut like ordinary text."
+        )
+    return sorted(kept.values(), key=lambda token: token["id"])
 
 
 def write_pipeline(folder: str, pipeline: Pipeline, **settings: Any) -> None:
     """As files that transformers follows in everything, whatever the model's family."""
-    keys = added_tokens.ROLE_KEYS.items()
-    roles = {key: pipeline.roles[role] for key, role in keys if role in pipeline.roles}
+    roles = {
+        key: pipeline.roles[role] for key, role in _ROLE_KEYS.items() if role in pipeline.roles
+    }
     settings = {**roles, **settings, "tokenizer_class": "PreTrainedTokenizerFast"}
     text_files.write_lines(os.path.join(folder, TOKENIZER_FILE), [pipeline.definition])
     text_files.write_json(os.path.join(folder, SETTINGS_FILE), settings)
@@ -233,12 +268,7 @@ def write_tokenizer(
     if isinstance(tokenizer.vocabulary, Pipeline):
         pipeline = tokenizer.vocabulary.with_prefix_space() if for_words else tokenizer.vocabulary
         return write_pipeline(folder, pipeline, model_max_length=max_length, **inputs)
-    settings = {
-        "do_lower_case": tokenizer.do_lower_case,
-        "model_max_length": max_length,
-        "tokenizer_class": "BertTokenizer",
-    }
-    text_files.write_json(
-        os.path.join(folder, SETTINGS_FILE), settings | ({} if segments else inputs)
-    )
+    settings: Part = {"do_lower_case": tokenizer.do_lower_case, "model_max_length": max_length}
+    settings |= {"tokenizer_class": "BertTokenizer", **({} if segments else inputs)}
+    text_files.write_json(os.path.join(folder, SETTINGS_FILE), settings)
     tokenizer.vocabulary.save(os.path.join(folder, VOCAB_FILE))

@@ -13,7 +13,7 @@ CONTINUATION = "##"
 _MARKER = re.compile(r"\[.+\]|<.+>")
 # Cased vocabularies have capitals in a quarter of their entries or more; uncased ones in a few
 # that were added by hand.
-_CASED_SHARE = 0.02
+_CASED_FRACTION = 0.02
 
 
 def read_tokens(path: str) -> tuple[str, ...]:
@@ -69,7 +69,7 @@ class Vocabulary:
         words = [t for t in self.tokens if t.lower() != t.upper() and not _MARKER.fullmatch(t)]
         if not words:
             return None
-        return sum(word != word.lower() for word in words) < _CASED_SHARE * len(words)
+        return sum(word != word.lower() for word in words) < _CASED_FRACTION * len(words)
 
 
 def settle_casing(
@@ -81,14 +81,14 @@ def settle_casing(
     """Whether to lower-case: what the model records, else what its vocabulary shows."""
     if vocabulary is not None and vocabulary.lower_case is not None:
         recorded = vocabulary.lower_case
-    known, witness = recorded, "the model records that it"
-    if known is None and vocabulary is not None:
-        known, witness = vocabulary.looks_uncased(), f"{vocabulary.path} shows that the model"
+    actual, source = recorded, "the model records that it"
+    if actual is None and vocabulary is not None:
+        actual, source = vocabulary.looks_uncased(), f"{vocabulary.path} shows that the model"
     if requested is None:
-        return known is not False
-    if known is not None and requested != known and not allow_mismatch:
+        return actual is not False
+    if actual is not None and requested != actual and not allow_mismatch:
         raise BertError(
-            f"--do_lower_case={requested}, but {witness} is {'uncased' if known else 'cased'}. "
+            f"--do_lower_case={requested}, but {source} is {'uncased' if actual else 'cased'}. "
             "Drop the flag, or add --allow_casing_mismatch if it was really trained that way."
         )
     return requested

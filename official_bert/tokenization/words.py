@@ -23,7 +23,7 @@ IDEOGRAPH = re.compile("[" + "".join(f"{chr(a)}-{chr(b)}" for a, b in IDEOGRAPH_
 # Python takes these control characters for spaces. BERT deletes them, joining their neighbours.
 _FALSE_SPACE = re.compile("[\x0b\x0c\x1c-\x1f\x85]")
 _CHUNK = re.compile(r"\S+")
-_RUN = re.compile(rf"{IDEOGRAPH.pattern}|[^\s{IDEOGRAPH.pattern[1:]}+")
+_IDEOGRAPH_OR_WORD = re.compile(rf"{IDEOGRAPH.pattern}|[^\s{IDEOGRAPH.pattern[1:]}+")
 _POSSESSIVES = ("'s", "’s")
 _ASCII_WORD = re.compile("[A-Za-z0-9]+|.")
 
@@ -79,8 +79,8 @@ def corpus_words(text: str) -> Iterator[tuple[int, int]]:
 
     Ideographs, a final 's and the marks around a word are words. Marks inside a word stay in it.
     """
-    for run in _RUN.finditer(text):
-        first, last = start, end = run.span()
+    for match in _IDEOGRAPH_OR_WORD.finditer(text):
+        first, last = start, end = match.span()
         while first < last and is_punctuation(text[first]):
             first += 1
         while first < last and is_punctuation(text[last - 1]):
@@ -100,8 +100,8 @@ def word_texts(chunk: str, lower_case: bool) -> list[str]:
 def located_words(chunk: str, lower_case: bool) -> Iterator[Word]:
     kept = (index for index, character in enumerate(chunk) if not is_deleted(character))
     for ideographs, group in itertools.groupby(kept, lambda i: bool(IDEOGRAPH.match(chunk, i))):
-        for run in ([index] for index in group) if ideographs else [list(group)]:
-            yield from _split_at_punctuation(_normalise(chunk, run, lower_case))
+        for indices in ([index] for index in group) if ideographs else [list(group)]:
+            yield from _split_at_punctuation(_normalise(chunk, indices, lower_case))
 
 
 def _normalise(chunk: str, indices: list[int], lower_case: bool) -> Word:
