@@ -57,13 +57,13 @@ class HubEncoder(_HubLayer):
 
     def __init__(self, handle: str | os.PathLike[str], **kwargs: Any) -> None:
         super().__init__(handle, **kwargs)
-        learnt = {v.ref() for v in getattr(self.resolved_object, "trainable_variables", ())}
+        trainable = {v.ref() for v in getattr(self.resolved_object, "trainable_variables", ())}
         # Each Keras variable shares the loaded one's memory. A copy would train and change nothing.
         self._adopted = [
             keras.Variable(
                 variable,
                 dtype=variable.dtype.name,
-                trainable=variable.ref() in learnt,
+                trainable=variable.ref() in trainable,
                 autocast=False,
                 name=variable.name.partition(":")[0].replace("/", "."),
             )

@@ -50,8 +50,20 @@ class _Step(NamedTuple):
         )
 
 
-@tf.function(jit_compile=True, autograph=False)
-def _compiled_adam(
+class _Variables:
+    """What an optimizer was built on. As its own attributes, Keras would track and save these."""
+
+    def __init__(self, variables: Sequence[Any]) -> None:
+        self.all = list(variables)
+        self._indices = {_tensorflow_variable(v).ref(): i for i, v in enumerate(variables)}
+        # Not shared between optimizers: a trace fails once the variables it first saw are freed.
+        self.compiled_adam = tf.function(_adam, jit_compile=True, autograph=False)
+
+    def index(self, variable: Any) -> int:
+        return self._indices[_tensorflow_variable(variable).ref()]
+
+
+def _adam(
     weight: Any, m: Any, v: Any, gradient: tf.Tensor, step: _Step, decay: float, epsilon: float
 ) -> None:
     mean, square = step.advance_moments(m, v, gradient)
@@ -80,20 +92,22 @@ class AdamWeightDecayOptimizer(keras.optimizers.Optimizer):
         self.weight_decay_rate = weight_decay_rate
         self.beta_1, self.beta_2, self.epsilon = beta_1, beta_2, epsilon
         self.max_gradient_norm = max_gradient_norm
+        self._built_on = _Variables([])
 
     def build(self, variables: Sequence[keras.Variable]) -> None:
         if not self.built:
             super().build(variables)
+            self._built_on = _Variables(variables)
             self._m = [self.add_variable_from_reference(v, "adam_m") for v in variables]
             self._v = [self.add_variable_from_reference(v, "adam_v") for v in variables]
 
     def moments(self, variable: keras.Variable) -> tuple[keras.Variable, keras.Variable]:
         """The running means of a weight's gradient and of its square."""
-        index = self._get_variable_index(variable)
+        index = self._built_on.index(variable)
         return self._m[index], self._v[index]
 
     def apply(self, grads: Sequence[Any], trainable_variables: Any = None) -> None:
-        self.update(grads, trainable_variables or self._trainable_variables)
+        self.update(grads, trainable_variables or self._built_on.all)
 
     def update(
         self, gradients: Sequence[Any], variables: Sequence[Any], loss_scale: Any = 1.0
@@ -111,8 +125,8 @@ class AdamWeightDecayOptimizer(keras.optimizers.Optimizer):
         factor = 1 / (tf.maximum(1.0, norm / self.max_gradient_norm) * loss_scale)
 
         def update_all(strategy: tf.distribute.Strategy, gradients: Any, *scalars: Any) -> None:
-            # No gradient, no rate and no forgetting make an update that changes nothing.
             finite, factor = (strategy.experimental_local_results(s)[0] for s in scalars)
+            # Skip the update when the gradient is not finite: zero rate, and moments kept as is.
             step = _Step(
                 number=tf.cast(self.iterations, tf.float32) + 1,
                 gradient_factor=tf.where(finite, factor, 0.0),
@@ -140,7 +154,7 @@ class AdamWeightDecayOptimizer(keras.optimizers.Optimizer):
     ) -> None:
         alone_on_cpu = "CPU" in weight.device and not tf.distribute.has_strategy()
         if alone_on_cpu and weight.shape.num_elements() >= _LEAST_COMPILED_SIZE:
-            _compiled_adam(weight, m, v, gradient, step, decay, self.epsilon)
+            self._built_on.compiled_adam(weight, m, v, gradient, step, decay, self.epsilon)
             return
         if decay:
             weight.assign(weight * (1 - step.rate * decay), read_value=False)
@@ -178,8 +192,8 @@ class LambOptimizer(AdamWeightDecayOptimizer):
         if decay:
             direction += decay * weight
             weight_norm, direction_norm = tf.norm(weight), tf.norm(direction)
-            trusted = (weight_norm > 0) & (direction_norm > 0)
-            direction *= tf.where(trusted, weight_norm / direction_norm, 1.0)
+            nonzero = (weight_norm > 0) & (direction_norm > 0)
+            direction *= tf.where(nonzero, weight_norm / direction_norm, 1.0)
         weight.assign_sub(step.rate * direction, read_value=False)
 
 

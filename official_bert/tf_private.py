@@ -1,4 +1,7 @@
-"""Keeps memory level over a long stream of batches of many shapes."""
+"""Every private name of TensorFlow that the package needs. No other module may use one.
+
+`tests/test_tf_private.py` fails if a release changes one of them.
+"""
 
 import contextlib
 import functools
@@ -6,7 +9,29 @@ from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
 from tensorflow.python.eager import context
+from tensorflow.python.ops import control_flow_ops
+
+# The tensor of a checkpoint that says which attribute of which object holds each variable.
+OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
+# Attributes of graph nodes: an IdentityN's custom gradient, and whether a While is lowered.
+CUSTOM_GRADIENT_ATTRIBUTE = "_gradient_op_type"
+LOWERING_ATTRIBUTE = "_lower_using_switch_merge"
+
+
+def parse_object_graph(serialized: bytes) -> Any:
+    return TrackableObjectGraph.FromString(serialized)
+
+
+def parse_saved_model(serialized: bytes) -> Any:
+    return SavedModel.FromString(serialized)
+
+
+def is_tracing_for_xla() -> bool:
+    """Whether the caller is being traced, at any depth, by a function with `jit_compile=True`."""
+    return control_flow_ops.get_enclosing_xla_context() is not None
 
 
 @functools.lru_cache(maxsize=16)
@@ -18,8 +43,9 @@ def _unfused(options: Any) -> Any:
 
 @contextlib.contextmanager
 def without_cpu_fusion() -> Iterator[None]:
-    """A fused op on a CPU is no faster, and keeps a kernel for each shape: up to a gigabyte in all.
+    """Keeps memory level over a long stream of batches of many shapes.
 
+    A fused op on a CPU is no faster, and keeps a kernel for each shape: up to a gigabyte in all.
     TensorFlow's public switch is global. This one is the calling thread's own, so a program's other
     models keep their settings.
     """

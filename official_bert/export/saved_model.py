@@ -5,14 +5,15 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.core.protobuf import saved_model_pb2
+
+from official_bert import tf_private
 
 GRAPH_FILE = "saved_model.pb"
 DEFAULT_SIGNATURE = "serving_default"
 
 _DROPPED_ATTRIBUTES = {
-    # The model's custom gradients only save time. Unmarked, the ops' own give the same values.
-    "IdentityN": "_gradient_op_type",
+    # The model's custom gradients only save time. The ops' own give the same values.
+    "IdentityN": tf_private.CUSTOM_GRADIENT_ATTRIBUTE,
     # TensorFlow 2.12 logs an error about it.
     "VarHandleOp": "debug_name",
 }
@@ -40,7 +41,7 @@ def signature(function: Callable[..., Any], specs: Iterable[tf.TensorSpec]) -> A
 
 def read_graph(folder: str) -> Any:
     with open(os.path.join(folder, GRAPH_FILE), "rb") as file:
-        return saved_model_pb2.SavedModel.FromString(file.read())
+        return tf_private.parse_saved_model(file.read())
 
 
 def nodes(saved_model: Any) -> Iterator[Any]:
@@ -59,6 +60,6 @@ def save(root: tf.train.Checkpoint, folder: str, signatures: Mapping[str, Any]) 
             node.attr.pop(_DROPPED_ATTRIBUTES[node.op], None)
         elif node.op in ("While", "StatelessWhile"):
             # Lowered to Switch and Merge nodes, a loop slows every op of the graph.
-            node.attr["_lower_using_switch_merge"].b = False
+            node.attr[tf_private.LOWERING_ATTRIBUTE].b = False
     with open(os.path.join(folder, GRAPH_FILE), "wb") as file:
         file.write(graph.SerializeToString(deterministic=True))

@@ -1,4 +1,7 @@
-"""Reads a Hub encoder that `export_model.py` wrote. Its graph is never opened, let alone run."""
+"""Reads a Hub encoder that `export_model.py` wrote, from a folder, a `.tar.gz` or the web.
+
+Only its variables and assets are unpacked. Its graph is never opened, let alone run.
+"""
 
 import functools
 import gzip
@@ -17,8 +20,8 @@ from typing import IO, Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
-from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
 
+from official_bert import tf_private
 from official_bert.checkpoints.formats.bundle import Bundle
 from official_bert.errors import BertError
 from official_bert.io import files
@@ -26,7 +29,16 @@ from official_bert.io import files
 # The attribute of the encoder that holds every weight under its 2018 name.
 NAMED_WEIGHTS = "weights_by_2018_name"
 
-_OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
+MAX_UNPACKED_BYTES = 8 << 30
+MAX_ASSET_BYTES = 64 << 20
+MAX_ENTRIES = 1000
+
+_MAX_HEADER_BYTES = 4 << 20
+_TIMEOUT_SECONDS = 60
+_WEB = ("http://", "https://")
+_WANTED = re.compile(
+    r"(\./)?(variables/variables\.(index|data-\d{5}-of-\d{5})|assets/\w[\w.-]{0,99})", re.ASCII
+)
 
 
 class HubWeights:
@@ -41,8 +53,8 @@ class HubWeights:
     def _keys(self) -> dict[str, str]:
         """The checkpoint's key for each 2018 name."""
         try:
-            serialized = self._bundle.read(_OBJECT_GRAPH).tobytes()  # item() drops final zeros
-            nodes = TrackableObjectGraph.FromString(serialized).nodes
+            serialized = self._bundle.read(tf_private.OBJECT_GRAPH_KEY)
+            nodes = tf_private.parse_object_graph(serialized.tobytes()).nodes  # item() drops zeros
             (holder,) = (c.node_id for c in nodes[0].children if c.local_name == NAMED_WEIGHTS)
             keys = {
                 child.local_name: nodes[child.node_id].attributes[0].checkpoint_key
@@ -68,18 +80,13 @@ class HubWeights:
         return self._bundle.fingerprint()
 
 
-def _unpacked(name: str) -> HubWeights:
-    """In a temporary folder that lasts as long as the weights do."""
-    weights = HubWeights(folder := tempfile.mkdtemp(prefix="official_bert-"), name)
-    weakref.finalize(weights, shutil.rmtree, folder, ignore_errors=True)
-    unpack(name, folder)
-    return weights
-
-
 def find_encoder(name: str) -> HubWeights | None:
     """None unless `name` is a SavedModel's folder, an archive or a web address."""
-    if is_archive(name):
-        weights = _unpacked(name)
+    if name.startswith(_WEB) or (name.endswith((".tar.gz", ".tgz")) and not files.is_dir(name)):
+        # The folder lasts as long as the weights do.
+        weights = HubWeights(folder := tempfile.mkdtemp(prefix="official_bert-"), name)
+        weakref.finalize(weights, shutil.rmtree, folder, ignore_errors=True)
+        _unpack(name, folder)
     elif files.is_dir(name) and files.exists(os.path.join(name, "saved_model.pb")):
         weights = HubWeights(name, name)
     else:
@@ -89,32 +96,8 @@ def find_encoder(name: str) -> HubWeights | None:
     return weights
 
 
-# MERGED Takes the variables and assets out of a Hub `.tar.gz`, on disk or on the web.
-#
-# Only regular files with a few known names are written, so an archive cannot choose where they go.
-#
-
-MAX_UNPACKED_BYTES = 8 << 30
-MAX_ASSET_BYTES = 64 << 20
-MAX_ENTRIES = 1000
-
-_MAX_HEADER_BYTES = 4 << 20
-_TIMEOUT_SECONDS = 60
-_WANTED = re.compile(
-    r"(?:\./)?(variables/variables\.(index|data-\d{5}-of-\d{5})|assets/\w[\w.-]{0,99})", re.ASCII
-)
-
-
-def _is_web_address(name: str) -> bool:
-    return name.startswith(("http://", "https://"))
-
-
-def is_archive(name: str) -> bool:
-    return _is_web_address(name) or (name.endswith((".tar.gz", ".tgz")) and not files.is_dir(name))
-
-
 def _open(name: str) -> IO[bytes]:
-    if not _is_web_address(name):
+    if not name.startswith(_WEB):
         return files.open_binary(name)
     url = urllib.parse.urlsplit(name)
     query = "&".join(filter(None, (url.query, "tf-hub-format=compressed")))
@@ -136,35 +119,28 @@ class _Metered:
         return data
 
 
-def _check_limits(name: str, member: tarfile.TarInfo, count: int, total: int) -> None:
-    fault = None
-    if count > MAX_ENTRIES:
-        fault = f"has more than the limit of {MAX_ENTRIES:,} entries"
-    elif total > MAX_UNPACKED_BYTES or member.size < 0:
-        fault = f"unpacks to more than the limit of {MAX_UNPACKED_BYTES >> 30} GiB"
-    elif "assets/" in member.name and member.size > MAX_ASSET_BYTES:
-        fault = f"has an asset over the limit of {MAX_ASSET_BYTES >> 20} MiB"
-    if fault:
-        raise BertError(f"{name} {fault}. If you trust it, unpack it and name the folder.")
-
-
 def _extract(name: str, stream: Any, folder: str) -> None:
+    def over(limit: str) -> BertError:
+        return BertError(f"{name} {limit}. If you trust it, unpack it and name the folder.")
+
     total = 0
     with tarfile.open(fileobj=stream, mode="r|") as archive:
         for count, member in enumerate(archive, start=1):
             total += member.size
-            _check_limits(name, member, count, total)
+            if count > MAX_ENTRIES:
+                raise over(f"has more than the limit of {MAX_ENTRIES:,} entries")
+            if total > MAX_UNPACKED_BYTES or member.size < 0:
+                raise over(f"unpacks to more than the limit of {MAX_UNPACKED_BYTES >> 30} GiB")
+            if "assets/" in member.name and member.size > MAX_ASSET_BYTES:
+                raise over(f"has an asset over the limit of {MAX_ASSET_BYTES >> 20} MiB")
             stream.allowance += member.size
-            wanted = _WANTED.fullmatch(member.name)
-            if wanted and member.isfile() and (content := archive.extractfile(member)):
-                os.makedirs(os.path.dirname(path := os.path.join(folder, wanted[1])), exist_ok=True)
-                with open(path, "wb") as file:
-                    shutil.copyfileobj(content, file)
+            if member.isfile() and _WANTED.fullmatch(member.name):
+                archive.extract(member, folder, set_attrs=False, filter="data")
     while stream.read(1 << 16):  # gzip's checksum comes last
         pass
 
 
-def unpack(name: str, folder: str) -> None:
+def _unpack(name: str, folder: str) -> None:
     try:
         with _open(name) as packed, gzip.GzipFile(fileobj=packed) as stream:
             _extract(name, _Metered(stream), folder)

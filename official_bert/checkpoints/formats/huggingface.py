@@ -66,8 +66,8 @@ def read_config(path: str) -> BertConfig:
 def read_metadata(folder: str, config: BertConfig) -> Metadata:
     """All but the casing, which the tokenizer's files give."""
     content = text_files.read_json_object(path := os.path.join(folder, CONFIG_FILE))
-    known = _described(_declared_head(content, config), content, path)
-    return sentence_transformers.with_pooling(known, folder, config.max_position_embeddings)
+    described = _described(_declared_head(content, config), content, path)
+    return sentence_transformers.with_pooling(described, folder, config.max_position_embeddings)
 
 
 def open_weights(folder: str, name: str, config: BertConfig) -> Weights:

@@ -9,14 +9,8 @@ from official_bert.errors import BertError
 
 log = logging.getLogger(__name__)
 
-_DOWNLOADED = [
-    "*.json",
-    "vocab.txt",
-    "merges.txt",
-    "*.model",
-    "model.safetensors",
-    "model-*.safetensors",
-]
+_CONFIG_AND_TOKENIZER = ["*.json", "vocab.txt", "merges.txt", "*.model"]
+_DOWNLOADED = [*_CONFIG_AND_TOKENIZER, "model.safetensors", "model-*.safetensors"]
 _DOWNLOADED_WITHOUT_SAFETENSORS = ["pytorch_model.bin", "pytorch_model-*.bin"]
 
 

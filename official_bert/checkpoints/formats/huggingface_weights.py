@@ -17,7 +17,7 @@ from official_bert.errors import BertError
 from official_bert.io import files, text_files
 from official_bert.modeling import BertConfig
 from official_bert.modeling.families import find_family
-from official_bert.modeling.families.family import MASKED_LM_BIAS, Head, Name, tensor_names
+from official_bert.modeling.families.family import MASKED_LM_BIAS, Head, tensor_names
 
 WEIGHTS_FILE = "model.safetensors"
 _PYTORCH_FILE = "pytorch_model.bin"
@@ -108,27 +108,20 @@ class HuggingFaceWeights:
         tables += [tensor_names(head.layers) for head in heads]
         entries: dict[str, _Entry] = {}
         taken: set[str] = set()
-
-        def take(ours: str, name: Name) -> None:
+        for ours, name in (item for table in tables for item in table.items()):
             # A bare encoder's names have no prefix.
             key = name.theirs if name.theirs in stored else name.theirs.removeprefix(family.prefix)
-            # Several heads end in a layer called "classifier", and the first to ask gets it.
+            # Several heads end in a layer called "classifier". The first of them gets it.
             contested = key in taken and ours != MASKED_LM_BIAS and "output_" in ours
             if key in stored and ours not in entries and not contested:
                 entries[ours] = stored[key]._replace(transposed=name.transposed)
                 taken.add(key)
-
-        for table in tables:
-            for ours, name in table.items():
-                take(ours, name)
         if tied:  # a file may hold either copy alone
             entries.setdefault(WORD_EMBEDDINGS, tied[0])
         if not self._config.position_rows:  # DeBERTa v3 ships a table that it never reads
             entries.pop("bert/embeddings/position_embeddings", None)
-        unknown = {
-            key.replace(".", "/"): entry for key, entry in stored.items() if key not in taken
-        }
-        return unknown | entries
+        others = {key.replace(".", "/"): stored[key] for key in stored if key not in taken}
+        return others | entries
 
     @functools.cached_property
     def shapes(self) -> Mapping[str, tuple[int, ...]]:
@@ -143,7 +136,7 @@ class HuggingFaceWeights:
         return value.T if entry.transposed else value
 
     def fingerprint(self) -> str:
-        # Any training changes the vectors, and they are a thousandth of the file.
+        # Any training changes the biases and norms, and they are a thousandth of the file.
         digest = hashlib.sha256(str(self.shapes.get(WORD_EMBEDDINGS)).encode())
         for name in sorted(n for n, shape in self.shapes.items() if len(shape) == 1):
             digest.update(self.read(name).tobytes())

@@ -8,22 +8,19 @@ import pickletools
 from collections.abc import Callable, Mapping
 from typing import IO, Any
 
-_LITERALS = frozenset(
-    {
-        *("INT", "BININT", "BININT1", "BININT2", "LONG", "LONG1", "BINFLOAT"),
-        *("BINUNICODE", "SHORT_BINUNICODE", "BINSTRING", "SHORT_BINSTRING"),
-        *("BINBYTES", "SHORT_BINBYTES"),
-    }
-)
+_LITERALS = {
+    *("INT", "BININT", "BININT1", "BININT2", "LONG", "LONG1", "BINFLOAT", "BINBYTES"),
+    *("SHORT_BINBYTES", "BINUNICODE", "SHORT_BINUNICODE", "BINSTRING", "SHORT_BINSTRING"),
+}
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
 
 
-class ForbiddenPickle(Exception):
+class Forbidden(Exception):
     """The pickle holds more than data. The message says what."""
 
 
-class DamagedPickle(Exception):
-    """The bytes are not a whole, well-formed pickle."""
+class Damaged(Exception):
+    """The bytes are cut short or malformed. The message, if there is one, says how."""
 
 
 def load(
@@ -40,16 +37,16 @@ def load(
             machine.step(opcode.name, argument)
         return machine.stack.pop()
     except (ValueError, TypeError, LookupError, AttributeError) as error:
-        raise DamagedPickle from error
+        raise Damaged from error
 
 
 def _set_items(target: dict[Any, Any], pairs: Any) -> None:
     if not isinstance(target, dict):
-        raise DamagedPickle
+        raise Damaged
     for key, value in pairs:
         # Hashing a nest of tuples can take for ever, and large numbers can be made to collide.
         if not (isinstance(key, str) or (isinstance(key, int) and key.bit_length() < 64)):
-            raise ForbiddenPickle("a key that is neither text nor a number")
+            raise Forbidden("a key that is neither text nor a number")
         target[key] = value
 
 
@@ -116,7 +113,7 @@ class _Machine:
             case "BINPERSID" if self._resolve:
                 stack.append(self._resolve(stack.pop()))
             case _:
-                raise ForbiddenPickle(f"the pickle instruction {opcode}")
+                raise Forbidden(f"the pickle instruction {opcode}")
 
     def _pop(self, count: int) -> list[Any]:
         return [self.stack.pop() for _ in range(count)][::-1]
@@ -127,5 +124,5 @@ class _Machine:
 
     def _stand_in(self, name: str) -> Any:
         if name not in self._allowed:
-            raise ForbiddenPickle(f"the Python name {name[:100]!r}")
+            raise Forbidden(f"the Python name {name[:100]!r}")
         return self._allowed[name]

@@ -1,6 +1,7 @@
 """How a sentence-transformers folder turns hidden states into one vector."""
 
 import dataclasses
+import functools
 import logging
 import os
 
@@ -11,7 +12,6 @@ from official_bert.io import text_files
 
 log = logging.getLogger(__name__)
 
-_MODULES_FILE = "modules.json"
 # Before `pooling_mode` named the mode, each had a switch of its own.
 _MODE_SWITCHES = {
     "pooling_mode_cls_token": "cls",
@@ -25,7 +25,7 @@ _MODE_SWITCHES = {
 
 def _modules(folder: str) -> dict[str, str]:
     """Each module's subfolder, by its class name. The names are compared, never imported."""
-    path = os.path.join(folder, _MODULES_FILE)
+    path = os.path.join(folder, "modules.json")
     listed = text_files.read_json(path) if os.path.exists(path) else []
     if not isinstance(listed, list) or not all(isinstance(module, dict) for module in listed):
         raise BertError(f"{path}: expected a list of modules. Download the model again.")
@@ -37,9 +37,8 @@ def _modules(folder: str) -> dict[str, str]:
 
 def _pooling_modes(folder: str) -> list[str]:
     settings = text_files.read_json_object(os.path.join(folder, "config.json"))
-    modes = settings.get("pooling_mode") or [
-        m for k, m in _MODE_SWITCHES.items() if settings.get(k)
-    ]
+    switched_on = [mode for key, mode in _MODE_SWITCHES.items() if settings.get(key)]
+    modes = settings.get("pooling_mode") or switched_on
     return [str(mode) for mode in (modes if isinstance(modes, list) else [modes])] or ["mean"]
 
 
@@ -49,7 +48,7 @@ def warn_of_casing(folder: str, tokenizer_lowers: bool | None) -> None:
         log.warning(f"{folder}: the model expects lower-case text. Lower-case it yourself.")
 
 
-def with_pooling(known: Metadata, folder: str, positions: int) -> Metadata:
+def with_pooling(described: Metadata, folder: str, positions: int) -> Metadata:
     """Adds the folder's pooling, normalisation and length, if it has them.
 
     Steps that `SentenceVectors` lacks are recorded too, as in "cls+Dense". Such a model refuses to
@@ -57,19 +56,16 @@ def with_pooling(known: Metadata, folder: str, positions: int) -> Metadata:
     """
     modules = _modules(folder)
     if "Pooling" not in modules:
-        return known
+        return described
     steps = _pooling_modes(os.path.join(folder, modules["Pooling"]))
     steps += [name for name in modules if name not in ("Transformer", "Pooling", "Normalize")]
-    settings = text_files.read_optional_json(folder, "sentence_bert_config.json")
-    length = settings.get("max_seq_length")
-    length = length or text_files.read_optional_json(folder, "tokenizer_config.json").get(
-        "model_max_length"
-    )
-    general = text_files.read_optional_json(folder, "config_sentence_transformers.json")
-    if prompt := general.get("default_prompt_name"):
+    read = functools.partial(text_files.read_optional_json, folder)
+    length = read("sentence_bert_config.json").get("max_seq_length")
+    length = length or read("tokenizer_config.json").get("model_max_length")
+    if prompt := read("config_sentence_transformers.json").get("default_prompt_name"):
         log.warning(f"{folder}: the model expects its {prompt!r} prompt. Put it before each text.")
     return dataclasses.replace(
-        known,
+        described,
         task=metadata.EMBEDDING,
         pooling="+".join(steps),
         normalize="Normalize" in modules,
