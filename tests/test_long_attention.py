@@ -1,4 +1,4 @@
-"""Attention in runs of queries, against the whole matrix at once."""
+"""Attention in chunks of queries, against the whole matrix at once."""
 
 import numpy as np
 import pytest
@@ -30,20 +30,20 @@ def with_gradients(function):
 
 
 @pytest.fixture
-def short_runs(monkeypatch):
-    monkeypatch.setattr(long_attention, "_QUERIES_PER_RUN", 5)
+def short_chunks(monkeypatch):
+    monkeypatch.setattr(long_attention, "_QUERIES_PER_CHUNK", 5)
 
 
 @pytest.mark.parametrize(("reach", "xla"), [(None, False), (3, False), (30, False), (3, True)])
-def test_runs_give_the_values_and_gradients_of_the_whole(short_runs, reach, xla):
-    def in_runs():
+def test_chunks_give_the_values_and_gradients_of_the_whole(short_chunks, reach, xla):
+    def in_chunks():
         return with_gradients(lambda *x: long_attention.attend(*x, IDS, reach, 0.0, None))
 
-    found = tf.function(in_runs, jit_compile=True)() if xla else in_runs()
+    found = tf.function(in_chunks, jit_compile=True)() if xla else in_chunks()
     np.testing.assert_allclose(found, with_gradients(lambda *x: whole(*x, reach)), atol=1e-5)
 
 
-def test_the_gradient_uses_the_dropout_masks_of_the_way_forward(short_runs):
+def test_the_gradient_uses_the_dropout_masks_of_the_way_forward(short_chunks):
     def attend(rate):
         return with_gradients(
             lambda *x: long_attention.attend(*x, IDS, 3, rate, tf.constant([1, 2]))
@@ -60,10 +60,10 @@ def test_no_tensor_of_a_training_step_grows_with_the_square_of_the_length(monkey
     model = BertModel(ModernBertConfig(9, num_hidden_layers=2, **sizes))
     largest, softmax = [], tf.nn.softmax
     monkeypatch.setattr(tf.nn, "softmax", lambda x: largest.append(int(tf.size(x))) or softmax(x))
-    monkeypatch.delattr("official_bert.batch.GridLayout.attention_bias")
+    monkeypatch.delattr("official_bert.batching.layouts.GridLayout.attention_bias")
     with tf.GradientTape() as tape:
         loss = tf.reduce_sum(model({"input_ids": np.ones((1, length))})["pooled_output"])
     forward = len(largest)
     tape.gradient(loss, model.trainable_weights)
-    assert max(largest) == long_attention._QUERIES_PER_RUN * length
+    assert max(largest) == long_attention._QUERIES_PER_CHUNK * length
     assert len(largest) == 2 * forward  # computed again, not kept

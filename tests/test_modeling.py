@@ -1,7 +1,9 @@
 """The encoder and heads: against transformers' recorded outputs, and as a Keras model."""
 
 import dataclasses
+import gc
 import json
+import weakref
 
 import keras
 import numpy as np
@@ -74,9 +76,8 @@ def test_classifier_logits_and_gradients_match_transformers(xla, monkeypatch, no
     @tf.function(jit_compile=xla, autograph=False)
     def differentiate(batch):
         with tf.GradientTape() as tape:
-            outputs = task(
-                batch, layout_type=CompactLayout, seed=tf.constant([0, 0])
-            )  # as in training
+            layout_type = GridLayout if xla else CompactLayout
+            outputs = task(batch, layout_type=layout_type, seed=tf.constant([0, 0]))  # training
             loss = tf.reduce_mean(task.losses_of(outputs, batch)["loss"])
         gradients = tape.gradient(loss, list(weights.values()))
         return outputs["logits"], [tf.convert_to_tensor(gradient) for gradient in gradients]
@@ -181,6 +182,55 @@ def test_the_model_trains_in_keras_fit_and_survives_a_keras_file(tmp_path):
     restored = keras.saving.load_model(tmp_path / "model.keras")
     assert_close(restored(INPUTS), logits, 1e-6)
     assert int(restored.optimizer.iterations) == 40
+
+
+def test_under_xla_the_model_trains_in_static_shapes(monkeypatch):
+    keras.utils.set_random_seed(0)
+    bert, layouts = mini_bert(hidden_dropout_prob=0.1), []
+    lay_out = BertModel.lay_out
+    monkeypatch.setattr(BertModel, "lay_out", lambda *a: layouts.append(a[-1]) or lay_out(*a))
+    inputs = {name: keras.Input((None,), dtype="int32", name=name) for name in INPUTS}
+    model = keras.Model(inputs, bert(inputs)["pooled_output"])
+    model.compile(optimization.create_optimizer(1e-5, 9, 0), "mse", jit_compile=True)
+    before = model(INPUTS).numpy()
+    assert layouts == [CompactLayout]
+    model.fit(INPUTS, np.zeros_like(before), epochs=2, verbose=0)
+    assert set(layouts[1:]) == {GridLayout}
+    assert np.square(model(INPUTS)).mean() < np.square(before).mean()
+
+
+@pytest.mark.parametrize("family", ["bert", "modernbert"])
+def test_a_dropped_model_frees_its_weights_and_the_next_one_trains(family):
+    def train_a_step():
+        sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+        sizes["vocab_size"] = 1 << 17  # a table whose update is compiled
+        bert = BertModel(BertConfig.from_dict({"family": family, **sizes}))
+        optimizer = optimization.create_optimizer(1e-2, 9, 0)
+
+        @tf.function(autograph=False)
+        def step(inputs):
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_sum(bert(inputs, training=True)["pooled_output"])
+            optimizer.apply(tape.gradient(loss, bert.trainable_weights), bert.trainable_weights)
+
+        step(INPUTS)
+        # A graph holds a variable's handle, and the handle holds the memory.
+        return weakref.ref(bert.embeddings.words.value.handle)
+
+    handle = train_a_step()
+    for _ in range(3):  # a graph inside a loop is freed only after the graph around it
+        gc.collect()
+    assert handle() is None
+    train_a_step()
+
+
+def test_the_optimizer_remembers_the_variables_that_it_was_built_on():
+    variables = [keras.Variable(1.0, name="bias"), keras.Variable(1.0, name="bias")]
+    optimizer = optimization.AdamWeightDecayOptimizer(0.1)
+    optimizer.build(variables)
+    optimizer.apply([None, tf.constant(0.5)])
+    assert [float(optimizer.moments(v)[0]) for v in variables] == pytest.approx([0, 0.05])
+    assert len(optimizer.variables) == 6  # the step, the rate and four moments
 
 
 def test_config_defaults_and_harmless_keys():

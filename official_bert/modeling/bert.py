@@ -1,4 +1,4 @@
-"""The BERT encoder. `batch.py` explains the shapes."""
+"""BERT: embeddings, attention, block and encoder. `batching/layouts.py` explains the shapes."""
 
 import dataclasses
 import functools
@@ -33,8 +33,112 @@ _INPUT_NAMES = (
     ("input_mask", "attention_mask"),
     ("input_type_ids", "segment_ids", "token_type_ids"),
 )
-# The subclass for each kind of config with other arithmetic.
-_ENCODERS: dict[type, Any] = {}
+
+
+class Embeddings(Part):
+    def __init__(self, config: BertConfig, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.dropout_rate, self.position_offset = config.hidden_dropout_prob, config.position_offset
+
+        def table(name: str, rows: int) -> Any:
+            shape = (rows, config.word_size)
+            return self.add_matrix(name, shape, config.initializer_range) if rows else None
+
+        self.words = table("words", config.vocab_size)
+        self.segments = table("segments", config.type_vocab_size)
+        self.positions = table("positions", config.position_rows)
+        self.norm = LayerNorm(config, config.word_size, name="layer_norm")
+
+    def parts(self) -> Mapping[str, Any]:
+        return {
+            "word_embeddings": self.words,
+            "token_type_embeddings": self.segments,
+            "position_embeddings": self.positions,
+            "LayerNorm": self.norm,
+        }
+
+    def call(self, tokens: TokenBatch, *, layout: GridLayout, seed: Seed) -> Any:
+        def look_up(table: keras.Variable, ids: tf.Tensor) -> tf.Tensor:
+            # Gathering from the variable itself would make every later read of it a copy.
+            return tf.gather(tf.convert_to_tensor(table), layout.flatten(ids))
+
+        summed = look_up(self.words, tokens.token_ids)
+        if self.segments is not None:
+            summed += look_up(self.segments, tokens.segment_ids)
+        if self.positions is not None:
+            summed += look_up(self.positions, tokens.position_ids + self.position_offset)
+        return dropout(self.norm(summed, seed=seed), self.dropout_rate, seed)
+
+
+class SelfAttention(Part):
+    def __init__(self, config: BertConfig, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        size = config.hidden_size
+        self.scale = (size // config.num_attention_heads) ** -0.5
+        self.dropout_rate = config.attention_probs_dropout_prob
+        self.left_to_right = config.left_to_right
+        self.query = Dense(size, size, config, name="query")
+        self.key = Dense(size, size, config, name="key")
+        self.value = Dense(size, size, config, name="value")
+
+    def parts(self) -> Mapping[str, Any]:
+        return {"query": self.query, "key": self.key, "value": self.value}
+
+    def products(self, query: tf.Tensor, key: tf.Tensor, seed: Seed) -> tf.Tensor:
+        """Each [R, heads, S, size], to [R, heads, S, S]."""
+        return tf.matmul(query, key, transpose_b=True)
+
+    def scores(self, hidden: tf.Tensor, layout: GridLayout, seed: Seed = None) -> tf.Tensor:
+        """[T, hidden] to each query's float32 logits over the keys, [R, heads, S, S]."""
+        query = layout.split_heads(self.query(hidden) * self.scale)  # [R, heads, S, size]
+        key = layout.split_heads(self.key(hidden))
+        bias = layout.attention_bias
+        if self.left_to_right:
+            columns = tf.range(tf.shape(key)[2])
+            # Twice the mask, so that even a row of padding never looks ahead.
+            bias += tf.where(columns <= columns[:, None], 0.0, 2 * MASKED_SCORE)
+        return tf.cast(self.products(query, key, seed), tf.float32) + bias
+
+    def call(self, hidden: tf.Tensor, *, layout: GridLayout, seed: Seed) -> tf.Tensor:
+        """[T, hidden] to [T, hidden]."""
+        probabilities = tf.cast(tf.nn.softmax(self.scores(hidden, layout, seed)), hidden.dtype)
+        probabilities = dropout(probabilities, self.dropout_rate, seed)
+        return layout.merge_heads(tf.matmul(probabilities, layout.split_heads(self.value(hidden))))
+
+
+class Block(Part):
+    def __init__(self, config: BertConfig, attention: SelfAttention, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        size, inner = config.hidden_size, config.intermediate_size
+        self.attention = attention
+        self.attention_output = ResidualOutput(size, config, name="attention_output")
+        self.intermediate = Dense(size, inner, config, name="intermediate")
+        self.config = config
+        self.feed_forward_output = ResidualOutput(inner, config, name="feed_forward_output")
+
+    def parts(self) -> Mapping[str, Any]:
+        return {
+            "attention/self": self.attention,
+            "attention/output": self.attention_output,
+            "intermediate/dense": self.intermediate,
+            "output": self.feed_forward_output,
+        }
+
+    def attention_scores(self, hidden: tf.Tensor, layout: GridLayout) -> tf.Tensor:
+        """This block's input to its masked logits of attention, [R, heads, S, S]."""
+        return self.attention.scores(hidden, layout)
+
+    def call(
+        self, hidden: tf.Tensor, *, layout: GridLayout, seed: Seed, only: tf.Tensor | None = None
+    ) -> tf.Tensor:
+        """[T, hidden] to [T, hidden], or to one row for each token index in `only`."""
+        seeds = split_seed(seed, 3)
+        context = self.attention(hidden, layout=layout, seed=seeds[0])
+        if only is not None:
+            context, hidden = tf.gather(context, only), tf.gather(hidden, only)
+        hidden = self.attention_output(context, hidden, seed=seeds[1])
+        inner = activation(self.config, seed is not None)(self.intermediate(hidden))
+        return self.feed_forward_output(inner, hidden, seed=seeds[2])
 
 
 @keras.saving.register_keras_serializable("official_bert")
@@ -50,24 +154,19 @@ class BertModel(keras.Model):
     # Prefixes of the weights that `for_token_heads` does not read.
     token_idle_weights: tuple[str, ...] = ("bert/pooler/",)
 
-    def __init_subclass__(cls, config: type[BertConfig] | None = None, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        if config:
-            _ENCODERS[config] = cls
-
     def __new__(cls, *args: Any, **kwargs: Any) -> "BertModel":
-        """The config chooses the class, so callers need not know the family."""
-        config = args[0] if args else kwargs.get("config")
-        chosen = _ENCODERS.get(type(config), cls) if cls is BertModel else cls
+        """The config's family chooses the class, so callers need not know it."""
+        from official_bert.modeling.families import FAMILIES  # the families import this module
+
+        family = FAMILIES.get(getattr(args[0] if args else kwargs.get("config"), "family", ""))
+        chosen = family.model_class if family and cls is BertModel else cls
         return super().__new__(chosen, *args, **kwargs)
 
     def __init__(
         self, config: BertConfig, *, recompute_activations: bool = False, **kwargs: Any
     ) -> None:
-        # Drawing random weights takes seconds, which `for_loading` saves.
-        inner = (
-            dataclasses.replace(config, initializer_range=0) if kwargs.pop("_blank", 0) else config
-        )
+        blank = kwargs.pop("_blank", False)
+        inner = dataclasses.replace(config, initializer_range=0) if blank else config
         super().__init__(**kwargs)
         self.config = config
         self.recompute_activations = recompute_activations
@@ -89,7 +188,7 @@ class BertModel(keras.Model):
 
     @classmethod
     def for_loading(cls, config: BertConfig, **kwargs: Any) -> "BertModel":
-        """With zeros in the embeddings and blocks, which any checkpoint must fill."""
+        """Saves seconds by leaving the embeddings and blocks at zero, for a checkpoint to fill."""
         return cls(config, _blank=True, **kwargs)
 
     def parts(self) -> Mapping[str, Any]:
@@ -149,7 +248,7 @@ class BertModel(keras.Model):
         return self.pool(self.encode(layout, seed, only=self._summary_tokens(layout))[-1])
 
     def for_token_heads(self, last_hidden: tf.Tensor) -> tf.Tensor:
-        """The last block's output to what a tagger's or answerer's head reads."""
+        """The last block's output to the input of a tagging or span head."""
         return last_hidden
 
     def call(self, inputs: Mapping[str, tf.Tensor], training: bool | None = None) -> dict[str, Any]:
@@ -194,126 +293,9 @@ class BertModel(keras.Model):
 
 def _padded_inputs(inputs: Mapping[str, Any]) -> list[Any]:
     """Ids, mask and segments, under any of their usual names."""
-    known = [name for names in _INPUT_NAMES for name in names]
+    names = [name for aliases in _INPUT_NAMES for name in aliases]
     if not isinstance(inputs, Mapping) or inputs.keys().isdisjoint(_INPUT_NAMES[0]):
         raise ValueError("BertModel takes a dict of input_word_ids, input_mask, input_type_ids.")
-    if unknown := set(inputs).difference(known):
-        raise ValueError(f"BertModel has no input {min(unknown)!r}. It knows: {', '.join(known)}.")
-    return [next((inputs[n] for n in names if n in inputs), None) for names in _INPUT_NAMES]
-
-
-# MERGED Multi-head self-attention.
-
-
-class SelfAttention(Part):
-    def __init__(self, config: BertConfig, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        size = config.hidden_size
-        self.scale = (size // config.num_attention_heads) ** -0.5
-        self.dropout_rate = config.attention_probs_dropout_prob
-        self.left_to_right = config.left_to_right
-        self.query = Dense(size, size, config, name="query")
-        self.key = Dense(size, size, config, name="key")
-        self.value = Dense(size, size, config, name="value")
-
-    def parts(self) -> Mapping[str, Any]:
-        return {"query": self.query, "key": self.key, "value": self.value}
-
-    def products(self, query: tf.Tensor, key: tf.Tensor, seed: Seed) -> tf.Tensor:
-        """Each [R, heads, S, size], to [R, heads, S, S]."""
-        return tf.matmul(query, key, transpose_b=True)
-
-    def scores(self, hidden: tf.Tensor, layout: GridLayout, seed: Seed = None) -> tf.Tensor:
-        """[T, hidden] to each query's float32 logits over the keys, [R, heads, S, S]."""
-        query = layout.split_heads(self.query(hidden) * self.scale)  # [R, heads, S, size]
-        key = layout.split_heads(self.key(hidden))
-        bias = layout.attention_bias
-        if self.left_to_right:
-            columns = tf.range(tf.shape(key)[2])
-            # Twice the mask, so that even a row of padding never looks ahead.
-            bias += tf.where(columns <= columns[:, None], 0.0, 2 * MASKED_SCORE)
-        return tf.cast(self.products(query, key, seed), tf.float32) + bias
-
-    def call(self, hidden: tf.Tensor, *, layout: GridLayout, seed: Seed) -> tf.Tensor:
-        """[T, hidden] to [T, hidden]."""
-        probabilities = tf.cast(tf.nn.softmax(self.scores(hidden, layout, seed)), hidden.dtype)
-        probabilities = dropout(probabilities, self.dropout_rate, seed)
-        return layout.merge_heads(tf.matmul(probabilities, layout.split_heads(self.value(hidden))))
-
-
-# MERGED The embeddings and the transformer block. `batch.py` explains the shapes.
-
-
-class Embeddings(Part):
-    def __init__(self, config: BertConfig, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.dropout_rate, self.position_offset = config.hidden_dropout_prob, config.position_offset
-
-        def table(name: str, rows: int) -> Any:
-            shape = (rows, config.word_size)
-            return self.add_matrix(name, shape, config.initializer_range) if rows else None
-
-        self.words = table("words", config.vocab_size)
-        self.segments = table("segments", config.type_vocab_size)
-        self.positions = table("positions", config.position_rows)
-        self.norm = LayerNorm(config, config.word_size, name="layer_norm")
-
-    def parts(self) -> Mapping[str, Any]:
-        return {
-            "word_embeddings": self.words,
-            "token_type_embeddings": self.segments,
-            "position_embeddings": self.positions,
-            "LayerNorm": self.norm,
-        }
-
-    def call(self, tokens: TokenBatch, *, layout: GridLayout, seed: Seed) -> Any:
-        def look_up(table: keras.Variable, ids: tf.Tensor) -> tf.Tensor:
-            # Gathering from the variable itself would make every later read of it a copy.
-            return tf.gather(tf.convert_to_tensor(table), layout.flatten(ids))
-
-        summed = look_up(self.words, tokens.token_ids)
-        if self.segments is not None:
-            summed += look_up(self.segments, tokens.segment_ids)
-        if self.positions is not None:
-            summed += look_up(self.positions, tokens.position_ids + self.position_offset)
-        return dropout(self.norm(summed, seed=seed), self.dropout_rate, seed)
-
-
-class Block(Part):
-    def __init__(self, config: BertConfig, attention: SelfAttention, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        size, inner = config.hidden_size, config.intermediate_size
-        self.attention = attention
-        self.attention_output = ResidualOutput(size, config, name="attention_output")
-        self.intermediate = Dense(size, inner, config, name="intermediate")
-        self.config = config
-        self.feed_forward_output = ResidualOutput(inner, config, name="feed_forward_output")
-
-    def parts(self) -> Mapping[str, Any]:
-        return {
-            "attention/self": self.attention,
-            "attention/output": self.attention_output,
-            "intermediate/dense": self.intermediate,
-            "output": self.feed_forward_output,
-        }
-
-    def attention_scores(self, hidden: tf.Tensor, layout: GridLayout) -> tf.Tensor:
-        """This block's input to its masked logits of attention, [R, heads, S, S]."""
-        return self.attention.scores(hidden, layout)
-
-    def call(
-        self,
-        hidden: tf.Tensor,
-        *,
-        layout: GridLayout,
-        seed: Seed,
-        only: tf.Tensor | None = None,
-    ) -> tf.Tensor:
-        """[T, hidden] to [T, hidden], or to one row for each token index in `only`."""
-        seeds = split_seed(seed, 3)
-        context = self.attention(hidden, layout=layout, seed=seeds[0])
-        if only is not None:
-            context, hidden = tf.gather(context, only), tf.gather(hidden, only)
-        hidden = self.attention_output(context, hidden, seed=seeds[1])
-        inner = activation(self.config, seed is not None)(self.intermediate(hidden))
-        return self.feed_forward_output(inner, hidden, seed=seeds[2])
+    if unknown := set(inputs).difference(names):
+        raise ValueError(f"BertModel has no input {min(unknown)!r}. It knows: {', '.join(names)}.")
+    return [next((inputs[n] for n in each if n in inputs), None) for each in _INPUT_NAMES]

@@ -13,11 +13,16 @@ from official_bert.io import text_files
 
 ACTIVATIONS = ("gelu", "relu", "tanh", "linear")
 GELU_FORMS = ("tanh", "erf")
-
-# In the released 2018 configs, and never read by the 2018 code.
-_HARMLESS_KEYS = ("directionality",)
-_HARMLESS_PREFIXES = ("pooler_", "_")
 TANH_GELUS = ("gelu_new", "gelu_pytorch_tanh", "gelu_fast", "gelu_python_tanh")
+
+KEYS_OF_2018 = [
+    *("vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size"),
+    *("hidden_act", "hidden_dropout_prob", "attention_probs_dropout_prob"),
+    *("max_position_embeddings", "type_vocab_size", "initializer_range"),
+]
+# A config that needs no other key is a plain BERT, which is stored in format version 1.
+BERT_KEYS = [*KEYS_OF_2018, "layer_norm_eps", "gelu_form"]
+
 # Hugging Face keys that select other arithmetic, with the one value that is BERT's.
 HUGGING_FACE_REQUIRED = {
     "model_type": "bert",
@@ -28,13 +33,11 @@ HUGGING_FACE_REQUIRED = {
     "pruned_heads": {},
 }
 _HUGGING_FACE_MARKS = ("model_type", "architectures", "transformers_version")
-# The subclass for each family with other arithmetic.
-_CONFIGS: dict[str, Any] = {}
 
 
-def ruled(default: Any, **rules: Any) -> Any:
-    """A field that takes other values than its type's usual ones. `_fault` reads the rules."""
-    return dataclasses.field(default=default, metadata=rules)
+def checked_field(default: Any, **limits: Any) -> Any:
+    """A field with `choices`, `may_be_zero` or `below`, in place of its type's usual limits."""
+    return dataclasses.field(default=default, metadata=limits)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,35 +49,31 @@ class BertConfig:
     num_hidden_layers: int = 12
     num_attention_heads: int = 12
     intermediate_size: int = 3072
-    hidden_act: str = ruled("gelu", choices=ACTIVATIONS)
+    hidden_act: str = checked_field("gelu", choices=ACTIVATIONS)
     hidden_dropout_prob: float = 0.1
     attention_probs_dropout_prob: float = 0.1
     max_position_embeddings: int = 512
-    type_vocab_size: int = ruled(16, may_be_zero=True)
+    type_vocab_size: int = checked_field(16, may_be_zero=True)
     initializer_range: float = 0.02
     layer_norm_eps: float = 1e-12
     # "gelu" means the tanh form in a 2018 config and the erf form in a Hugging Face one.
-    gelu_form: str = ruled("tanh", choices=GELU_FORMS)
+    gelu_form: str = checked_field("tanh", choices=GELU_FORMS)
 
     # What BERT's relatives change. `to_dict` leaves these out while they have BERT's values.
-    family: str = "bert"  # transformers' model_type, which chooses the table of weight names
+    family: str = "bert"  # transformers' model_type, and the key of a record in FAMILIES
     embedding_size: int | None = None  # narrow embeddings, then a dense layer to hidden_size
-    num_hidden_groups: int | None = None  # distinct blocks, each used by a run of layers
-    position_offset: int = ruled(0, may_be_zero=True)  # unused first rows of the position table
-    pooled_act: str = ruled("tanh", choices=ACTIVATIONS)
+    num_hidden_groups: int | None = None  # distinct blocks, each shared by consecutive layers
+    position_offset: int = checked_field(0, may_be_zero=True)  # unused first position rows
+    pooled_act: str = checked_field("tanh", choices=ACTIVATIONS)
     left_to_right: bool = False
 
     has_biases: ClassVar[bool] = True
-
-    def __init_subclass__(cls) -> None:
-        if "family" in vars(cls):
-            _CONFIGS[cls.family] = cls
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             if fault := _fault(field, getattr(self, field.name)):
                 raise BertError(f"{field.name} is {getattr(self, field.name)!r}{fault}.")
-        if _CONFIGS.get(self.family, type(self)) not in type(self).__mro__:
+        if not isinstance(self, _config_class(self.family)):
             raise BertError(f"A config of the family {self.family} must come from from_dict.")
         if self.num_hidden_layers % self.distinct_layers:
             raise BertError(
@@ -90,7 +89,7 @@ class BertConfig:
     @property
     def is_plain(self) -> bool:
         """Whether this is BERT itself, which the 2018 code can run."""
-        return list(self.to_dict()) == BERT_KEYS
+        return set(self.to_dict()) == set(BERT_KEYS)
 
     @property
     def word_size(self) -> int:
@@ -102,7 +101,7 @@ class BertConfig:
 
     @property
     def position_rows(self) -> int:
-        """Of the position table; 0 if there is none."""
+        """The rows of the position table; 0 if there is none."""
         return self.max_position_embeddings + self.position_offset
 
     @property
@@ -114,22 +113,24 @@ class BertConfig:
     def from_dict(cls, json_object: Mapping[str, Any]) -> "BertConfig":
         """Reads the keys of a 2018 config, of one of ours, or of a Hugging Face BERT's."""
         hugging_face = any(mark in json_object for mark in _HUGGING_FACE_MARKS)
-        cls = _CONFIGS.get(str(json_object.get("family")), cls)
+        if not issubclass(cls, needed := _config_class(str(json_object.get("family")))):
+            cls = needed
         # Hugging Face BERTs carry stray keys, such as an embedding_size that nothing reads.
-        known = BERT_KEYS if hugging_face else [field.name for field in dataclasses.fields(cls)]
-        values = {key: value for key, value in json_object.items() if key in known}
+        keys = BERT_KEYS if hugging_face else [field.name for field in dataclasses.fields(cls)]
+        values = {key: value for key, value in json_object.items() if key in keys}
         check_required(json_object, HUGGING_FACE_REQUIRED)
         for key in json_object:
-            harmless = key in _HARMLESS_KEYS or key.startswith(_HARMLESS_PREFIXES)
-            if key in known or harmless or key in HUGGING_FACE_REQUIRED:
+            # The released 2018 configs have keys that the 2018 code never read.
+            unread = key == "directionality" or key.startswith(("pooler_", "_"))
+            if key in keys or unread or key in HUGGING_FACE_REQUIRED:
                 continue
             # Hugging Face's bookkeeping has no fixed list, so there only a near miss is refused.
-            absent = [name for name in known if name not in values]
+            absent = [name for name in keys if name not in values]
             meant = difflib.get_close_matches(key, absent, n=1, cutoff=0.7)
             if meant:
                 raise BertError(f"unknown key {key!r}. Did you mean {meant[0]!r}?")
             if not hugging_face and not key.endswith("_token_id"):
-                raise BertError(f"unknown key {key!r}. Remove it, or use: {', '.join(known)}.")
+                raise BertError(f"unknown key {key!r}. Remove it, or use: {', '.join(keys)}.")
         if "vocab_size" not in values:
             raise BertError("the key 'vocab_size' is missing. Add it.")
         if hugging_face:
@@ -159,9 +160,10 @@ class BertConfig:
         return json.dumps(self.to_dict(), indent=2, sort_keys=True) + "\n"
 
 
-_NAMES = [field.name for field in dataclasses.fields(BertConfig)]
-KEYS_OF_2018 = _NAMES[: _NAMES.index("layer_norm_eps")]
-BERT_KEYS = _NAMES[: _NAMES.index("family")]
+def _config_class(family: str) -> type[BertConfig]:
+    from official_bert.modeling.families import FAMILIES  # the families import this module
+
+    return FAMILIES[family].config_class if family in FAMILIES else BertConfig
 
 
 def check_required(json_object: Mapping[str, Any], required: Mapping[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""The small layers, which know their weights' checkpoint names, and the ops between them."""
+"""Dropout, activations, and the small layers, which give their weights' checkpoint names."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import keras
 import tensorflow as tf
 
+from official_bert.batching.layouts import custom_gradient
 from official_bert.modeling.config import BertConfig
 
 # Two int32 values that decide every dropout mask of one forward pass; None turns dropout off.
@@ -70,7 +71,7 @@ def cross_entropy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
 _TANH_SCALE, _TANH_CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715
 
 
-@tf.custom_gradient
+@custom_gradient
 def _training_gelu_erf(values: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
     gate = tf.math.erf(values * math.sqrt(0.5)) * 0.5 + 0.5
 
@@ -82,7 +83,7 @@ def _training_gelu_erf(values: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]
     return values * gate, gradient
 
 
-@tf.custom_gradient
+@custom_gradient
 def _training_gelu_tanh(values: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
     # (1 + tanh(u)) / 2 is sigmoid(2u).
     gate = tf.sigmoid((tf.square(values) * (_TANH_SCALE * _TANH_CUBIC) + _TANH_SCALE) * values)
@@ -102,9 +103,9 @@ def _column_sums(matrix: tf.Tensor) -> tf.Tensor:
 def _training_layer_norm(
     values: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, epsilon: float
 ) -> tf.Tensor:
-    """Of float32 [N, size]."""
+    """`values` is float32 [N, size]."""
 
-    @tf.custom_gradient
+    @custom_gradient
     def normalise(values: Any, gamma: Any, beta: Any) -> tuple[tf.Tensor, Callable[..., Any]]:
         centred = values - tf.reduce_mean(values, -1, keepdims=True)
         scale = tf.math.rsqrt(tf.reduce_mean(tf.square(centred), -1, keepdims=True) + epsilon)

@@ -1,6 +1,6 @@
-"""Attention for long rows, a run of queries at a time, so that memory grows only with length.
+"""Attention for long rows, a chunk of queries at a time, so that memory is linear in the length.
 
-No run's scores are kept: the gradient computes them again.
+No chunk's scores are kept: the gradient computes them again.
 """
 
 from collections.abc import Callable
@@ -8,10 +8,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from official_bert.batching.layouts import MASKED_SCORE, visible
+from official_bert.batching.layouts import MASKED_SCORE, custom_gradient, visible
 from official_bert.modeling.layers import Seed, dropout
 
-_QUERIES_PER_RUN = 256
+_QUERIES_PER_CHUNK = 256
 
 
 def masked_scores(
@@ -34,75 +34,67 @@ def masked_scores(
     return products + tf.where(seen, 0.0, MASKED_SCORE)
 
 
-class _Runs:
-    """Cuts a grid's width into equal runs of queries, and finds the keys that each can see."""
-
-    def __init__(self, sequence_ids: tf.Tensor, reach: int | None) -> None:
-        self.width, self._reach = tf.shape(sequence_ids)[1], reach
-        self.count = (self.width + _QUERIES_PER_RUN - 1) // _QUERIES_PER_RUN
-        self.queries = (self.width + self.count - 1) // self.count
-        self.keys = self.width
-        if reach is not None:
-            self.keys = tf.minimum(self.queries + 2 * reach, self.width)
-        self._ids = sequence_ids
-        self._query_ids = tf.pad(
-            sequence_ids, [[0, 0], [0, self.count * self.queries - self.width]]
-        )
-
-    def padded(self, per_head: tf.Tensor) -> tf.Tensor:
-        return tf.pad(
-            per_head, [[0, 0], [0, 0], [0, self.count * self.queries - self.width], [0, 0]]
-        )
-
-    def first_key(self, run: tf.Tensor) -> tf.Tensor:
-        return tf.clip_by_value(run * self.queries - (self._reach or 0), 0, self.width - self.keys)
-
-    def take_queries(self, padded: tf.Tensor, run: tf.Tensor) -> tf.Tensor:
-        return _columns(padded, run * self.queries, self.queries)
-
-    def take_keys(self, per_head: tf.Tensor, run: tf.Tensor) -> tf.Tensor:
-        return _columns(per_head, self.first_key(run), self.keys)
-
-    def scores(self, query: tf.Tensor, key: tf.Tensor, run: tf.Tensor) -> tf.Tensor:
-        first, first_key, rows = run * self.queries, self.first_key(run), tf.shape(self._ids)[0]
-        query_ids = tf.slice(self._query_ids, [0, first], [rows, self.queries])
-        key_ids = tf.slice(self._ids, [0, first_key], [rows, self.keys])
-        return masked_scores(query, key, query_ids, key_ids, self._reach, first - first_key)
-
-    def spread_keys(self, values: tf.Tensor, run: tf.Tensor) -> tf.Tensor:
-        """The inverse of `take_keys`, with zeros elsewhere."""
-        if self._reach is None:
-            return values
-        margin = self.width - self.keys
-        padded = tf.pad(values, [[0, 0], [0, 0], [margin, margin], [0, 0]])
-        return _columns(padded, margin - self.first_key(run), self.width)
-
-    def loop(self, step: Callable[..., Any], like: tf.Tensor, sums: list[tf.Tensor]) -> list[Any]:
-        """`step(run, *sums)` gives the run's queries' part of a result, and then the new sums."""
-
-        def advance(
-            run: tf.Tensor, parts: tf.TensorArray, sums: list[tf.Tensor]
-        ) -> tuple[Any, ...]:
-            part, *new = step(run, *sums)
-            kept = [tf.ensure_shape(total, old.shape) for total, old in zip(new, sums, strict=True)]
-            return run + 1, parts.write(run, part), kept
-
-        start = (0, tf.TensorArray(like.dtype, self.count), sums)
-        _, parts, sums = tf.while_loop(
-            lambda run, *_: run < self.count,
-            advance,
-            start,
-            parallel_iterations=1,
-            maximum_iterations=self.count,
-        )
-        rows, heads, _, size = tf.unstack(tf.shape(like))
-        joined = tf.reshape(tf.transpose(parts.stack(), [1, 2, 0, 3, 4]), [rows, heads, -1, size])
-        return [tf.ensure_shape(joined[:, :, : self.width], like.shape), *sums]
-
-
 def _columns(per_head: tf.Tensor, first: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
     rows, heads, _, size = tf.unstack(tf.shape(per_head))
     return tf.slice(per_head, [0, 0, first, 0], [rows, heads, count, size])
+
+
+class _Chunks:
+    """Cuts a grid's width into equal chunks of queries, each with the keys that it can see."""
+
+    def __init__(self, inputs: list[tf.Tensor], ids: tf.Tensor, reach: int | None) -> None:
+        self.width, self.reach = tf.shape(ids)[1], reach
+        self.count = (self.width + _QUERIES_PER_CHUNK - 1) // _QUERIES_PER_CHUNK
+        self.size = (self.width + self.count - 1) // self.count
+        self.keys = self.width if reach is None else tf.minimum(self.size + 2 * reach, self.width)
+        self._padding = [0, self.count * self.size - self.width]
+        self._query, self._key, self._value = inputs
+        self._padded_query = self.pad(self._query)
+        self._ids, self._padded_ids = ids, tf.pad(ids, [[0, 0], self._padding])
+
+    def pad(self, per_head: tf.Tensor) -> tf.Tensor:
+        return tf.pad(per_head, [[0, 0], [0, 0], self._padding, [0, 0]])
+
+    def _first_key(self, chunk: tf.Tensor) -> tf.Tensor:
+        return tf.clip_by_value(chunk * self.size - (self.reach or 0), 0, self.width - self.keys)
+
+    def inputs(self, chunk: tf.Tensor) -> list[tf.Tensor]:
+        """The chunk's query, key and value."""
+        seen = (_columns(x, self._first_key(chunk), self.keys) for x in (self._key, self._value))
+        return [_columns(self._padded_query, chunk * self.size, self.size), *seen]
+
+    def scores(self, query: tf.Tensor, key: tf.Tensor, chunk: tf.Tensor) -> tf.Tensor:
+        first, first_key, rows = chunk * self.size, self._first_key(chunk), tf.shape(self._ids)[0]
+        query_ids = tf.slice(self._padded_ids, [0, first], [rows, self.size])
+        key_ids = tf.slice(self._ids, [0, first_key], [rows, self.keys])
+        return masked_scores(query, key, query_ids, key_ids, self.reach, first - first_key)
+
+    def scatter_keys(self, values: tf.Tensor, chunk: tf.Tensor) -> tf.Tensor:
+        """A value for each of the chunk's keys, to the whole width, with zeros elsewhere."""
+        if self.reach is None:
+            return values
+        margin = self.width - self.keys
+        padded = tf.pad(values, [[0, 0], [0, 0], [margin, margin], [0, 0]])
+        return _columns(padded, margin - self._first_key(chunk), self.width)
+
+    def loop(self, step: Callable[..., Any], sums: list[tf.Tensor]) -> list[Any]:
+        """`step(chunk)` gives the chunk's part of a result, and then a term for each of `sums`."""
+
+        def advance(chunk: tf.Tensor, parts: tf.TensorArray, sums: list[Any]) -> tuple[Any, ...]:
+            part, *terms = step(chunk)
+            sums = [tf.ensure_shape(s + term, s.shape) for s, term in zip(sums, terms, strict=True)]
+            return chunk + 1, parts.write(chunk, part), sums
+
+        _, parts, sums = tf.while_loop(
+            lambda chunk, *_: chunk < self.count,
+            advance,
+            (0, tf.TensorArray(self._query.dtype, self.count), sums),
+            parallel_iterations=1,
+            maximum_iterations=self.count,
+        )
+        rows, heads, _, size = tf.unstack(tf.shape(self._query))
+        joined = tf.reshape(tf.transpose(parts.stack(), [1, 2, 0, 3, 4]), [rows, heads, -1, size])
+        return [tf.ensure_shape(joined[:, :, : self.width], self._query.shape), *sums]
 
 
 def attend(
@@ -116,50 +108,34 @@ def attend(
 ) -> tf.Tensor:
     """Each of the first three is [R, heads, S, size], and so is the result."""
 
-    def context(runs: _Runs, run: tf.Tensor, seed: Seed, *parts: tf.Tensor) -> tf.Tensor:
-        query, key, value = parts
-        probabilities = tf.cast(tf.nn.softmax(runs.scores(query, key, run)), value.dtype)
-        run_seed = None if seed is None else tf.random.fold_in(seed, run)
-        return tf.matmul(dropout(probabilities, dropout_rate, run_seed), value)
-
     # Every tensor is an argument, because a SavedModel's gradient may capture nothing else.
-    @tf.custom_gradient
-    def in_runs(query: Any, key: Any, value: Any, ids: Any, *seeds: Any) -> tuple[Any, Any]:
-        seed = seeds[0] if seeds else None
-
-        def cut() -> tuple[_Runs, Callable[[tf.Tensor], list[tf.Tensor]]]:
-            runs = _Runs(ids, reach)
-            padded = runs.padded(query)
-            return runs, lambda run: [
-                runs.take_queries(padded, run),
-                runs.take_keys(key, run),
-                runs.take_keys(value, run),
-            ]
+    @custom_gradient
+    def in_chunks(query: Any, key: Any, value: Any, ids: Any, *seeds: Any) -> tuple[Any, Any]:
+        def context(chunks: _Chunks, chunk: tf.Tensor, inputs: list[tf.Tensor]) -> tf.Tensor:
+            query, key, value = inputs
+            probabilities = tf.cast(tf.nn.softmax(chunks.scores(query, key, chunk)), value.dtype)
+            chunk_seed = tf.random.fold_in(seeds[0], chunk) if seeds else None
+            return tf.matmul(dropout(probabilities, dropout_rate, chunk_seed), value)
 
         def gradient(upstream: tf.Tensor) -> list[tf.Tensor | None]:
-            runs, parts_of = cut()
-            upstream = runs.padded(upstream)
+            chunks = _Chunks([query, key, value], ids, reach)
+            upstream = chunks.pad(upstream)
 
-            def step(run: tf.Tensor, key_sum: tf.Tensor, value_sum: tf.Tensor) -> list[tf.Tensor]:
-                parts = parts_of(run)
+            def step(chunk: tf.Tensor) -> list[tf.Tensor]:
+                inputs = chunks.inputs(chunk)
                 with tf.GradientTape() as tape:
-                    tape.watch(parts)
-                    result = context(runs, run, seed, *parts)
-                of_query, of_key, of_value = tape.gradient(
-                    result, parts, runs.take_queries(upstream, run)
-                )
-                return [
-                    of_query,
-                    key_sum + runs.spread_keys(of_key, run),
-                    value_sum + runs.spread_keys(of_value, run),
-                ]
+                    tape.watch(inputs)
+                    result = context(chunks, chunk, inputs)
+                of_result = _columns(upstream, chunk * chunks.size, chunks.size)
+                of_query, *of_key_and_value = tape.gradient(result, inputs, of_result)
+                return [of_query, *(chunks.scatter_keys(x, chunk) for x in of_key_and_value)]
 
-            sums = [tf.zeros_like(key), tf.zeros_like(value)]
-            return [*runs.loop(step, query, sums), None, *(None for _ in seeds)]
+            gradients = chunks.loop(step, [tf.zeros_like(key), tf.zeros_like(value)])
+            return [*gradients, None, *(None for _ in seeds)]
 
-        runs, parts_of = cut()
-        (result,) = runs.loop(lambda run: [context(runs, run, seed, *parts_of(run))], query, [])
+        chunks = _Chunks([query, key, value], ids, reach)
+        (result,) = chunks.loop(lambda chunk: [context(chunks, chunk, chunks.inputs(chunk))], [])
         return result, gradient
 
     seeds = [] if seed is None or not dropout_rate else [seed]
-    return in_runs(query, key, value, sequence_ids, *seeds)
+    return in_chunks(query, key, value, sequence_ids, *seeds)

@@ -1,4 +1,4 @@
-"""A table for each architecture in transformers' layout. Each is used in both directions."""
+"""The registry of families, by transformers' model_type. Loading and exporting both use it."""
 
 from official_bert.errors import BertError
 from official_bert.modeling.families import (

@@ -1,27 +1,15 @@
 """ALBERT: narrow embeddings, and blocks that serve several layers."""
 
-from official_bert.checkpoints import metadata
 from official_bert.modeling.families.bert import BERT, EMBEDDINGS, blocks
-from official_bert.modeling.families.family import (
-    MASKED_LM_BIAS,
-    MASKED_LM_DENSE,
-    MASKED_LM_NORM,
-    POOLER,
-    Family,
-    Head,
-    task_heads,
-)
+from official_bert.modeling.families.family import POOLER, Family, Head, masked_lm, task_heads
 
 _BLOCK = (
     *("attention.query", "attention.key", "attention.value", "attention.dense"),
     *("attention.LayerNorm", "ffn", "ffn_output", "full_layer_layer_norm"),
 )
 _POOLER = {POOLER: "albert.pooler"}
-_MASKED_LM = {
-    MASKED_LM_DENSE: "predictions.dense",
-    MASKED_LM_NORM: "predictions.LayerNorm",
-    MASKED_LM_BIAS: "predictions",
-}
+_SENTENCE_ORDER = {"cls/seq_relationship/": "sop_classifier.classifier"}
+_MASKED_LM = masked_lm("predictions.dense", "predictions.LayerNorm", "predictions")
 
 ALBERT = Family(
     model_type="albert",
@@ -34,19 +22,11 @@ ALBERT = Family(
     },
     heads=(
         *task_heads(_POOLER),
-        Head(
-            "ForPreTraining",
-            metadata.PRETRAINING,
-            {**_POOLER, **_MASKED_LM, "cls/seq_relationship/": "sop_classifier.classifier"},
-        ),
-        Head("ForMaskedLM", metadata.PRETRAINING, _POOLER | _MASKED_LM),
-        Head("Model", metadata.EMBEDDING, _POOLER),
+        Head("ForPreTraining", "pretraining", _POOLER | _MASKED_LM | _SENTENCE_ORDER),
+        Head("ForMaskedLM", "pretraining", _POOLER | _MASKED_LM),
+        Head("Model", "embedding", _POOLER),
     ),
-    keys={
-        **BERT.keys,
-        "embedding_size": "embedding_size",
-        "num_hidden_groups": "num_hidden_groups",
-    },
+    keys={name: name for name in (*BERT.keys, "embedding_size", "num_hidden_groups")},
     defaults={
         "embedding_size": 128,
         "num_hidden_groups": 1,

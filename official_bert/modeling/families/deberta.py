@@ -9,21 +9,11 @@ import numpy as np
 import tensorflow as tf
 
 from official_bert.batching.layouts import GridLayout
-from official_bert.checkpoints import metadata
 from official_bert.errors import BertError
 from official_bert.modeling.bert import BertModel, Block, SelfAttention
-from official_bert.modeling.config import ACTIVATIONS, BertConfig, ruled
+from official_bert.modeling.config import ACTIVATIONS, BertConfig, checked_field
 from official_bert.modeling.families.bert import BERT, MASKED_LM
-from official_bert.modeling.families.family import (
-    MASKED_LM_BIAS,
-    MASKED_LM_DENSE,
-    MASKED_LM_NORM,
-    POOLER,
-    Family,
-    Head,
-    Json,
-    task_heads,
-)
+from official_bert.modeling.families.family import POOLER, Family, Head, masked_lm, task_heads
 from official_bert.modeling.layers import (
     Dense,
     LayerNorm,
@@ -41,29 +31,27 @@ class DebertaConfig(BertConfig):
 
     family: str = "deberta-v2"
     max_relative_positions: int = 512
-    position_buckets: int = ruled(256, may_be_zero=True)  # 0 gives each distance its own vector
+    position_buckets: int = checked_field(256, may_be_zero=True)  # 0: a vector for each distance
     content_to_position: bool = True
     position_to_content: bool = True
     share_att_key: bool = True  # positions go through the contents' query and key layers
     norm_relative_embeddings: bool = True
     position_biased_input: bool = False  # BERT's table of absolute positions as well
-    conv_kernel_size: int = ruled(0, may_be_zero=True)  # of v2's layer beside its first block
-    conv_act: str = ruled("tanh", choices=ACTIVATIONS)
+    conv_kernel_size: int = checked_field(0, may_be_zero=True)  # v2 has one in its first block
+    conv_act: str = checked_field("tanh", choices=ACTIVATIONS)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.conv_kernel_size > 1 and self.left_to_right:
+        taps, buckets = self.conv_kernel_size, self.position_buckets
+        if taps > 1 and self.left_to_right:
             raise BertError(
                 "This DeBERTa's convolution looks ahead, so it cannot be left-to-right."
             )
-        if self.conv_kernel_size and not self.conv_kernel_size % 2:
-            raise BertError(f"conv_kernel_size is {self.conv_kernel_size}, but must be odd.")
-        if (
-            self.position_buckets
-            and not 0 < self.position_buckets // 2 < self.max_relative_positions - 1
-        ):
+        if taps and not taps % 2:
+            raise BertError(f"conv_kernel_size is {taps}, but must be odd.")
+        if buckets and not 0 < buckets // 2 < self.max_relative_positions - 1:
             raise BertError(
-                f"position_buckets is {self.position_buckets}, but must be from 2 to under twice "
+                f"position_buckets is {buckets}, but must be from 2 to under twice "
                 "max_relative_positions."
             )
 
@@ -138,7 +126,7 @@ class _DisentangledAttention(SelfAttention):
 
     def products(self, query: tf.Tensor, key: tf.Tensor, seed: Seed) -> tf.Tensor:
         width, products = tf.shape(key)[2], super().products(query, key, seed)
-        # A query's position less a key's, from S down to -S.
+        # A query's position minus a key's, from S down to -S.
         distances = width - tf.range(2 * width + 1)
         vectors = tf.cast(self.relative(distances, seed=split_seed(seed, 1)[0]), key.dtype)
         if self.config.content_to_position:
@@ -165,16 +153,11 @@ class _ConvolvingBlock(Block):
         return {**super().parts(), **own}
 
     def call(
-        self,
-        hidden: tf.Tensor,
-        *,
-        layout: GridLayout,
-        seed: Seed,
-        only: tf.Tensor | None = None,
+        self, hidden: tf.Tensor, *, layout: GridLayout, seed: Seed, only: tf.Tensor | None = None
     ) -> tf.Tensor:
         block_seed, own_seed = split_seed(seed, 2)
         tokens, taps = layout.tokens, self.kernel.shape[0]
-        # Padding gets a position that is nobody's neighbour.
+        # Padding gets a position that is next to no real token's.
         positions = layout.flatten(tf.where(tokens.sequence_ids > 0, tokens.position_ids, -taps))
         centres = (tf.range(tf.size(positions)) if only is None else only)[:, None]
         steps = tf.range(taps) - taps // 2
@@ -190,7 +173,7 @@ class _ConvolvingBlock(Block):
 
 
 @keras.saving.register_keras_serializable("official_bert")
-class DebertaModel(BertModel, config=DebertaConfig):
+class DebertaModel(BertModel):
     def _make_blocks(self, config: DebertaConfig) -> list[Any]:
         self.relative = _RelativeEmbeddings(config, name="relative")
         return [
@@ -206,25 +189,20 @@ class DebertaModel(BertModel, config=DebertaConfig):
         return {**super().parts(), "encoder": self.relative}
 
 
-# MERGED DeBERTa v2 and v3, which transformers both calls deberta-v2.
-
+# transformers' names and config keys. It calls both versions deberta-v2.
 _ATTENTION = {
-    f"encoder/layer_{{}}/attention/self/{ours}": f"encoder.layer.{{}}.attention.self.{theirs}_proj"
-    for ours, theirs in (
-        *((name, name) for name in ("query", "key", "value")),
-        ("position_query", "pos_query"),
-        ("position_key", "pos_key"),
-    )
+    f"encoder/layer_{{}}/attention/self/{name}": "encoder.layer.{}.attention.self."
+    + f"{name.replace('position', 'pos')}_proj"
+    for name in ("query", "key", "value", "position_query", "position_key")
 }
-_NEWER_MASKED_LM = {
-    MASKED_LM_DENSE: "lm_predictions.lm_head.dense",
-    MASKED_LM_NORM: "lm_predictions.lm_head.LayerNorm",
-    MASKED_LM_BIAS: "lm_predictions.lm_head",
-}
+_SAME_KEYS = ("share_att_key", "position_biased_input", "conv_kernel_size", "conv_act")
+_NEWER_MASKED_LM = masked_lm(
+    "lm_predictions.lm_head.dense", "lm_predictions.lm_head.LayerNorm", "lm_predictions.lm_head"
+)
 
 
-def _choices(theirs: Json, key: str, allowed: set[str]) -> set[str]:
-    """A list, or a string of names parted by bars."""
+def _choices(theirs: dict[str, Any], key: str, allowed: set[str]) -> set[str]:
+    """A list, or a string of names separated by bars."""
     value = theirs[key] or []
     names = {name.strip().lower() for name in (value.split("|") if type(value) is str else value)}
     if not names <= allowed:
@@ -232,7 +210,7 @@ def _choices(theirs: Json, key: str, allowed: set[str]) -> set[str]:
     return names
 
 
-def _fields(theirs: Json) -> Json:
+def _fields(theirs: dict[str, Any]) -> dict[str, Any]:
     for key in ("embedding_size", "pooler_hidden_size"):
         if theirs.get(key) not in (None, theirs["hidden_size"]):
             raise BertError(f"{key} is {theirs[key]!r}. Only the hidden_size is supported.")
@@ -251,7 +229,7 @@ def _fields(theirs: Json) -> Json:
     }
 
 
-def _keys(config: DebertaConfig) -> Json:
+def _keys(config: DebertaConfig) -> dict[str, Any]:
     terms = {"p2c": config.position_to_content, "c2p": config.content_to_position}
     return {
         "pos_att_type": [name for name, used in terms.items() if used],
@@ -276,17 +254,12 @@ DEBERTA = Family(
     },
     heads=(
         *task_heads({POOLER: "pooler.dense"}),
-        Head("ForMaskedLM", metadata.PRETRAINING, MASKED_LM),
+        Head("ForMaskedLM", "pretraining", MASKED_LM),
         # The first checkpoints have these tensors for a decoder that transformers does not compute.
-        Head("ForMaskedLM", metadata.PRETRAINING, _NEWER_MASKED_LM, may_be_guessed=False),
-        Head("Model", metadata.EMBEDDING, {}),
+        Head("ForMaskedLM", "pretraining", _NEWER_MASKED_LM, may_be_guessed=False),
+        Head("Model", "embedding", {}),
     ),
-    keys={
-        **BERT.keys,
-        **{name: name for name in ("share_att_key", "position_biased_input")},
-        **{name: name for name in ("conv_kernel_size", "conv_act")},
-        "pooled_act": "pooler_hidden_act",
-    },
+    keys={**BERT.keys, **{name: name for name in _SAME_KEYS}, "pooled_act": "pooler_hidden_act"},
     defaults={
         "hidden_size": 1536,
         "num_hidden_layers": 24,
@@ -306,4 +279,6 @@ DEBERTA = Family(
     required={"relative_attention": True, "conv_groups": 1},
     to_fields=_fields,
     to_keys=_keys,
+    config_class=DebertaConfig,
+    model_class=DebertaModel,
 )

@@ -1,26 +1,13 @@
 """DistilBERT: BERT without segments, under other names."""
 
-from official_bert.checkpoints import metadata
 from official_bert.modeling.families.bert import EMBEDDINGS, blocks
-from official_bert.modeling.families.family import (
-    MASKED_LM_BIAS,
-    MASKED_LM_DENSE,
-    MASKED_LM_NORM,
-    POOLER,
-    Family,
-    Head,
-    task_heads,
-)
+from official_bert.modeling.families.family import POOLER, Family, Head, masked_lm, task_heads
 
 _BLOCK = (
     *("attention.q_lin", "attention.k_lin", "attention.v_lin", "attention.out_lin"),
     *("sa_layer_norm", "ffn.lin1", "ffn.lin2", "output_layer_norm"),
 )
-_MASKED_LM = {
-    MASKED_LM_DENSE: "vocab_transform",
-    MASKED_LM_NORM: "vocab_layer_norm",
-    MASKED_LM_BIAS: "vocab_projector",
-}
+_MASKED_LM = masked_lm("vocab_transform", "vocab_layer_norm", "vocab_projector")
 
 DISTILBERT = Family(
     model_type="distilbert",
@@ -29,8 +16,8 @@ DISTILBERT = Family(
     encoder=EMBEDDINGS | blocks("transformer.layer.{}", _BLOCK),
     heads=(
         *task_heads({POOLER: "pre_classifier"}),
-        Head("ForMaskedLM", metadata.PRETRAINING, _MASKED_LM),
-        Head("Model", metadata.EMBEDDING, {}),
+        Head("ForMaskedLM", "pretraining", _MASKED_LM),
+        Head("Model", "embedding", {}),
     ),
     keys={
         "vocab_size": "vocab_size",

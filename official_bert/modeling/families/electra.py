@@ -1,30 +1,21 @@
 """ELECTRA. Its discriminator is ForPreTraining, and its generator ForMaskedLM."""
 
-from official_bert.checkpoints import metadata
-from official_bert.modeling.families.bert import BERT
-from official_bert.modeling.families.family import (
-    MASKED_LM_BIAS,
-    MASKED_LM_DENSE,
-    MASKED_LM_NORM,
-    POOLER,
-    Family,
-    Head,
-    Json,
-    task_heads,
-)
+from typing import Any
 
-_GENERATOR = {
-    MASKED_LM_DENSE: "generator_predictions.dense",
-    MASKED_LM_NORM: "generator_predictions.LayerNorm",
-    MASKED_LM_BIAS: "generator_lm_head",
-}
+from official_bert.modeling.families.bert import BERT
+from official_bert.modeling.families.family import POOLER, Family, Head, masked_lm, task_heads
+
+_GENERATOR = masked_lm(
+    "generator_predictions.dense", "generator_predictions.LayerNorm", "generator_lm_head"
+)
 _DISCRIMINATOR = {
     "cls/replaced_tokens/dense": "discriminator_predictions.dense",
     "cls/replaced_tokens/": "discriminator_predictions.dense_prediction",
 }
+_CHOICE_POOLER = {POOLER: "sequence_summary.summary"}
 
 
-def _fields(theirs: Json) -> Json:
+def _fields(theirs: dict[str, Any]) -> dict[str, Any]:
     projected = theirs["embedding_size"] != theirs["hidden_size"]
     return {"embedding_size": theirs["embedding_size"] if projected else None, "pooled_act": "gelu"}
 
@@ -35,14 +26,10 @@ ELECTRA = Family(
     prefix="electra.",
     encoder={**BERT.encoder, "encoder/embedding_projection": "embeddings_project"},
     heads=(
-        *task_heads(
-            {POOLER: "classifier.dense"},
-            "classifier.out_proj",
-            choice_pooler={POOLER: "sequence_summary.summary"},
-        ),
-        Head("ForMaskedLM", metadata.PRETRAINING, _GENERATOR),
-        Head("ForPreTraining", metadata.EMBEDDING, _DISCRIMINATOR),
-        Head("Model", metadata.EMBEDDING, {}),
+        *task_heads({POOLER: "classifier.dense"}, "classifier.out_proj", _CHOICE_POOLER),
+        Head("ForMaskedLM", "pretraining", _GENERATOR),
+        Head("ForPreTraining", "embedding", _DISCRIMINATOR),
+        Head("Model", "embedding", {}),
     ),
     keys=BERT.keys,
     defaults={

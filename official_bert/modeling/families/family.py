@@ -1,18 +1,17 @@
-"""What a family's table holds, and how its layer names expand to the names of tensors."""
+"""A family's record, and how its names for layers expand to the names of tensors."""
 
 import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from official_bert.checkpoints import metadata
+from official_bert.modeling.bert import BertModel
+from official_bert.modeling.config import BertConfig
 
 # Our name for a layer, to transformers'. "{}" stands for a block's number.
 Layers = Mapping[str, str]
 Json = dict[str, Any]
 
 POOLER = "bert/pooler/dense"
-MASKED_LM_DENSE = "cls/predictions/transform/dense"
-MASKED_LM_NORM = "cls/predictions/transform/LayerNorm"
 MASKED_LM_BIAS = "cls/predictions/output_bias"
 
 
@@ -25,9 +24,15 @@ class Head(NamedTuple):
     """One of a family's classes in transformers."""
 
     suffix: str  # of the class name
-    task: str
+    task: str  # as a model folder stores it
     layers: Layers
     may_be_guessed: bool = True  # from its tensors, where the config names another class or none
+
+
+def masked_lm(dense: str, norm: str, bias: str) -> dict[str, str]:
+    """From transformers' names for the three parts of a masked-LM head."""
+    transform = "cls/predictions/transform"
+    return {f"{transform}/dense": dense, f"{transform}/LayerNorm": norm, MASKED_LM_BIAS: bias}
 
 
 def task_heads(
@@ -35,18 +40,15 @@ def task_heads(
     classifier: str = "classifier",
     choice_pooler: Layers | None = None,
     before_tokens: Layers | None = None,
-    answerer: str = "qa_outputs",
+    span: str = "qa_outputs",
 ) -> tuple[Head, ...]:
     """The four fine-tuning heads, which most families name alike."""
-    tokens = before_tokens or {}
-    choices = {**(choice_pooler or pooler), "cls/choices/": "classifier"}
+    tokens, choices = before_tokens or {}, choice_pooler or pooler
     return (
-        Head("ForSequenceClassification", metadata.CLASSIFICATION, {**pooler, "": classifier}),
-        Head(
-            "ForQuestionAnswering", metadata.QUESTION_ANSWERING, {**tokens, "cls/squad/": answerer}
-        ),
-        Head("ForTokenClassification", metadata.TAGGING, {**tokens, "cls/tags/": "classifier"}),
-        Head("ForMultipleChoice", metadata.MULTIPLE_CHOICE, choices),
+        Head("ForSequenceClassification", "classification", {**pooler, "": classifier}),
+        Head("ForQuestionAnswering", "question_answering", {**tokens, "cls/squad/": span}),
+        Head("ForTokenClassification", "tagging", {**tokens, "cls/tags/": "classifier"}),
+        Head("ForMultipleChoice", "multiple_choice", {**choices, "cls/choices/": "classifier"}),
     )
 
 
@@ -58,13 +60,16 @@ class Family:
     encoder: Layers  # without "bert/" and the prefix
     heads: tuple[Head, ...]  # where two fit, the earlier wins
     keys: Mapping[str, str]  # our config's fields, to their keys
-    # By their keys: what transformers assumes where that is not BERT's; the only values we compute.
+    # By their keys: transformers' defaults where they are not BERT's, and the only values we allow.
     defaults: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     required: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     ignored: tuple[str, ...] = ()  # keys that select other arithmetic in BERT, but not here
     # Fields and keys that are not copies of one another.
     to_fields: Callable[[Json], Json] = lambda theirs: {}
     to_keys: Callable[[Any], Json] = lambda config: {}
+    # Subclasses, for a family whose arithmetic is not BERT's.
+    config_class: type[BertConfig] = BertConfig
+    model_class: type[BertModel] = BertModel
 
     def encoder_names(self, blocks: int) -> dict[str, Name]:
         layers = {

@@ -9,21 +9,11 @@ import numpy as np
 import tensorflow as tf
 
 from official_bert.batching.layouts import GridLayout
-from official_bert.checkpoints import metadata
 from official_bert.errors import BertError
 from official_bert.modeling import long_attention
 from official_bert.modeling.bert import BertModel
-from official_bert.modeling.config import BertConfig, ruled
-from official_bert.modeling.families.family import (
-    MASKED_LM_BIAS,
-    MASKED_LM_DENSE,
-    MASKED_LM_NORM,
-    POOLER,
-    Family,
-    Head,
-    Json,
-    task_heads,
-)
+from official_bert.modeling.config import BertConfig, checked_field
+from official_bert.modeling.families.family import POOLER, Family, Head, masked_lm, task_heads
 from official_bert.modeling.layers import (
     Dense,
     LayerNorm,
@@ -40,9 +30,9 @@ class ModernBertConfig(BertConfig):
     family: str = "modernbert"
     global_attn_every_n_layers: int = 3
     local_attention: int = 128  # other layers see half this many tokens to each side
-    global_rope_theta: float = ruled(160000.0, below=10**12)
-    local_rope_theta: float = ruled(10000.0, below=10**12)
-    pooling: str = ruled("cls", choices=("cls", "mean"))
+    global_rope_theta: float = checked_field(160000.0, below=10**12)
+    local_rope_theta: float = checked_field(10000.0, below=10**12)
+    pooling: str = checked_field("cls", choices=("cls", "mean"))
 
     has_biases: ClassVar[bool] = False
 
@@ -74,18 +64,18 @@ class _RotaryAttention(Part):
         return {"query_key_value": self.query_key_value}
 
     def _per_head(self, hidden: tf.Tensor, layout: GridLayout) -> list[tf.Tensor]:
-        """[T, hidden] to the turned query, the turned key and the value: [R, heads, S, size]."""
+        """[T, hidden] to the rotated query and key, and the value: [R, heads, S, size]."""
         positions = tf.cast(layout.flatten(layout.tokens.position_ids), tf.float32)
         angles = positions[:, None, None] * self._frequencies  # [T, 1, size / 2]
         cos, sin = tf.cast(tf.cos(angles), hidden.dtype), tf.cast(tf.sin(angles), hidden.dtype)
 
-        def turn(values: tf.Tensor) -> tf.Tensor:  # value i pairs with value i + size / 2
+        def rotate(values: tf.Tensor) -> tf.Tensor:  # value i pairs with value i + size / 2
             x, y = tf.split(tf.reshape(values, [-1, self.heads, self.head_size]), 2, -1)
-            turned = tf.concat([x * cos - y * sin, y * cos + x * sin], -1)
-            return tf.reshape(turned, [-1, values.shape[-1]])
+            rotated = tf.concat([x * cos - y * sin, y * cos + x * sin], -1)
+            return tf.reshape(rotated, [-1, values.shape[-1]])
 
         query, key, value = tf.split(self.query_key_value(hidden), 3, -1)
-        flat = turn(query * self.head_size**-0.5), turn(key), value
+        flat = rotate(query * self.head_size**-0.5), rotate(key), value
         return [layout.split_heads(values) for values in flat]
 
     def scores(self, hidden: tf.Tensor, layout: GridLayout) -> tf.Tensor:
@@ -134,12 +124,7 @@ class _PreNormBlock(Part):
         return self.attention.scores(self._attention_input(hidden), layout)
 
     def call(
-        self,
-        hidden: tf.Tensor,
-        *,
-        layout: GridLayout,
-        seed: Seed,
-        only: tf.Tensor | None = None,
+        self, hidden: tf.Tensor, *, layout: GridLayout, seed: Seed, only: tf.Tensor | None = None
     ) -> tf.Tensor:
         config, seeds = self.config, split_seed(seed, 3)
         context = self.attention(self._attention_input(hidden, seed), layout=layout, seed=seeds[0])
@@ -154,7 +139,7 @@ class _PreNormBlock(Part):
 
 
 @keras.saving.register_keras_serializable("official_bert")
-class ModernBertModel(BertModel, config=ModernBertConfig):
+class ModernBertModel(BertModel):
     """Its pooler ends in a LayerNorm, and also stands before the heads that read each token."""
 
     config: ModernBertConfig
@@ -197,8 +182,7 @@ class ModernBertModel(BertModel, config=ModernBertConfig):
         return self.pool(last_hidden)
 
 
-# MERGED ModernBERT. One layer of theirs, `head`, is both our pooler and our masked-LM transform.
-
+# transformers' names and config keys. Its `head` is both our pooler and our masked-LM transform.
 _BLOCK = {
     "attention/LayerNorm": "attn_norm",
     "attention/self/query_key_value": "attn.Wqkv",
@@ -208,7 +192,7 @@ _BLOCK = {
     "output/dense": "mlp.Wo",
 }
 _POOLER = {POOLER: "head.dense", "bert/pooler/LayerNorm": "head.norm"}
-_MASKED_LM = {MASKED_LM_DENSE: "head.dense", MASKED_LM_NORM: "head.norm", MASKED_LM_BIAS: "decoder"}
+_MASKED_LM = masked_lm("head.dense", "head.norm", "decoder")
 _SAME_KEYS = (
     *("vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size"),
     *("max_position_embeddings", "initializer_range", "global_attn_every_n_layers"),
@@ -217,9 +201,9 @@ _SAME_KEYS = (
 _LAYER_TYPES = {"global": "full_attention", "local": "sliding_attention"}
 
 
-def _fields(theirs: Json) -> Json:
+def _fields(theirs: dict[str, Any]) -> dict[str, Any]:
     """transformers 5 spells out each layer's type, and nests the rotary settings."""
-    fields: Json = {"type_vocab_size": 0}
+    fields: dict[str, Any] = {"type_vocab_size": 0}
     if theirs["classifier_activation"] != theirs["hidden_activation"]:
         raise BertError("classifier_activation differs from hidden_activation: not supported.")
     if types := theirs.get("layer_types"):
@@ -249,9 +233,9 @@ MODERNBERT = Family(
         "encoder/LayerNorm": "final_norm",
     },
     heads=(
-        *task_heads(_POOLER, before_tokens=_POOLER, answerer="classifier"),
-        Head("ForMaskedLM", metadata.PRETRAINING, _MASKED_LM),
-        Head("Model", metadata.EMBEDDING, {}),
+        *task_heads(_POOLER, before_tokens=_POOLER, span="classifier"),
+        Head("ForMaskedLM", "pretraining", _MASKED_LM),
+        Head("Model", "embedding", {}),
     ),
     keys={
         **{name: name for name in _SAME_KEYS},
@@ -279,4 +263,6 @@ MODERNBERT = Family(
     },
     ignored=("position_embedding_type",),
     to_fields=_fields,
+    config_class=ModernBertConfig,
+    model_class=ModernBertModel,
 )

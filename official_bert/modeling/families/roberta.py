@@ -1,29 +1,16 @@
 """RoBERTa, and the models that differ from it only in their text and tokenizer."""
 
 import dataclasses
+from typing import Any
 
-from official_bert.checkpoints import metadata
 from official_bert.modeling.families.bert import BERT
-from official_bert.modeling.families.family import (
-    MASKED_LM_BIAS,
-    MASKED_LM_DENSE,
-    MASKED_LM_NORM,
-    POOLER,
-    Family,
-    Head,
-    Json,
-    task_heads,
-)
+from official_bert.modeling.families.family import POOLER, Family, Head, masked_lm, task_heads
 
 _POOLER = {POOLER: "roberta.pooler.dense"}
-_MASKED_LM = {
-    MASKED_LM_DENSE: "lm_head.dense",
-    MASKED_LM_NORM: "lm_head.layer_norm",
-    MASKED_LM_BIAS: "lm_head",
-}
+_MASKED_LM = masked_lm("lm_head.dense", "lm_head.layer_norm", "lm_head")
 
 
-def _positions(theirs: Json) -> Json:
+def _positions(theirs: dict[str, Any]) -> dict[str, Any]:
     """Positions count from the id after padding's, and their limit includes the unused rows."""
     offset = theirs["pad_token_id"] + 1
     usable = theirs["max_position_embeddings"] - offset
@@ -37,8 +24,8 @@ ROBERTA = Family(
     encoder=BERT.encoder,
     heads=(
         *task_heads({POOLER: "classifier.dense"}, "classifier.out_proj", choice_pooler=_POOLER),
-        Head("ForMaskedLM", metadata.PRETRAINING, _MASKED_LM),
-        Head("Model", metadata.EMBEDDING, _POOLER),
+        Head("ForMaskedLM", "pretraining", _MASKED_LM),
+        Head("Model", "embedding", _POOLER),
     ),
     keys=BERT.keys,
     defaults={"pad_token_id": 1},
