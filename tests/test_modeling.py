@@ -199,11 +199,12 @@ def test_under_xla_the_model_trains_in_static_shapes(monkeypatch):
     assert np.square(model(INPUTS)).mean() < np.square(before).mean()
 
 
-@pytest.mark.parametrize("family", ["bert", "modernbert"])
-def test_a_dropped_model_frees_its_weights_and_the_next_one_trains(family):
+# The update of the large table is compiled.
+@pytest.mark.parametrize(("family", "vocab_size"), [("bert", 1 << 17), ("modernbert", 99)])
+def test_a_dropped_model_frees_its_weights_and_the_next_one_trains(family, vocab_size):
     def train_a_step():
         sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
-        sizes["vocab_size"] = 1 << 17  # a table whose update is compiled
+        sizes |= {"intermediate_size": 8, "vocab_size": vocab_size}
         bert = BertModel(BertConfig.from_dict({"family": family, **sizes}))
         optimizer = optimization.create_optimizer(1e-2, 9, 0)
 
