@@ -20,7 +20,7 @@ from official_bert.tokenization.tokenizer_files import (
     replaced_vocabulary,
     write_tokenizer,
 )
-from official_bert.tokenization.vocabulary import settle_casing
+from official_bert.tokenization.vocabulary import resolve_casing
 from tests.fixtures.tokenizers.cases import CASES, FAMILIES, HERE, PAIRS, RECORDED, TEXTS, build
 
 EXPECTED = json.loads(RECORDED.read_text())
@@ -28,7 +28,7 @@ EXPECTED = json.loads(RECORDED.read_text())
 
 def read(folder, vocab_size=400):
     vocabulary, recorded = read_tokenizer(str(folder), vocab_size)
-    return make_tokenizer(vocabulary, settle_casing(vocabulary, None, recorded))
+    return make_tokenizer(vocabulary, resolve_casing(vocabulary, None, recorded))
 
 
 def change(path, **keys):

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from official_bert import BertError
 from official_bert.tokenization import FullTokenizer
-from official_bert.tokenization.vocabulary import Vocabulary, settle_casing
+from official_bert.tokenization.vocabulary import Vocabulary, resolve_casing
 from tests.support import MINI_BERT
 
 PIECES = (
@@ -71,12 +71,12 @@ def test_a_file_that_is_no_vocabulary_is_refused(tmp_path):
 
 
 def test_casing_comes_from_the_record_and_else_from_the_vocabulary():
-    assert settle_casing(VOCABULARY, None) is False
-    assert settle_casing(MINI.vocabulary, None) is True
-    assert settle_casing(VOCABULARY, None, recorded=True) is True
-    assert settle_casing(VOCABULARY, True, allow_mismatch=True) is True
+    assert resolve_casing(VOCABULARY, None) is False
+    assert resolve_casing(MINI.vocabulary, None) is True
+    assert resolve_casing(VOCABULARY, None, recorded=True) is True
+    assert resolve_casing(VOCABULARY, True, allow_mismatch=True) is True
     with pytest.raises(BertError, match="is cased"):
-        settle_casing(VOCABULARY, True)
+        resolve_casing(VOCABULARY, True)
 
 
 def test_a_tokenizer_can_be_sent_to_another_process():

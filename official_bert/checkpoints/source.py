@@ -28,7 +28,7 @@ from official_bert.tokenization.tokenizer_files import (
     read_vocab_file,
     replaced_vocabulary,
 )
-from official_bert.tokenization.vocabulary import Vocabulary, settle_casing
+from official_bert.tokenization.vocabulary import Vocabulary, resolve_casing
 
 CONFIG_FILE = "bert_config.json"
 VOCAB_FILE = VOCAB_FILE
@@ -83,7 +83,7 @@ class ModelSource:
     def tokenizer(self) -> Tokenizer:
         if self.vocabulary is None:
             raise BertError(self._lacks(VOCAB_FILE, "--vocab_file"))
-        lower_case = settle_casing(self.vocabulary, None, self.metadata.do_lower_case)
+        lower_case = resolve_casing(self.vocabulary, None, self.metadata.do_lower_case)
         return self.fitted(make_tokenizer(self.vocabulary, lower_case))
 
     def fitted(self, tokenizer: Tokenizer) -> Tokenizer:
@@ -155,7 +155,7 @@ class ModelSource:
             config = dataclasses.replace(config, vocab_size=len(vocabulary))
         lower_case = known.do_lower_case
         if vocabulary:
-            lower_case = settle_casing(
+            lower_case = resolve_casing(
                 vocabulary, overrides.do_lower_case, lower_case, overrides.allow_casing_mismatch
             )
             vocabulary = vocabulary.with_casing(lower_case)

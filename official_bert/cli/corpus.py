@@ -8,7 +8,7 @@ from official_bert.process import import_tensorflow_quietly
 from official_bert.tokenization import Tokenizer
 from official_bert.tokenization.library import make_tokenizer
 from official_bert.tokenization.tokenizer_files import replaced_vocabulary
-from official_bert.tokenization.vocabulary import settle_casing
+from official_bert.tokenization.vocabulary import resolve_casing
 
 
 def define_corpus_flags(flags: cli.FlagSet) -> None:
@@ -44,6 +44,6 @@ def load_tokenizer(flags: cli.Flags, text_pair: bool = False) -> Tokenizer:
     if vocabulary is None:
         raise BertError(f"{flags.init_checkpoint} has no vocab.txt. Give --vocab_file.")
     requested = cli.given(flags, "do_lower_case")
-    lower_case = settle_casing(vocabulary, requested, recorded, flags.allow_casing_mismatch)
+    lower_case = resolve_casing(vocabulary, requested, recorded, flags.allow_casing_mismatch)
     tokenizer = make_tokenizer(vocabulary, lower_case)
     return model.fitted(tokenizer) if model else tokenizer

@@ -9,8 +9,7 @@ import numpy as np
 import safetensors.numpy
 
 from official_bert.checkpoints import metadata
-from official_bert.checkpoints.formats import huggingface_config
-from official_bert.checkpoints.formats.huggingface import CONFIG_FILE
+from official_bert.checkpoints.formats.huggingface import CONFIG_FILE, config_to_json
 from official_bert.checkpoints.formats.huggingface_weights import WEIGHTS_FILE
 from official_bert.errors import BertError
 from official_bert.export import publishing
@@ -46,7 +45,7 @@ def _config(stored: StoredTask, family: Family, head: Head) -> dict[str, Any]:
     config = {
         "architectures": [family.class_name + head.suffix],
         "pad_token_id": stored.model.tokenizer().pad_id,
-        **huggingface_config.to_json(stored.model.require_config(), family),
+        **config_to_json(stored.model.require_config(), family),
     }
     if known.task in _PROBLEM_TYPES:
         config["problem_type"] = _PROBLEM_TYPES[known.task]

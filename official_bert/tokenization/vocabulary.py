@@ -72,7 +72,7 @@ class Vocabulary:
         return sum(word != word.lower() for word in words) < _CASED_FRACTION * len(words)
 
 
-def settle_casing(
+def resolve_casing(
     vocabulary: Vocabulary | None,
     requested: bool | None,
     recorded: bool | None = None,

@@ -1,22 +1,26 @@
-"""Describes a model in Hugging Face's layout."""
+"""Reads a Hugging Face folder's `config.json`, and writes one, by the family's record."""
 
+import dataclasses
 import glob
 import os
 from typing import Any
 
 from official_bert.checkpoints import metadata
-from official_bert.checkpoints.formats import huggingface_config, sentence_transformers
+from official_bert.checkpoints.formats import sentence_transformers
 from official_bert.checkpoints.formats.huggingface_weights import HuggingFaceWeights
 from official_bert.checkpoints.metadata import Metadata
 from official_bert.checkpoints.weights import Weights
 from official_bert.errors import BertError
 from official_bert.io import text_files
 from official_bert.modeling import BertConfig
+from official_bert.modeling.config import HUGGING_FACE_REQUIRED, TANH_GELUS, check_required
 from official_bert.modeling.families import find_family
-from official_bert.modeling.families.family import Head
+from official_bert.modeling.families.family import Family, Head, Json
 
 CONFIG_FILE = "config.json"
 _MOST_UNNAMED_LABELS = 100_000
+_BERT_DEFAULTS = BertConfig(1, type_vocab_size=2).to_dict()
+del _BERT_DEFAULTS["vocab_size"]
 
 
 def holds(folder: str, pattern: str) -> bool:
@@ -27,7 +31,68 @@ def holds_weights(folder: str) -> bool:
     return holds(folder, "*.safetensors") or holds(folder, "pytorch_model*.bin")
 
 
-def _labels(config: dict[str, Any], path: str) -> list[str]:
+def read_config(path: str) -> BertConfig:
+    """A 2018 config, one of ours, or transformers'."""
+    content, (folder, name) = text_files.read_json_object(path), os.path.split(path)
+    if content.get("model_type") is None and name == CONFIG_FILE and holds_weights(folder):
+        content["model_type"] = "bert"  # the oldest of transformers' files do not say
+    try:
+        return _from_json(content)
+    except BertError as error:
+        raise BertError(f"{path}: {error}") from None
+
+
+def _from_json(content: Json) -> BertConfig:
+    if content.get("model_type") in (None, "bert"):
+        config = BertConfig.from_dict(content)
+        find_family(config.family, "family")
+        return config
+    family = find_family(content["model_type"])
+    theirs = {**_BERT_DEFAULTS, **family.defaults, **content}
+    required = {**HUGGING_FACE_REQUIRED, "model_type": family.model_type, **family.required}
+    check_required(theirs, {k: v for k, v in required.items() if k not in family.ignored})
+    fields = {ours: theirs[key] for ours, key in family.keys.items() if key in theirs}
+    try:
+        fields |= family.to_fields(theirs)
+    except (TypeError, AttributeError, ZeroDivisionError) as error:
+        raise BertError(f"a value has the wrong type ({error}). Restore the file.") from None
+    return BertConfig.from_dict({**_with_gelu_form(fields), "family": family.model_type})
+
+
+def _with_gelu_form(fields: Json) -> Json:
+    """Their activations name the form of GELU. Ours has one for the whole model."""
+    activations = {name: value for name, value in fields.items() if name.endswith("_act")}
+    tanh = [name for name, value in activations.items() if value in TANH_GELUS]
+    if tanh and "gelu" in activations.values():
+        raise BertError("the activations mix two forms of GELU, which is not supported.")
+    return {**fields, **dict.fromkeys(tanh, "gelu"), "gelu_form": "tanh" if tanh else "erf"}
+
+
+def _their_value(config: BertConfig, name: str) -> Any:
+    value = getattr(config, name)
+    return "gelu_pytorch_tanh" if (value, config.gelu_form) == ("gelu", "tanh") else value
+
+
+def config_to_json(config: BertConfig, family: Family) -> Json:
+    """Refuses a config that transformers' class for the family cannot express."""
+    theirs = {
+        **{key: value for key, value in family.required.items() if value is not None},
+        **{key: _their_value(config, ours) for ours, key in family.keys.items()},
+        **family.to_keys(config),
+        "model_type": family.model_type,
+    }
+    again = _from_json(theirs)
+    for name, value in dataclasses.asdict(config).items():
+        unused = name == "gelu_form" and "gelu" not in dataclasses.astuple(config)
+        if getattr(again, name) != value and not unused:
+            raise BertError(
+                f"transformers' {family.class_name} classes cannot have {name} {value!r}. "
+                "Use another --format."
+            )
+    return theirs
+
+
+def _labels(config: Json, path: str) -> list[str]:
     count = config.get("num_labels", config.get("_num_labels"))
     unnamed = range(count if type(count) is int and 0 < count <= _MOST_UNNAMED_LABELS else 2)
     names = config.get("id2label") or {str(index): f"LABEL_{index}" for index in unnamed}
@@ -36,13 +101,13 @@ def _labels(config: dict[str, Any], path: str) -> list[str]:
     return [str(names[str(index)]) for index in range(len(names))]
 
 
-def _declared_head(content: dict[str, Any], config: BertConfig) -> Head | None:
+def _declared_head(content: Json, config: BertConfig) -> Head | None:
     architecture = str((content.get("architectures") or [""])[0])
     heads = find_family(config.family).heads
     return next((head for head in heads if architecture.endswith(head.suffix)), None)
 
 
-def _described(head: Head | None, content: dict[str, Any], path: str) -> Metadata:
+def _described(head: Head | None, content: Json, path: str) -> Metadata:
     if head is None or head.task == metadata.EMBEDDING:
         return Metadata()
     if head.task not in (metadata.CLASSIFICATION, metadata.TAGGING):
@@ -54,13 +119,6 @@ def _described(head: Head | None, content: dict[str, Any], path: str) -> Metadat
         if len(labels) == 1:
             return Metadata(metadata.REGRESSION)
     return Metadata(head.task, labels=labels)
-
-
-def read_config(path: str) -> BertConfig:
-    """A config file of any kind. The oldest of transformers' have only their name to show it."""
-    folder, name = os.path.split(path)
-    is_theirs = name == CONFIG_FILE and holds_weights(folder)
-    return huggingface_config.read_config(path, "bert" if is_theirs else None)
 
 
 def read_metadata(folder: str, config: BertConfig) -> Metadata:
