@@ -120,7 +120,7 @@ def compare(title: str, folder: str, rows: list[Row], peer_python: str, rows_fil
 
 
 def main(peer_python: str, data_dir: str, every: str = "1", *models: str) -> None:
-    from official_bert.checkpoints.formats.huggingface_download import download
+    from official_bert.checkpoints.formats.huggingface import download
 
     rows = read_rows(data_dir, int(every))
     pairs, size = sum(b is not None for _, b in rows), sum(len(a) + len(b or "") for a, b in rows)

@@ -1,9 +1,10 @@
-"""Imports TensorFlow with its fast kernels, and without its start-up messages."""
+"""State that belongs to the whole process. Whatever is changed here is put back afterwards."""
 
 import contextlib
 import gc
 import os
 import platform
+import random
 import signal
 import sys
 import threading
@@ -35,9 +36,6 @@ def import_tensorflow_quietly() -> None:
     tf.get_logger().setLevel("ERROR")
 
 
-# MERGED Lets a long job decide what Ctrl-C and SIGTERM do.
-
-
 @contextlib.contextmanager
 def on_stop_signals(handle: Callable[[int], None]) -> Iterator[None]:
     """`handle` gets the signal's number. Only the main thread can set it; others run without."""
@@ -47,3 +45,18 @@ def on_stop_signals(handle: Callable[[int], None]) -> Iterator[None]:
                 previous = signal.signal(number, lambda caught, _: handle(caught))
                 restore.callback(signal.signal, number, previous or signal.SIG_DFL)
         yield
+
+
+_seeding = threading.RLock()
+
+
+@contextlib.contextmanager
+def seeded(seed: int = 0) -> Iterator[None]:
+    """For making layers: Keras seeds each initializer from Python's global generator."""
+    with _seeding:
+        state = random.getstate()
+        random.seed(seed)
+        try:
+            yield
+        finally:
+            random.setstate(state)

@@ -1,63 +1,99 @@
-"""Progress: a bar on a terminal, plain lines elsewhere, nothing unless INFO logging is on."""
+"""What a job shows while it runs: news, warnings and progress."""
 
+import contextlib
+import contextvars
 import logging
 import sys
-import time
-from types import TracebackType
-from typing import Self
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from tqdm import tqdm
 
-log = logging.getLogger(__name__)
+from official_bert.errors import log
 
-_SECONDS_BETWEEN_LINES = 15.0
+_SECONDS_BETWEEN_LINES = 15
+_SECONDS_BEFORE_QUIET_PROGRESS = 2
+# Of the calling thread's job: how its messages are worded, and whether its news is shown.
+_console: contextvars.ContextVar[tuple[Callable[[str], str], bool]] = contextvars.ContextVar(
+    "console", default=(str, True)
+)
+_lock = threading.RLock()
+_open_consoles = 0
+_restore_logger = contextlib.ExitStack()
 
 
-class Progress:
-    """A context manager that shows how far a job is, its speed and the time left."""
+class Progress(tqdm):
+    """A bar on a terminal or in a notebook, plain lines elsewhere, and nothing below INFO."""
+
+    monitor_interval = 0  # no thread outlives a job
+    _lock = _lock  # tqdm's own would fix the program's multiprocessing start method
 
     def __init__(self, title: str, total: int | None, unit: str, done: int = 0) -> None:
-        self._title, self._total, self._unit = title, total, unit
-        self._done = self._done_at_start = self._done_at_last_line = done
-        self._started = self._last_line = time.monotonic()
-        self._note = ""
-        self._bar = None
-        if log.isEnabledFor(logging.INFO) and sys.stdout.isatty():
-            self._bar = tqdm(
-                desc=title,
-                total=total,
-                initial=done,
-                unit=f" {unit}",
-                file=sys.stdout,
-                dynamic_ncols=True,
-            )
+        self._is_bar = sys.stdout.isatty() or "ipykernel" in sys.modules
+        count, left = ("{n:,}/{total:,}", ", {remaining} left") if total else ("{n:,}", "")
+        line = "{desc}: " + count + "{unit}{postfix}, {rate_noinv_fmt}" + left
+        style = {"bar_format": line, "mininterval": _SECONDS_BETWEEN_LINES, "leave": True}
+        self._shown = done
+        super().__init__(
+            desc=title,
+            total=total,
+            initial=done,
+            unit=f" {unit}",
+            miniters=1,
+            file=sys.stdout if self._is_bar else _NO_OUTPUT,
+            disable=not log.isEnabledFor(logging.INFO),
+            delay=0 if _console.get()[1] else _SECONDS_BEFORE_QUIET_PROGRESS,
+            **({"dynamic_ncols": True} if self._is_bar else style),
+        )
 
-    def advance(self, count: int = 1, note: str = "") -> None:
-        self._done += count
-        self._note = note
-        if self._bar is not None:
-            self._bar.set_postfix_str(note, refresh=False)
-            self._bar.update(count)
-        elif time.monotonic() - self._last_line >= _SECONDS_BETWEEN_LINES:
-            self._write_line()
+    def display(self, *arguments: Any, **keywords: Any) -> None:
+        if self._is_bar:
+            super().display(*arguments, **keywords)
+        elif self.n != self._shown:
+            self._shown = self.n
+            log.info("%s", self, extra={"is_progress": True})
 
-    def _write_line(self) -> None:
-        self._last_line, self._done_at_last_line = time.monotonic(), self._done
-        rate = (self._done - self._done_at_start) / max(self._last_line - self._started, 1e-9)
-        count = f"{self._done:,}" + (f"/{self._total:,}" if self._total else "")
-        speed = f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}"
-        parts = [f"{count} {self._unit}", self._note, f"{speed} {self._unit}/s"]
-        if self._total and rate:
-            parts.append(f"{tqdm.format_interval((self._total - self._done) / rate)} left")
-        log.info("%s: %s", self._title, ", ".join(filter(None, parts)))
 
-    def __enter__(self) -> Self:
-        return self
+class _NoOutput:
+    write = flush = staticmethod(lambda *_: None)
 
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        if self._bar is not None:
-            self._bar.close()
-        elif error is None and self._done != self._done_at_last_line:
-            self._write_line()
+
+_NO_OUTPUT = _NoOutput()
+
+
+class _Handler(logging.Handler):
+    """News goes to standard output and warnings to standard error, above any progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        reword, shows_news = _console.get()
+        if record.levelno >= logging.WARNING:
+            Progress.write(f"Warning: {reword(record.getMessage())}", file=sys.stderr)
+        elif shows_news or hasattr(record, "is_progress"):
+            with contextlib.suppress(BrokenPipeError):  # a closed `| head` must not end a run
+                Progress.write(reword(record.getMessage()), file=sys.stdout)
+                sys.stdout.flush()
+
+
+@contextlib.contextmanager
+def console(reword: Callable[[str], str] = str, shows_news: bool = True) -> Iterator[None]:
+    """Shows the package's log, unless the program has given its logger a handler or a level."""
+    global _open_consoles
+    with _lock:
+        _open_consoles += 1
+        if not log.handlers:
+            log.addHandler(handler := _Handler())
+            _restore_logger.callback(log.removeHandler, handler)
+            _restore_logger.callback(log.setLevel, log.level)
+            _restore_logger.callback(setattr, log, "propagate", log.propagate)
+            log.setLevel(log.level or logging.INFO)
+            log.propagate = False
+    token = _console.set((reword, shows_news))
+    try:
+        yield
+    finally:
+        _console.reset(token)
+        with _lock:
+            _open_consoles -= 1
+            if not _open_consoles:
+                _restore_logger.close()

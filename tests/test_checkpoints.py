@@ -87,14 +87,14 @@ def test_a_cut_data_file_is_named(mini):
 
 def test_a_shorter_vocabulary_is_fine(mini):
     write_config(mini / "bert_config.json", vocab_size=1600)
-    assert open_model(mini).settled(Overrides()).config.vocab_size == 1600
+    assert open_model(mini).resolved(Overrides()).config.vocab_size == 1600
 
 
 def test_casing_travels_with_the_model(theirs):
     (theirs / "tokenizer_config.json").write_text('{"do_lower_case": false}')
     assert official_bert.load(theirs).tokenizer.tokenize("A a") == ["[UNK]", "a"]
     with pytest.raises(BertError, match="records that it is cased"):
-        open_model(theirs).settled(Overrides(do_lower_case=True))
+        open_model(theirs).resolved(Overrides(do_lower_case=True))
 
 
 def test_a_length_above_the_positions_is_refused():

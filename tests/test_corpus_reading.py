@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from official_bert import BertError
 from official_bert.corpus.options import Corpus
 from official_bert.corpus.reading import Block, read_blocks
-from official_bert.corpus.sentences import tokenize_block
+from official_bert.corpus.store import tokenize_block
 from official_bert.tokenization import FullTokenizer
 from tests.support import MINI_BERT
 

@@ -8,7 +8,8 @@ import sys
 
 import pytest
 
-from official_bert.corpus import reading, word_counts
+from official_bert.corpus import reading
+from official_bert.corpus import vocabulary_learning as word_counts
 from official_bert.corpus.options import Corpus
 from official_bert.tokenization import FullTokenizer
 from official_bert.tokenization.vocabulary import Vocabulary

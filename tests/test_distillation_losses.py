@@ -11,6 +11,7 @@ from official_bert.batching.layouts import CompactLayout, GridLayout, pack
 from official_bert.checkpoints.source import open_model
 from official_bert.checkpoints.weights import load_weights
 from official_bert.modeling import BertConfig, BertModel
+from official_bert.modeling.heads import SentenceVectors
 from official_bert.modeling.layers import named_weights
 from official_bert.tasks.classification.metrics import MultiLabel, Score, SingleLabel
 from official_bert.tasks.distillation.head import (
@@ -19,9 +20,8 @@ from official_bert.tasks.distillation.head import (
     MaskedLMDistillation,
     training_set,
 )
-from official_bert.tasks.distillation.recipes import ON_A_TASK, ON_RECORDS, Recipe
+from official_bert.tasks.distillation.settings import ON_A_TASK, ON_RECORDS, Recipe
 from official_bert.tasks.distillation.spaced_layers import SpacedLayers, cut_down, with_depth
-from official_bert.tasks.embedding.head import SentenceVectors
 from official_bert.tasks.pretraining.head import MaskFilling
 from tests.family_support import write_folder
 from tests.samples import MINI, mini_bert, random_examples

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 import safetensors.numpy
 import tensorflow as tf
+from official_bert.inference.stored import stored_task
 
 import official_bert
 from official_bert.batching.examples import Examples
 from official_bert.batching.layouts import Batch, CompactLayout, GridLayout, TokenBatch, pack
 from official_bert.checkpoints.folder import ModelFolder
 from official_bert.checkpoints.source import Overrides, open_model
-from official_bert.inference.stored import stored_task
 from official_bert.modeling import layers as ops
 from official_bert.modeling.families import FAMILIES
 from official_bert.modeling.families.family import tensor_names
@@ -44,7 +44,7 @@ class Case:
         self.classifier = self.stored(CLASSIFIER)
 
     def stored(self, head):
-        return stored_task(open_model(self.folders[head]).settled(Overrides()), 24)
+        return stored_task(open_model(self.folders[head]).resolved(Overrides()), 24)
 
     def outputs(self, task, **targets):
         return task(

@@ -10,8 +10,9 @@ import safetensors.numpy
 
 import official_bert
 from official_bert import BertError
-from official_bert.checkpoints.formats import huggingface, huggingface_download
+from official_bert.checkpoints.formats import huggingface
 from official_bert.checkpoints.formats.bundle import Bundle
+from official_bert.checkpoints.formats.huggingface import download
 from official_bert.checkpoints.source import Overrides, open_model
 from official_bert.modeling import BertConfig, BertModel
 from official_bert.tokenization import FullTokenizer
@@ -60,7 +61,7 @@ def test_a_pickle_is_downloaded_only_if_there_is_nothing_else(
         return str(tmp_path)
 
     monkeypatch.setattr("huggingface_hub.snapshot_download", snapshot_download)
-    assert huggingface_download.download("somebody/model") == str(tmp_path)
+    assert download("somebody/model") == str(tmp_path)
     assert (tmp_path / "pytorch_model.bin").exists() != has_safetensors
 
 
@@ -188,7 +189,7 @@ def test_an_unknown_family_and_a_convolution_that_looks_ahead_are_refused(tmp_pa
     with pytest.raises(BertError, match="own.json: family is 'deberta-v3'"):
         huggingface.read_config(str(tmp_path / "own.json"))
     with pytest.raises(BertError, match="looks ahead"):
-        open_model(write_folder(tmp_path / "m", "deberta-v2")).settled(
+        open_model(write_folder(tmp_path / "m", "deberta-v2")).resolved(
             Overrides(left_to_right=True)
         )
 
@@ -197,7 +198,7 @@ def test_a_config_of_2018_keys_leaves_the_family_alone(tmp_path):
     model = open_model(write_folder(tmp_path / "model", "roberta"))
     sizes = {"vocab_size": 400, "hidden_size": 12, "hidden_dropout_prob": 0.25}
     (tmp_path / "sizes.json").write_text(json.dumps(sizes))
-    config = model.settled(Overrides(config_file=str(tmp_path / "sizes.json"))).config
+    config = model.resolved(Overrides(config_file=str(tmp_path / "sizes.json"))).config
     assert (config.family, config.position_offset, config.hidden_dropout_prob) == (
         "roberta",
         2,

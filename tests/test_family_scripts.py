@@ -223,7 +223,7 @@ def test_a_vocabulary_that_is_not_berts_cannot_be_extended(roberta, tmp_path):
 
 
 def test_a_left_to_right_model_is_refused_where_a_cls_is_read(tmp_path):
-    model = open_model(MINI_BERT).settled(Overrides(left_to_right=True))
+    model = open_model(MINI_BERT).resolved(Overrides(left_to_right=True))
     folder = ModelFolder(str(tmp_path / "model"))
     folder.describe(model.config, model.vocabulary, Metadata("embedding"))
     folder.save_weights({name: model.weights.read(name) for name in model.weights.shapes}, 1)

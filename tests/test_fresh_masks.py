@@ -7,13 +7,7 @@ import pytest
 
 from official_bert.batching.examples import Examples
 from official_bert.corpus import objectives
-from official_bert.corpus.unmasked_records import (
-    CONTINUES_WORD,
-    NOT_TEXT,
-    OPENS_WORD,
-    WORD_MARKS,
-    Header,
-)
+from official_bert.corpus.objectives import CONTINUES_WORD, NOT_TEXT, OPENS_WORD, WORD_MARKS, Header
 from official_bert.tasks.pretraining import masking as fresh_masks
 from tests.samples import random_examples
 

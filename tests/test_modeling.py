@@ -9,13 +9,13 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from official_bert.inference.attention import attention_maps
 
 import official_bert
 from official_bert import BertError, optimization
 from official_bert.batching.examples import Examples
 from official_bert.batching.layouts import Batch, CompactLayout, GridLayout, TokenBatch, pack
 from official_bert.checkpoints.source import open_model
-from official_bert.inference.attention import attention_maps
 from official_bert.modeling import BertConfig, BertModel
 from official_bert.modeling import layers as ops
 from official_bert.modeling.families.bert import BERT

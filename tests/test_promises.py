@@ -8,9 +8,9 @@ import inspect
 import json
 import pkgutil
 
-from official_bert import cli
-from official_bert.checkpoints.formats.bundle import Bundle
 from official_bert.inference.stored import _MODELS
+
+from official_bert import cli
 from tests.support import FIXTURES, ROOT
 
 PUBLIC = {

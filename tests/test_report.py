@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from official_bert.report import ClassScores, Confusion, Mistake, Report, write_report
+from official_bert.report.content import History
 from official_bert.tasks.classification.metrics import MultiLabel, Score, SingleLabel
 from official_bert.tasks.classification.results import with_predictions
-from official_bert.training.history import History
 from tests import support
 
 MARKUP = '"></title></svg><script>alert(1)</script><img src=x onerror=alert(1)> &amp;'

@@ -4,14 +4,14 @@ import shutil
 
 import numpy as np
 import pytest
+from official_bert.cli.distillation import comparison, labels
+from official_bert.cli.job import Job
 
 import official_bert
 from official_bert.checkpoints.folder import ModelFolder
 from official_bert.checkpoints.formats.bundle import Bundle
 from official_bert.checkpoints.metadata import Metadata
 from official_bert.checkpoints.source import open_model
-from official_bert.cli.distillation import comparison, labels
-from official_bert.cli.job import Job
 from official_bert.errors import BertError
 from official_bert.modeling.layers import named_weights
 from official_bert.tasks.classification import head as classification

@@ -8,7 +8,7 @@ from huggingface_hub import constants, utils
 
 import official_bert
 from examples import semantic_search
-from official_bert.checkpoints.formats import huggingface_download
+from official_bert.checkpoints.formats.huggingface import download
 from tests.export_support.session_loader import Session
 from tests.support import hub_file, run
 from tests.task_support import PEERS, RECORDED
@@ -82,11 +82,11 @@ def test_a_cached_model_is_used_in_silence_when_the_hub_fails(tmp_path, monkeypa
     (repository / "refs" / "main").write_text("abc")
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr(huggingface_hub, "snapshot_download", fail)
-    assert huggingface_download.download("some/model") == str(cached)
+    assert download("some/model") == str(cached)
     assert failures == ["some/model"]
     (cached / "model.safetensors").unlink()
     with pytest.raises(official_bert.BertError, match="could not be fetched"):
-        huggingface_download.download("some/model")
+        download("some/model")
 
 
 def test_the_example_finds_by_meaning(tmp_path, capsys):

@@ -43,16 +43,10 @@ def test_windows_1252_is_found_far_into_a_file_and_said_once(tmp_path, caplog):
         ("é\n".encode() + "café\n".encode("cp1252"), 2),
         ("café\n".encode("cp1252") + b"plain\n" * 50_000 + "é\n".encode(), 1),
         (b"\xef\xbb\xbf" + "café\n".encode("cp1252"), 1),
-        ("plain\ncafé".encode()[:-1], 2),
         ("plain\nit’".encode()[:-1], 2),
         ("nice 😀".encode()[:-2], 1),
-        ("中".encode()[:-1], 1),
         ("Привет, как дела\n".encode("cp1251"), 1),
         ("今天天气很好\n".encode("gbk"), 1),
-        ("これはペンです\n".encode("shift_jis"), 1),
-        ("Un café, don’t\n".encode("mac_roman"), 1),
-        ("Była piękna pogoda\n".encode("cp1250"), 1),
-        (b"plain\n\xff\xfe junk\n", 2),
         (bytes(range(256)), 2),
     ],
     ids=lambda value: value if isinstance(value, int) else value[:12].hex(),
@@ -61,6 +55,24 @@ def test_damage_and_other_code_pages_are_not_taken_for_windows_1252(tmp_path, co
     with pytest.raises(BertError, match=rf"file.txt, line {line}: byte 0x.. is not UTF-8") as e:
         read(tmp_path, content)
     assert "--encoding" in str(e.value)
+
+
+@pytest.mark.parametrize(
+    ("content", "line"),
+    [
+        ("plain\ncafé".encode()[:-1], 2),
+        ("中".encode()[:-1], 1),
+        ("これはペンです\n".encode("shift_jis"), 1),
+        ("Un café, don’t\n".encode("mac_roman"), 1),
+        ("Była piękna pogoda\n".encode("cp1250"), 1),
+        (b"plain\n\xff\xfe junk\n", 2),
+    ],
+    ids=lambda value: value if isinstance(value, int) else value[:12].hex(),
+)
+def test_what_passes_for_windows_1252_is_never_read_silently(tmp_path, caplog, content, line):
+    read(tmp_path, content)
+    assert f"is read as Windows-1252: line {line} has" in caplog.text
+    assert "--encoding" in caplog.text
 
 
 @given(st.data())

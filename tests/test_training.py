@@ -11,10 +11,10 @@ from official_bert import optimization
 from official_bert.batching.examples import ShuffledStream
 from official_bert.batching.layouts import CompactLayout
 from official_bert.modeling.layers import named_weights
+from official_bert.report.content import History
 from official_bert.tasks.pretraining.head import Pretraining
 from official_bert.training import loop
 from official_bert.training.hardware import Hardware, HardwareOptions
-from official_bert.training.history import History
 from official_bert.training.loop import Trainer, TrainingOptions
 from official_bert.training.predictor import Predictor
 from tests.samples import MINI, mini_bert, random_examples

@@ -1,15 +1,21 @@
-"""Tokenized examples, stored without padding."""
+"""Tokenized examples, stored without padding, and the order in which training reads them.
+
+The order is a function of the position alone. There is no state to save, so a resumed run finds
+its place at once, on any hardware.
+"""
 
 import dataclasses
 import functools
 import hashlib
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from official_bert.tokenization import Tokenizer
+
+UNLABELLED = -1  # the target of a token that has none
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,6 +94,13 @@ class Examples:
         targets = {name: values[indices] for name, values in self.targets.items()}
         return Examples(self.token_ids[tokens], self.segment_ids[tokens], offsets, targets)
 
+    def token_targets(self, tokens: np.ndarray, values: np.ndarray, width: int) -> np.ndarray:
+        """[N, width], with `values` at these indices into `token_ids`, else `UNLABELLED`."""
+        rows = np.searchsorted(self.offsets, tokens, side="right") - 1
+        targets = np.full((len(self), width), UNLABELLED, np.int16)
+        targets[rows, tokens - self.offsets[rows]] = values
+        return targets
+
     def digest(self) -> str:
         """Changes whenever a token or a target does."""
         digest = hashlib.sha256()
@@ -101,16 +114,16 @@ def _offsets(lengths: np.ndarray) -> np.ndarray:
     return np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64)
 
 
-# MERGED The order of training examples, as a function of the position alone.
-#
-# Nothing here has state to save, so a resumed run finds its place at once, on any hardware.
-#
-
-
 class Stream(Protocol):
     """An endless sequence of examples."""
 
     def read(self, position: int, count: int) -> Examples: ...
+
+
+class TrainingSet(NamedTuple):
+    size: int
+    digest: str
+    open: Callable[[], Stream]  # may be slow, so it waits until the run is accepted
 
 
 class StagedStream:

@@ -7,14 +7,21 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from official_bert.batching.examples import Examples
-from official_bert.errors import BertError
+from official_bert.errors import BertError, log
 from official_bert.tokenization import Tokenizer
-
-log = logging.getLogger(__name__)
 
 TextPair = tuple[str, str | None]
 
 _LEAST_WINDOW = 5  # a piece of each text of a pair
+# A piece is read in the window that gives it most context on its poorer side. A window's size
+# breaks ties, with a hundredth of the weight of a piece of context.
+CONTEXT_WEIGHT = 100
+
+
+def window_starts(pieces: int, room: int, stride: int) -> range:
+    """Windows of `room` pieces leave no gap, and a text of no pieces still has one."""
+    step = min(stride, room)
+    return range(0, max(pieces - room, 0) + step, step)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,27 +101,10 @@ def _parts(pieces: list[int], room: int, stride: int) -> list[list[int]]:
     return [pieces[at : at + room] for at in window_starts(len(pieces), room, stride)]
 
 
-def report_truncation(
-    path: str, truncated: int, total: int, max_seq_length: int, offer_windows: bool = False
-) -> None:
+def report_truncation(path: str, truncated: int, total: int, length: int, advice: str = "") -> None:
     if truncated:
-        offer = f", or add --doc_stride={max_seq_length // 2} to read all of each in windows"
         log.log(
             logging.WARNING if truncated > 0.05 * total else logging.INFO,
             f"{path}: {truncated:,} of {total:,} texts ({truncated / total:.1%}) were truncated to "
-            f"{max_seq_length} tokens. Raise --max_seq_length to keep more of them"
-            f"{offer if offer_windows else ''}.",
+            f"{length} tokens. Raise --max_seq_length to keep more of them{advice}.",
         )
-
-
-# MERGED Where overlapping windows start, for every task that reads a long text whole.
-
-# A piece is read in the window that gives it most context on its poorer side. A window's size
-# breaks ties, with a hundredth of the weight of a piece of context.
-CONTEXT_WEIGHT = 100
-
-
-def window_starts(pieces: int, room: int, stride: int) -> range:
-    """Windows of `room` pieces leave no gap, and a text of no pieces still has one."""
-    step = min(stride, room)
-    return range(0, max(pieces - room, 0) + step, step)

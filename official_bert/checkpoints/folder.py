@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import logging
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -12,14 +11,12 @@ import numpy as np
 from official_bert.checkpoints.formats import bundle
 from official_bert.checkpoints.metadata import METADATA_FILE, Metadata
 from official_bert.checkpoints.source import CHECKPOINT_STEM, CONFIG_FILE, VOCAB_FILE
-from official_bert.errors import BertError
+from official_bert.errors import BertError, log
 from official_bert.io import files, text_files
 from official_bert.modeling import BertConfig
 from official_bert.tokenization.pipeline import Pipeline
 from official_bert.tokenization.tokenizer_files import PIPELINE_FILES, write_pipeline
 from official_bert.tokenization.vocabulary import Vocabulary
-
-log = logging.getLogger(__name__)
 
 _CHECKPOINTS_KEPT = 5
 
@@ -63,17 +60,19 @@ class ModelFolder:
         """Prefixes by rising step."""
         return bundle.numbered_bundles(self._stem)
 
-    def describe(self, config: BertConfig, vocabulary: Vocabulary | None, known: Metadata) -> None:
+    def describe(
+        self, config: BertConfig, vocabulary: Vocabulary | None, metadata: Metadata
+    ) -> None:
         """Writes all but the weights. Call it first, so that no checkpoint stands without it."""
         write_config(self.file(CONFIG_FILE), config)
         arithmetic: dict[str, Any] = {
             "gelu_form": config.gelu_form,
             "layer_norm_eps": config.layer_norm_eps,
         }
-        self.describe_input(config, vocabulary, dataclasses.replace(known, **arithmetic))
+        self.describe_input(config, vocabulary, dataclasses.replace(metadata, **arithmetic))
 
     def describe_input(
-        self, config: BertConfig, vocabulary: Vocabulary | None, known: Metadata
+        self, config: BertConfig, vocabulary: Vocabulary | None, metadata: Metadata
     ) -> None:
         """Writes the tokenizer and the metadata: what it takes to feed the model."""
         name = tokenizer_files(vocabulary)[0]
@@ -82,8 +81,8 @@ class ModelFolder:
                 write_pipeline(self.path, vocabulary)
             else:
                 vocabulary.save(self.file(name))
-        known = dataclasses.replace(known, tokenizer=None if name == VOCAB_FILE else name)
-        known.save(self.file(METADATA_FILE), config.is_plain)
+        metadata = dataclasses.replace(metadata, tokenizer=None if name == VOCAB_FILE else name)
+        metadata.save(self.file(METADATA_FILE), config.is_plain)
 
     def stored_tokenizer_files(self) -> tuple[str, ...]:
         """Those that belong to a model of ours in this folder."""

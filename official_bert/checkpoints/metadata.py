@@ -2,6 +2,7 @@
 
 import dataclasses
 import typing
+from collections.abc import Mapping
 from typing import Any
 
 from official_bert.errors import BertError
@@ -22,15 +23,6 @@ TAGGING = "tagging"
 MULTIPLE_CHOICE = "multiple_choice"
 SUMMARIZATION = "summarization"
 TEXT_TASKS = (CLASSIFICATION, MULTI_LABEL, REGRESSION)  # one row of logits for a text
-
-ANSWERING_SETTINGS = (
-    "max_seq_length",
-    "doc_stride",
-    "max_query_length",
-    "max_answer_length",
-    "version_2_with_negative",
-    "null_score_diff_threshold",
-)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,16 +48,6 @@ class Metadata:
     # A regressor's score is its head's output times the scale, plus the mean.
     score_mean: float | None = None
     score_scale: float | None = None
-    # Question answering.
-    max_query_length: int | None = None
-    max_answer_length: int | None = None
-    version_2_with_negative: bool | None = None
-    null_score_diff_threshold: float | None = None
-    # Tagging.
-    document_context: bool | None = None
-    freeze_encoder: bool | None = None
-    # Summarization.
-    num_sentences: int | None = None
     # Sentence vectors.
     pooling: str | None = None
     normalize: bool | None = None
@@ -74,22 +56,40 @@ class Metadata:
     generator_size: float | None = None
     # The file that holds the tokenizer, if that is not vocab.txt.
     tokenizer: str | None = None
+    # Every other key: a setting of the model's own task, which checks it.
+    settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    def to_dict(self) -> dict[str, Any]:
+        values = dataclasses.asdict(self)
+        values |= values.pop("settings")
+        return {key: value for key, value in values.items() if value is not None}
+
+    def updated(self, /, **values: Any) -> "Metadata":
+        """With other values for fields or settings."""
+        settings = {key: values.pop(key) for key in list(values) if key not in _FIELD_TYPES}
+        return dataclasses.replace(self, **values, settings={**self.settings, **settings})
 
     def save(self, path: str, plain_bert: bool = True) -> None:
         """In the oldest version that can describe the model, so that older releases read it."""
-        known = {key: value for key, value in dataclasses.asdict(self).items() if value is not None}
-        version = 1 if plain_bert and _KEYS_OF_VERSION_2.isdisjoint(known) else 2
-        text_files.write_json(path, {"format_version": version, **known})
+        content = self.to_dict()
+        version = 1 if plain_bert and _KEYS_OF_VERSION_2.isdisjoint(content) else 2
+        text_files.write_json(path, {"format_version": version, **content})
 
     @classmethod
     def from_file(cls, path: str) -> "Metadata":
         content = text_files.read_json_object(path)
         check_version(path, content.pop("format_version", None), FORMAT_VERSION)
-        types = {field.name: field.type for field in dataclasses.fields(cls)}
         for key, value in content.items():
-            if key not in types or not _has_type(value, typing.get_args(types[key])[0]):
+            if key in _FIELD_TYPES and not _has_type(value, _FIELD_TYPES[key]):
                 raise BertError(f"{path}: {key} cannot be {value!r}. Restore the file.")
-        return cls(**content)
+        return cls().updated(**content)
+
+
+_FIELD_TYPES = {
+    field.name: typing.get_args(field.type)[0]
+    for field in dataclasses.fields(Metadata)
+    if field.name != "settings"
+}
 
 
 def _has_type(value: Any, expected: Any) -> bool:

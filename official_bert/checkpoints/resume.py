@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import json
-import logging
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -13,11 +12,9 @@ import filelock
 from official_bert.checkpoints import metadata
 from official_bert.checkpoints.folder import ModelFolder, newest_sound
 from official_bert.checkpoints.formats import bundle
-from official_bert.errors import BertError
+from official_bert.errors import BertError, log
 from official_bert.io import files
-from official_bert.training.history import History
-
-log = logging.getLogger(__name__)
+from official_bert.report.content import History
 
 FORMAT_VERSION = 1
 START_AFRESH = "Use another --output_dir, or add --overwrite_output_dir to start afresh."
@@ -34,16 +31,20 @@ _DIGESTS = (
 
 
 @dataclasses.dataclass(frozen=True)
-class Run:
+class RunRecord:
+    """The field names are stored."""
+
     num_steps: int
     settings: dict[str, Any]  # what must not change
     history: History
 
 
-def _read_run(saved: bundle.Bundle) -> Run:
+def _read_run(saved: bundle.Bundle) -> RunRecord:
     content = json.loads(saved.read(_RUN_TENSOR).item())
     metadata.check_version(saved.path, content.get("format_version"), FORMAT_VERSION)
-    return Run(content["num_steps"], content["settings"], History.from_json(content["history"]))
+    return RunRecord(
+        content["num_steps"], content["settings"], History.from_json(content["history"])
+    )
 
 
 class ResumeState:
@@ -71,7 +72,7 @@ class ResumeState:
                     ) from None
             yield
 
-    def save(self, state: Mapping[str, Any], step: int, run: Run) -> None:
+    def save(self, state: Mapping[str, Any], step: int, run: RunRecord) -> None:
         content = {"format_version": FORMAT_VERSION, **vars(run), "history": run.history.to_json()}
         bundle.write_bundle(f"{self._stem}-{step}", {**state, _RUN_TENSOR: json.dumps(content)})
         bundle.keep_bundles(self._stem, step, _STATES_KEPT)
@@ -87,16 +88,16 @@ class ResumeState:
         except BertError:
             return History()
 
-    def check(self, num_steps: int, settings: dict[str, Any]) -> None:
+    def check(self, run: RunRecord) -> None:
         """Refuses a changed run ahead of `restore`, for a caller with slow work between the two."""
         if states := self.states():
             try:
                 earlier = _read_run(bundle.Bundle(states[max(states)]))
             except BertError:  # `restore` will fall back to an older state
                 return
-            self._refuse_changes(earlier, Run(num_steps, settings, History()))
+            self._refuse_changes(earlier, run)
 
-    def restore(self, state: Mapping[str, Any], run: Run) -> Run:
+    def restore(self, state: Mapping[str, Any], run: RunRecord) -> RunRecord:
         """Fills `state` from the folder, if a run was begun there. Returns the run to go on with.
 
         A setting of None is not compared, and is taken from the earlier run.
@@ -137,7 +138,7 @@ class ResumeState:
         log.info(f"Continuing from step {step}, saved in {saved.path}.")
         return run
 
-    def _refuse_changes(self, earlier: Run, run: Run) -> None:
+    def _refuse_changes(self, earlier: RunRecord, run: RunRecord) -> None:
         before = earlier.settings
         changes = [
             f"the {name} differs" if name in _DIGESTS else f"{name} was {before[name]}, now {value}"

@@ -1,4 +1,4 @@
-"""Opens whatever `--init_checkpoint` names, and settles the config, vocabulary and casing."""
+"""Opens whatever `--init_checkpoint` names, and resolves its config, vocabulary and casing."""
 
 import dataclasses
 import os
@@ -10,15 +10,16 @@ from official_bert.checkpoints.formats import (
     bundle,
     hub_encoder,
     huggingface,
-    huggingface_download,
     sentence_transformers,
 )
+from official_bert.checkpoints.formats.huggingface import download
 from official_bert.checkpoints.metadata import METADATA_FILE, Metadata
 from official_bert.checkpoints.weights import LoadReport, Weights, load_weights
 from official_bert.errors import BertError
 from official_bert.io import files
 from official_bert.modeling import BertConfig
 from official_bert.modeling.config import KEYS_OF_2018
+from official_bert.settings import ModelSettings
 from official_bert.tokenization import Tokenizer
 from official_bert.tokenization.library import make_tokenizer
 from official_bert.tokenization.tokenizer_files import (
@@ -47,6 +48,12 @@ class Overrides:
     allow_casing_mismatch: bool = False
     grow_embeddings: bool = False
     left_to_right: bool | None = None
+
+    @classmethod
+    def of(cls, settings: ModelSettings) -> "Overrides":
+        paths = settings.bert_config_file, settings.vocab_file
+        casing = settings.given("do_lower_case"), settings.allow_casing_mismatch
+        return cls(*paths, *casing, settings.given("grow_embeddings", False))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -128,6 +135,16 @@ class ModelSource:
                 f"which {what} needs. {remedy}"
             )
 
+    def with_metadata(self, **values: Any) -> "ModelSource":
+        return dataclasses.replace(self, metadata=self.metadata.updated(**values))
+
+    def described_as(self, metadata: Metadata) -> "ModelSource":
+        """For another task. The casing and the arithmetic belong to the weights, and stay."""
+        kept = {
+            n: getattr(self.metadata, n) for n in ("do_lower_case", "gelu_form", "layer_norm_eps")
+        }
+        return dataclasses.replace(self, metadata=metadata.updated(**kept))
+
     def borrowing_from(self, other: "ModelSource") -> "ModelSource":
         """A 2018 `output_dir` has weights only, and they were trained with the 2018 arithmetic."""
         in_2018 = Metadata(gelu_form=BertConfig.gelu_form, layer_norm_eps=BertConfig.layer_norm_eps)
@@ -135,11 +152,11 @@ class ModelSource:
         vocabulary = self.vocabulary or other.vocabulary
         return dataclasses.replace(self, config=config, vocabulary=vocabulary)
 
-    def settled(self, overrides: Overrides) -> "ModelSource":
+    def resolved(self, overrides: Overrides) -> "ModelSource":
         """This model with the overrides applied, checked to fit together."""
-        config, vocabulary, known = self.config, self.vocabulary, self.metadata
+        config, vocabulary, metadata = self.config, self.vocabulary, self.metadata
         if overrides.config_file:
-            config = _with_arithmetic(_overridden(config, overrides.config_file), known)
+            config = _with_arithmetic(_overridden(config, overrides.config_file), metadata)
         config = config or self.require_config()
         if overrides.left_to_right is not None:
             config = dataclasses.replace(config, left_to_right=overrides.left_to_right)
@@ -153,14 +170,14 @@ class ModelSource:
                     "train with --grow_embeddings to add rows for the new entries."
                 )
             config = dataclasses.replace(config, vocab_size=len(vocabulary))
-        lower_case = known.do_lower_case
+        lower_case = metadata.do_lower_case
         if vocabulary:
             lower_case = resolve_casing(
                 vocabulary, overrides.do_lower_case, lower_case, overrides.allow_casing_mismatch
             )
             vocabulary = vocabulary.with_casing(lower_case)
-        known = dataclasses.replace(known, do_lower_case=lower_case)
-        return ModelSource(self.weights, config, vocabulary, known)
+        metadata = dataclasses.replace(metadata, do_lower_case=lower_case)
+        return ModelSource(self.weights, config, vocabulary, metadata)
 
 
 def _overridden(own: BertConfig | None, config_file: str) -> BertConfig:
@@ -173,12 +190,12 @@ def _overridden(own: BertConfig | None, config_file: str) -> BertConfig:
     return dataclasses.replace(given, left_to_right=given.left_to_right or own.left_to_right)
 
 
-def _with_arithmetic(config: BertConfig, known: Metadata) -> BertConfig:
+def _with_arithmetic(config: BertConfig, metadata: Metadata) -> BertConfig:
     """The GELU form and epsilon belong to the weights, whichever config file is used."""
     return dataclasses.replace(
         config,
-        gelu_form=known.gelu_form or config.gelu_form,
-        layer_norm_eps=known.layer_norm_eps or config.layer_norm_eps,
+        gelu_form=metadata.gelu_form or config.gelu_form,
+        layer_norm_eps=metadata.layer_norm_eps or config.layer_norm_eps,
     )
 
 
@@ -188,8 +205,8 @@ def open_bundle(prefix: str) -> ModelSource:
     model = _described_in(folder, bundle.Bundle(prefix))
     trained_here = bundle.numbered_bundles(os.path.join(folder, CHECKPOINT_STEM))
     if trained_here and not name.startswith(CHECKPOINT_STEM):  # the task is theirs, not this one's
-        known = Metadata(do_lower_case=model.metadata.do_lower_case)
-        return dataclasses.replace(model, metadata=known)
+        metadata = Metadata(do_lower_case=model.metadata.do_lower_case)
+        return dataclasses.replace(model, metadata=metadata)
     return model
 
 
@@ -199,14 +216,14 @@ def _described_in(folder: str, weights: Weights) -> ModelSource:
         return path if files.exists(path) else None
 
     metadata_file, config_file, vocab_file = map(beside, (METADATA_FILE, CONFIG_FILE, VOCAB_FILE))
-    known = Metadata.from_file(metadata_file) if metadata_file else Metadata()
+    metadata = Metadata.from_file(metadata_file) if metadata_file else Metadata()
     config = (
-        _with_arithmetic(BertConfig.from_json_file(config_file), known) if config_file else None
+        _with_arithmetic(BertConfig.from_json_file(config_file), metadata) if config_file else None
     )
-    if known.tokenizer:
+    if metadata.tokenizer:
         vocab_file = os.path.join(folder, TOKENIZER_FILE)
     vocabulary = read_vocab_file(vocab_file) if vocab_file else None
-    return ModelSource(weights, config, vocabulary, known)
+    return ModelSource(weights, config, vocabulary, metadata)
 
 
 def _open_huggingface(folder: str, name: str) -> ModelSource:
@@ -215,14 +232,14 @@ def _open_huggingface(folder: str, name: str) -> ModelSource:
     config = huggingface.read_config(os.path.join(folder, huggingface.CONFIG_FILE))
     vocabulary, lower_case = read_tokenizer(folder, config.vocab_size)
     sentence_transformers.warn_of_casing(folder, lower_case)
-    known = dataclasses.replace(
+    metadata = dataclasses.replace(
         huggingface.read_metadata(folder, config),
         do_lower_case=lower_case,
         gelu_form=config.gelu_form,
         layer_norm_eps=config.layer_norm_eps,
     )
     weights = huggingface.open_weights(folder, name, config)
-    return ModelSource(weights, config, vocabulary, known)
+    return ModelSource(weights, config, vocabulary, metadata)
 
 
 def open_model(name: str | os.PathLike[str]) -> ModelSource:
@@ -243,5 +260,5 @@ def open_model(name: str | os.PathLike[str]) -> ModelSource:
     if files.exists(name):
         raise BertError(f"{name} is not a checkpoint. Name the model's folder, unpacked.")
     if _HUB_NAME.fullmatch(name) and ".ckpt" not in name and not files.is_dir(name.split("/")[0]):
-        return _open_huggingface(huggingface_download.download(name), name)
+        return _open_huggingface(download(name), name)
     raise BertError(f"There is no checkpoint {name}: {name}.index does not exist. Check the path.")

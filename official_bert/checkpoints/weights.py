@@ -1,17 +1,15 @@
 """Stored weights in any format, and loading them into a model with every tensor accounted for."""
 
 import dataclasses
-import logging
+import functools
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any, Protocol
 
 import numpy as np
 
-from official_bert.errors import BertError, first_few
+from official_bert.errors import BertError, first_few, log
 from official_bert.modeling.layers import named_weights
-
-log = logging.getLogger(__name__)
 
 WORD_EMBEDDINGS = "bert/embeddings/word_embeddings"
 VOCABULARY_SIZED = (
@@ -38,6 +36,21 @@ class Weights(Protocol):
     def fingerprint(self) -> str:
         """Tells these weights from others, wherever they are stored."""
         ...
+
+
+class LiveWeights:
+    """The stored weights, with a loaded network's present values in place of its own."""
+
+    def __init__(self, network: Any, stored: Any) -> None:
+        self._network, self._stored = network, stored
+        self.path, self.shapes, self.fingerprint = stored.path, stored.shapes, stored.fingerprint
+
+    @functools.cached_property
+    def _live(self) -> dict[str, Any]:
+        return named_weights(self._network)
+
+    def read(self, name: str) -> np.ndarray:
+        return self._live[name].numpy() if name in self._live else self._stored.read(name)
 
 
 @dataclasses.dataclass(frozen=True)

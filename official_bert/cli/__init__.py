@@ -1,9 +1,52 @@
-"""What the scripts share: flag groups, error reporting, and the way from flags to a run.
+"""Makes a script's `main`: flags to settings, and errors to a message and an exit status."""
 
-Importing this package does not import TensorFlow, so `--help` and flag errors answer at once.
-"""
+import contextlib
+import os
+import pkgutil
+import sys
+from collections.abc import Callable, Sequence
 
-from official_bert.cli.flags import Flags, FlagSet, given
-from official_bert.cli.script import run_script
+from official_bert.cli.flags import parse
+from official_bert.errors import Interrupted, explain
+from official_bert.process import import_tensorflow_quietly
+from official_bert.progress import console
+from official_bert.settings import ModelSettings, Settings
 
-__all__ = ["FlagSet", "Flags", "given", "run_script"]
+_HELP_FLAGS = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
+
+
+def script(
+    description: str | None,
+    settings_type: type[Settings],
+    command: str = "official_bert.commands:run_task",
+) -> Callable[..., int]:
+    """`command` names the function that takes the settings. It is imported once they are valid."""
+
+    def main(arguments: Sequence[str] | None = None) -> int:
+        arguments = sys.argv[1:] if arguments is None else arguments
+        if _HELP_FLAGS.intersection(arguments):
+            with contextlib.suppress(BrokenPipeError):
+                print(f"{(description or '').strip()}\n{settings_type.help()}", flush=True)
+            return 0
+        settings = Settings()
+        try:
+            settings = parse(settings_type, arguments)
+            with console():
+                if isinstance(settings, ModelSettings):
+                    import_tensorflow_quietly()
+                pkgutil.resolve_name(command)(settings)
+        except KeyboardInterrupt:
+            print("Interrupted.", file=sys.stderr)
+            return 130
+        except Exception as error:
+            message = explain(error, settings.given("overwrite_output_dir"))
+            if isinstance(error, Interrupted):
+                print(message, file=sys.stderr)
+                return 128 + error.signal_number
+            if message is None or os.environ.get("OFFICIAL_BERT_TRACEBACK"):
+                raise
+            print(f"Error: {message}", file=sys.stderr)
+            return 1
+        return 0
+
+    return main

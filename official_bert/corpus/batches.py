@@ -6,8 +6,18 @@ import math
 
 import numpy as np
 
-from official_bert.corpus import masking, unmasked_records
-from official_bert.corpus.objectives import RecordKind
+from official_bert.corpus import masking
+from official_bert.corpus.objectives import (
+    CONTINUES_WORD,
+    HEADER,
+    NOT_TEXT,
+    OPENS_WORD,
+    SENTENCE_ORDER,
+    WORD_MARKS,
+    Header,
+    RecordKind,
+    vocabulary_checksum,
+)
 from official_bert.corpus.options import RecordOptions
 from official_bert.corpus.pairing import PLAN
 from official_bert.corpus.store import ArrayFile, Store
@@ -56,7 +66,7 @@ def make_batch(store: Store, options: RecordOptions, tokenizer: Tokenizer, batch
         features, counts, label = features | masked, counts | mask_counts, "next_sentence_labels"
     else:
         features |= _unmasked_features(tokenizer, rows, options)
-        label = unmasked_records.SENTENCE_ORDER
+        label = SENTENCE_ORDER
     if not options.masked_lm_only:
         features[label] = plans["is_random"][:, None]
     content = encode_records({name: values[batch.wanted] for name, values in features.items()})
@@ -140,24 +150,24 @@ def _masked_features(
 def _unmasked_features(
     tokenizer: Tokenizer, rows: _Rows, options: RecordOptions
 ) -> dict[str, np.ndarray]:
-    marks = np.where(rows.is_text, unmasked_records.OPENS_WORD, unmasked_records.NOT_TEXT)
+    marks = np.where(rows.is_text, OPENS_WORD, NOT_TEXT)
     joins = tokenizer.continuations[rows.ids[:, 1:]] & rows.is_text[:, 1:] & rows.is_text[:, :-1]
-    marks[:, 1:][joins] = unmasked_records.CONTINUES_WORD
+    marks[:, 1:][joins] = CONTINUES_WORD
     return {
         "input_ids": rows.ids,
-        unmasked_records.WORD_MARKS: marks,
-        unmasked_records.HEADER: np.tile(_header(tokenizer, options), (len(marks), 1)),
+        WORD_MARKS: marks,
+        HEADER: np.tile(_header(tokenizer, options), (len(marks), 1)),
     }
 
 
 @functools.lru_cache(maxsize=1)
 def _header(tokenizer: Tokenizer, options: RecordOptions) -> list[int]:
-    return unmasked_records.Header(
+    return Header(
         options.kind,
         options.max_predictions_per_seq,
         options.masked_lm_prob,
         options.whole_word_mask,
         tokenizer.mask_id,
         len(tokenizer.vocabulary),
-        unmasked_records.vocabulary_checksum(tokenizer.vocabulary.tokens),
+        vocabulary_checksum(tokenizer.vocabulary.tokens),
     ).to_integers()

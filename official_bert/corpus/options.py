@@ -25,7 +25,6 @@ ALWAYS, NEVER = "always", "never"
 PACKING = (AUTO, ALWAYS, NEVER)
 
 MIN_SEQ_LENGTH = 5  # [CLS] a [SEP] b [SEP]
-MAX_SEQ_LENGTH = 1 << 16
 
 
 @dataclasses.dataclass(frozen=True)

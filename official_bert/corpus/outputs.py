@@ -4,17 +4,14 @@ import collections
 import contextlib
 import dataclasses
 import hashlib
-import logging
 import os
 import re
 import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
 
-from official_bert.errors import BertError
+from official_bert.errors import BertError, log
 from official_bert.io import files
-
-log = logging.getLogger(__name__)
 
 MAX_SHARDS = 10_000
 

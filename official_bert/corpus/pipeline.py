@@ -12,7 +12,6 @@ import dataclasses
 import functools
 import hashlib
 import itertools
-import logging
 import os
 import sys
 import uuid
@@ -27,17 +26,14 @@ from official_bert.corpus.options import ALWAYS, AUTO, Corpus, RecordOptions
 from official_bert.corpus.outputs import Outputs, publish
 from official_bert.corpus.pairing import plan_records
 from official_bert.corpus.reading import read_blocks
-from official_bert.corpus.sentences import tokenize_block
-from official_bert.corpus.store import HELD_OUT, TRAINING, Store
+from official_bert.corpus.store import HELD_OUT, TRAINING, Store, tokenize_block
 from official_bert.corpus.workers import WorkerLost, Workers
 from official_bert.corpus.workspace import Step, UnusableCorpus, Workspace, open_workspace
-from official_bert.errors import BertError
+from official_bert.errors import BertError, log
 from official_bert.io import files
 from official_bert.progress import Progress
 from official_bert.tokenization import Tokenizer
 from official_bert.tokenization.vocabulary import MASK
-
-log = logging.getLogger(__name__)
 
 SENTENCES_PER_TASK = 1 << 14
 TOKENS_PER_BATCH = 1 << 17
@@ -171,7 +167,8 @@ class _Stages:
                     Step({}, {"blocks": 1, "over_long": block.over_long, "unknown": unknown}),
                 )
                 note = f"file {block.file_number:,} of {len(corpus.paths):,}"
-                progress.advance(len(block.ids), note)
+                progress.set_postfix_str(note, refresh=False)
+                progress.update(len(block.ids))
 
     def should_pack(self) -> bool:
         """Measures the documents, which the warnings need too, and decides whether to pack them."""
@@ -203,7 +200,7 @@ class _Stages:
         with Progress(f"Planning {title}", len(starts) * passes, "chunks", done) as progress:
             for step in self.workers.map(plan, itertools.islice(tasks, done, None)):
                 self.workspace.commit(step)
-                progress.advance()
+                progress.update()
         if not self._count(store, "plans"):
             raise UnusableCorpus(
                 f"There are no {title} to write: a document of one token cannot be cut "
@@ -226,7 +223,7 @@ class _Stages:
             for step in self.workers.map(make, batches):
                 self.workspace.commit(step)
                 self.workspace.start_syncing(step)
-                progress.advance(step.added[store.name("records")])
+                progress.update(step.added[store.name("records")])
         return {targets[i]: self.workspace.path(store.name(name)) for i, name in names.items()}
 
     def _batches(self, store: Store, shards: Mapping[str, range]) -> Iterator[Batch]:

@@ -4,17 +4,14 @@ import collections
 import dataclasses
 import html
 import itertools
-import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
 import sentencex
 
 from official_bert.corpus import options
-from official_bert.errors import BertError
+from official_bert.errors import BertError, log
 from official_bert.io import text_files
-
-log = logging.getLogger(__name__)
 
 BLOCK_CHARACTERS = 1 << 18
 
@@ -73,7 +70,7 @@ def read_blocks(corpus: options.Corpus) -> Iterator[Block]:
 
 def _open(path: str, corpus: options.Corpus) -> tuple[str, Iterator[str]]:
     """The file's format and all its lines. The sample is put back, so a pipe is read once."""
-    lines = text_files.read_lines(path)
+    lines = text_files.read_lines(path, encoding=corpus.encoding)
     if corpus.input_format != options.AUTO:
         return corpus.input_format, lines
     if _TABLE_NAME.search(path):

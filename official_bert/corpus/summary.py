@@ -1,14 +1,12 @@
 """Summarizes the records, and warns of corpora and settings that would waste a training run."""
 
 import collections
-import logging
 import math
 
 from official_bert.corpus.objectives import RecordKind
 from official_bert.corpus.options import ALWAYS, RecordOptions
 from official_bert.corpus.store import HELD_OUT, TRAINING
-
-log = logging.getLogger(__name__)
+from official_bert.errors import log
 
 _UNKNOWN_FRACTION_TO_WARN = 0.05
 _RANDOM_NEXT_FRACTION_TO_WARN = 0.7

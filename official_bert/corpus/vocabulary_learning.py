@@ -1,27 +1,52 @@
-"""Learns WordPiece vocabularies from word counts, with TensorFlow Text's learner.
+"""Counts a corpus's words, and learns a WordPiece vocabulary with TensorFlow Text's learner.
 
 That learner gives the same vocabulary every time. The one in `tokenizers` does not.
 """
 
 import collections
-import logging
 import string
 from collections.abc import Collection, Mapping
 
-from official_bert.errors import BertError
+from official_bert.corpus.options import Corpus
+from official_bert.corpus.reading import Block, read_blocks
+from official_bert.corpus.workers import Workers
+from official_bert.errors import BertError, log
 from official_bert.progress import Progress
 from official_bert.tokenization import FullTokenizer, words
 from official_bert.tokenization.vocabulary import CLS, CONTINUATION, MASK, PAD, SEP, UNK, Vocabulary
+from official_bert.tokenization.wordpiece import MAX_WORD_CHARACTERS
 
-log = logging.getLogger(__name__)
-
+MAX_DISTINCT_WORDS = 2_000_000
 SPECIAL_TOKENS = (PAD, UNK, CLS, SEP, MASK)
-
 _MOST_WORDS_TO_LEARN_FROM = 300_000
 _LONGEST_WORD_TO_LEARN_FROM = 50
 _LEAST_USES = 2
 _CANDIDATES_PER_NEW_PIECE = 3
 _ALPHABET_FRACTION = 0.75  # of a new vocabulary, at most
+
+
+def _count_block(lower_case: bool, block: Block) -> collections.Counter[str]:
+    chunks = collections.Counter(words.chunks(" ".join(text for _, _, text in block.texts)))
+    counts: collections.Counter[str] = collections.Counter()
+    for chunk, count in chunks.items():
+        for word in words.word_texts(chunk, lower_case):
+            if len(word) <= MAX_WORD_CHARACTERS:
+                counts[word] += count
+    return counts
+
+
+def count_words(corpus: Corpus, lower_case: bool, num_workers: int) -> collections.Counter[str]:
+    """Whenever there are more than `MAX_DISTINCT_WORDS`, the rarer half is dropped."""
+    counts: collections.Counter[str] = collections.Counter()
+    with Workers(num_workers, lower_case) as workers, Progress("Counting", None, "words") as bar:
+        for block_counts in workers.map(_count_block, read_blocks(corpus)):
+            counts.update(block_counts)
+            if len(counts) > MAX_DISTINCT_WORDS:
+                counts = collections.Counter(dict(counts.most_common(MAX_DISTINCT_WORDS // 2)))
+            bar.update(block_counts.total())
+    if not counts:
+        raise BertError(f"{corpus} holds no text. Check --input_file.")
+    return counts
 
 
 def _alphabet(counts: Mapping[str, int], most: int, unseen: str = "") -> list[str]:
@@ -69,7 +94,8 @@ def _longer_pieces(counts: Mapping[str, int], wanted: int) -> list[str]:
         while low < threshold < high:
             learned = learner.learn_with_thresh(usable, threshold, settings)
             pieces = [piece for piece in learned if len(piece.removeprefix(CONTINUATION)) > 1]
-            progress.advance(note=f"{len(pieces):,} pieces")
+            progress.set_postfix_str(f"{len(pieces):,} pieces", refresh=False)
+            progress.update()
             if len(pieces) >= wanted or len(best) < wanted:
                 best = pieces
             if wanted <= len(pieces) <= 1.05 * wanted:

@@ -6,7 +6,6 @@ only the length of each file and some counts.
 
 import collections
 import contextlib
-import logging
 import os
 import time
 from collections.abc import Iterator
@@ -14,11 +13,9 @@ from typing import NamedTuple
 
 import filelock
 
-from official_bert.errors import BertError, Interrupted
+from official_bert.errors import BertError, Interrupted, log
 from official_bert.io import files, text_files
 from official_bert.process import on_stop_signals
-
-log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1  # raise it whenever a stage would append other bytes for the same step
 STATE_FILE = "state.json"

@@ -1,17 +1,186 @@
-"""The `hub` format: an encoder and its preprocessor, as folders and as archives for hosting."""
+"""The `hub` format: the `encoder` and `preprocess` models of TF Hub's text interface.
 
-import logging
+`checkpoints/formats/hub_encoder.py` reads the encoder back.
+"""
+
 import os
 import tarfile
+import tempfile
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from official_bert.checkpoints.source import ModelSource
-from official_bert.export import publishing
-from official_bert.export.hub_encoder import write_encoder
-from official_bert.export.hub_preprocess import DEFAULT_LENGTH, write_preprocess
+import keras
+import tensorflow as tf
+
+from official_bert.batching.layouts import GridLayout
+from official_bert.checkpoints.folder import ModelFolder
+from official_bert.checkpoints.formats.hub_encoder import NAMED_WEIGHTS
+from official_bert.checkpoints.metadata import METADATA_FILE, Metadata
+from official_bert.checkpoints.source import CONFIG_FILE, VOCAB_FILE, ModelSource
+from official_bert.errors import log
+from official_bert.export import publishing, saved_model, sequences
+from official_bert.export.sequences import Segment, Tensors, TextInput
 from official_bert.io import files
-from official_bert.tokenization.plain_wordpiece import plain_wordpiece
+from official_bert.modeling import BertConfig, BertModel
+from official_bert.modeling.heads import MaskedLMHead
+from official_bert.modeling.layers import Part, named_weights
+from official_bert.tokenization.library import PlainWordPiece, plain_wordpiece
+from official_bert.tokenization.tokenizer_files import SETTINGS_FILE, TOKENIZER_FILE
+from official_bert.tokenization.vocabulary import MASK
 
-log = logging.getLogger(__name__)
+_MASKED_LM = "cls/predictions"
+_POOLER = "bert/pooler/"
+# The attribute of the encoder that names each file.
+_ASSET_NAMES = {
+    VOCAB_FILE: "vocab_file",
+    TOKENIZER_FILE: "tokenizer_file",
+    SETTINGS_FILE: "tokenizer_config_file",
+    CONFIG_FILE: "config_file",
+    METADATA_FILE: "metadata_file",
+}
+DEFAULT_LENGTH = 128
+
+
+class _Encoder(Part):
+    """Computes padding too, as Google's Hub models do. That also lets XLA compile it."""
+
+    def __init__(self, config: BertConfig, with_masked_lm: bool) -> None:
+        super().__init__()
+        self.bert = BertModel.for_loading(config)
+        self.head = MaskedLMHead(config) if with_masked_lm else None
+
+    def parts(self) -> Mapping[str, Any]:
+        return {"bert": self.bert, **({_MASKED_LM: self.head} if self.head else {})}
+
+    def outputs(self, inputs: Tensors, training: bool) -> dict[str, Any]:
+        config = self.bert.config
+        tokens = sequences.tokens_of(inputs)
+        seed = tf.random.uniform([2], maxval=tf.int32.max, dtype=tf.int32) if training else None
+        layout = GridLayout(tokens, config.num_attention_heads)
+        flat = self.bert.encode(layout, seed)
+        shape = [*tf.unstack(tf.shape(tokens.token_ids)), config.hidden_size]
+        layers = [tf.reshape(hidden, shape) for hidden in flat]
+        outputs = {
+            "pooled_output": self.bert.pooled_output(layout, flat[-1]),
+            "sequence_output": layers[-1],
+            "encoder_outputs": layers,
+        }
+        if self.head is None or "masked_lm_positions" not in inputs:
+            return {**outputs, "default": outputs["pooled_output"]}
+        positions = inputs["masked_lm_positions"]
+        masked = tf.reshape(tf.gather(layers[-1], positions, batch_dims=1), [-1, shape[-1]])
+        logits = self.head(masked, word_embeddings=self.bert.embeddings.words)
+        logits = tf.reshape(logits, [*tf.unstack(tf.shape(positions)), config.vocab_size])
+        return {**outputs, "mlm_logits": logits}
+
+
+def _load(model: ModelSource) -> _Encoder:
+    encoder = _Encoder(model.require_config(), model.has_masked_lm_head)
+    if model.load_into(encoder, may_be_new=(_POOLER,)).new:
+        log.warning("The model has no pooler, so pooled_output is random until it is fine-tuned.")
+    if not encoder.head:
+        log.info("The model has no masked-LM head, so the encoder gets no .mlm.")
+    return encoder
+
+
+def write_encoder(folder: str, model: ModelSource) -> None:
+    tokenizer, encoder = model.tokenizer(), _load(model)
+    weights = named_weights(encoder)
+    # Users' optimizers choose what to decay by name, so the saved variables have the 2018 names.
+    variables = {name: tf.Variable(weight.value, name=name) for name, weight in weights.items()}
+    in_encoder = [name for name in weights if not name.startswith(_MASKED_LM)]
+
+    def reusable(names: list[str], specs: Mapping[str, tf.TensorSpec]) -> Any:
+        @tf.function(autograph=False)
+        def call(inputs: Tensors, training: bool = False) -> dict[str, Any]:
+            values = [(weights[name], variables[name].read_value()) for name in names]
+            with keras.StatelessScope(values):
+                return encoder.outputs(inputs, training)
+
+        for training in (False, True):
+            call.get_concrete_function(dict(specs), training)
+        return saved_model.reusable(call, [variables[name] for name in names])
+
+    specs = sequences.input_specs()
+    root = reusable(in_encoder, specs)
+    if encoder.head:
+        positions = tf.TensorSpec([None, None], tf.int32, "masked_lm_positions")
+        root.mlm = reusable(list(weights), {**specs, positions.name: positions})
+    setattr(root, NAMED_WEIGHTS, variables)
+    root.do_lower_case = tf.Variable(tokenizer.do_lower_case, trainable=False, name="do_lower_case")
+
+    def serve(**inputs: tf.Tensor) -> Tensors:
+        outputs = root.__call__(inputs)
+        return {name: outputs[name] for name in ("pooled_output", "sequence_output")}
+
+    signatures = {saved_model.DEFAULT_SIGNATURE: saved_model.signature(serve, specs.values())}
+    with tempfile.TemporaryDirectory() as assets:
+        recorded = Metadata(do_lower_case=tokenizer.do_lower_case)
+        ModelFolder(assets).describe(model.require_config(), tokenizer.vocabulary, recorded)
+        for name in sorted(os.listdir(assets)):
+            setattr(root, _ASSET_NAMES[name], tf.saved_model.Asset(os.path.join(assets, name)))
+        saved_model.save(root, folder, signatures)
+
+
+def _segment(ids: tf.RaggedTensor) -> Segment:
+    """From [B, pieces] or [B, words, pieces]."""
+    splits = ids.row_splits
+    if ids.ragged_rank == 2:
+        splits = tf.gather(ids.values.row_splits, splits)
+    return Segment.from_splits(ids.flat_values, splits)
+
+
+def write_preprocess(folder: str, plain: PlainWordPiece, length: int) -> None:
+    cut, tokenizer, vocabulary = TextInput(plain), plain.tokenizer, plain.tokenizer.vocabulary
+    special_ids = {
+        "vocab_size": len(vocabulary),
+        "padding_id": tokenizer.pad_id,
+        "start_of_sequence_id": tokenizer.cls_id,
+        "end_of_segment_id": tokenizer.sep_id,
+    }
+    if MASK in vocabulary.ids:
+        special_ids["mask_id"] = vocabulary.ids[MASK]
+
+    def pack(segments: Sequence[Segment], width: tf.Tensor | int) -> Tensors:
+        return sequences.pack(sequences.truncate(segments, width), tokenizer, width)
+
+    # Each takes `training`, and ignores it, because hub.KerasLayer may pass it.
+    @tf.function(autograph=False)
+    def preprocess(inputs: tf.Tensor, training: bool = False) -> Tensors:
+        return pack([_segment(tokenize(inputs))], length)
+
+    @tf.function(autograph=False)
+    def tokenize(inputs: tf.Tensor, training: bool = False) -> tf.RaggedTensor:
+        return cut(inputs).by_word()
+
+    @tf.function(autograph=False)
+    def bert_pack_inputs(
+        inputs: Sequence[tf.RaggedTensor], seq_length: tf.Tensor | int = length
+    ) -> Tensors:
+        least = len(inputs) + 1
+        tf.debugging.Assert(seq_length >= least, [f"seq_length must be at least {least}."])
+        return pack([_segment(ids) for ids in inputs], seq_length)
+
+    @tf.function(input_signature=[], autograph=False)
+    def get_special_tokens_dict() -> Tensors:
+        return {name: tf.constant(value, tf.int32) for name, value in special_ids.items()}
+
+    # A SavedModel answers only the calls that were traced.
+    strings = tf.TensorSpec([None], tf.string, "text")
+    for training in (False, True):
+        preprocess.get_concrete_function(strings, training)
+        tokenize.get_concrete_function(strings, training)
+    ragged = [tf.RaggedTensorSpec([None] * rank, tf.int32) for rank in (2, 3)]
+    for first in ragged:
+        for rest in ([], *([second] for second in ragged)):
+            bert_pack_inputs.get_concrete_function([first, *rest], tf.TensorSpec([], tf.int32))
+
+    root = saved_model.reusable(preprocess)
+    root.tokenize = saved_model.reusable(tokenize)
+    root.tokenize.get_special_tokens_dict = get_special_tokens_dict
+    root.bert_pack_inputs = saved_model.reusable(bert_pack_inputs)
+    signature = saved_model.signature(lambda text: preprocess(text), [strings])
+    saved_model.save(root, folder, {saved_model.DEFAULT_SIGNATURE: signature})
 
 
 def _without_owner(member: tarfile.TarInfo) -> tarfile.TarInfo:

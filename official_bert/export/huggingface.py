@@ -1,6 +1,5 @@
 """The `huggingface` format: a folder that transformers loads, head and tokenizer included."""
 
-import logging
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -11,16 +10,13 @@ import safetensors.numpy
 from official_bert.checkpoints import metadata
 from official_bert.checkpoints.formats.huggingface import CONFIG_FILE, config_to_json
 from official_bert.checkpoints.formats.huggingface_weights import WEIGHTS_FILE
-from official_bert.errors import BertError
+from official_bert.errors import BertError, log
 from official_bert.export import publishing
-from official_bert.export.model_folders import model_tensors, require_no_model
-from official_bert.inference.stored import StoredTask
+from official_bert.export.publishing import StoredTask, model_tensors, require_no_model
 from official_bert.io import text_files
 from official_bert.modeling.families import find_family
 from official_bert.modeling.families.family import Family, Head, tensor_names
 from official_bert.tokenization.tokenizer_files import write_tokenizer
-
-log = logging.getLogger(__name__)
 
 # transformers has one class for these, and a key that tells them apart.
 _PROBLEM_TYPES: dict[str | None, str] = {
@@ -30,26 +26,32 @@ _PROBLEM_TYPES: dict[str | None, str] = {
 }
 
 
-def _head(family: Family, known: metadata.Metadata, tensors: Mapping[str, np.ndarray]) -> Head:
+def _head(family: Family, recorded: metadata.Metadata, tensors: Mapping[str, np.ndarray]) -> Head:
     """The family's first class for the task whose last layer the model has."""
-    task = metadata.CLASSIFICATION if known.task in _PROBLEM_TYPES else known.task
+    task = metadata.CLASSIFICATION if recorded.task in _PROBLEM_TYPES else recorded.task
     for head in family.heads:
         last_layers = [name for name in tensor_names(head.layers) if name.endswith("output_bias")]
-        if head.task == task and not known.freeze_encoder and tensors.keys() >= set(last_layers):
+        if (
+            head.task == task
+            and not recorded.settings.get("freeze_encoder")
+            and tensors.keys() >= set(last_layers)
+        ):
             return head
-    raise BertError(f"transformers has no class for this {known.task} head. Use another --format.")
+    raise BertError(
+        f"transformers has no class for this {recorded.task} head. Use another --format."
+    )
 
 
 def _config(stored: StoredTask, family: Family, head: Head) -> dict[str, Any]:
-    known = stored.model.metadata
+    recorded = stored.model.metadata
     config = {
         "architectures": [family.class_name + head.suffix],
         "pad_token_id": stored.model.tokenizer().pad_id,
         **config_to_json(stored.model.require_config(), family),
     }
-    if known.task in _PROBLEM_TYPES:
-        config["problem_type"] = _PROBLEM_TYPES[known.task]
-    if labels := ["score"] if known.task == metadata.REGRESSION else known.labels:
+    if recorded.task in _PROBLEM_TYPES:
+        config["problem_type"] = _PROBLEM_TYPES[recorded.task]
+    if labels := ["score"] if recorded.task == metadata.REGRESSION else recorded.labels:
         config |= {
             "id2label": dict(enumerate(labels)),
             "label2id": {label: index for index, label in enumerate(labels)},
@@ -61,20 +63,20 @@ def export_huggingface(stored: StoredTask, export_dir: str) -> list[str]:
     """Returns the paths that were written."""
     require_no_model(export_dir)
     tokenizer, tensors = stored.model.tokenizer(), model_tensors(stored)
-    known = stored.model.metadata
-    family = find_family(stored.task.bert.config.family)
-    head = _head(family, known, tensors)
+    recorded = stored.model.metadata
+    family = find_family(stored.network.bert.config.family)
+    head = _head(family, recorded, tensors)
     config = _config(stored, family, head)
     if config["pad_token_id"] != tokenizer.pad_id:
         log.warning(
             f"transformers will take id {config['pad_token_id']} for padding when it counts "
             "positions, so its outputs will differ for a text with that piece."
         )
-    if known.score_scale is not None:  # transformers' head must give the score itself
-        scale, mean = known.score_scale, known.score_mean or 0.0
+    if recorded.score_scale is not None:  # transformers' head must give the score itself
+        scale, mean = recorded.score_scale, recorded.score_mean or 0.0
         tensors["output_weights"] = tensors["output_weights"] * scale
         tensors["output_bias"] = tensors["output_bias"] * scale + mean
-    names = family.encoder_names(len(stored.task.bert.blocks)) | tensor_names(head.layers)
+    names = family.encoder_names(len(stored.network.bert.blocks)) | tensor_names(head.layers)
     renamed = {
         name.theirs: np.ascontiguousarray(tensors[ours].T if name.transposed else tensors[ours])
         for ours, name in names.items()
@@ -86,7 +88,7 @@ def export_huggingface(stored: StoredTask, export_dir: str) -> list[str]:
             file.write(safetensors.numpy.save(renamed, {"format": "pt"}))
         text_files.write_json(os.path.join(folder, CONFIG_FILE), config)
         write_tokenizer(
-            folder, tokenizer, stored.task.max_seq_length, known.task == metadata.TAGGING
+            folder, tokenizer, stored.network.max_seq_length, recorded.task == metadata.TAGGING
         )
 
     return publishing.publish(export_dir, write)

@@ -11,9 +11,8 @@ from official_bert.checkpoints import metadata
 from official_bert.checkpoints.folder import ModelFolder
 from official_bert.errors import BertError
 from official_bert.export import publishing, saved_model, sequences
-from official_bert.export.model_folders import require_no_model
+from official_bert.export.publishing import StoredTask, require_no_model
 from official_bert.export.sequences import Tensors
-from official_bert.inference.stored import StoredTask
 
 MODEL_FILE = "model.tflite"
 # The converter passes the weights in one protocol buffer.
@@ -42,21 +41,21 @@ class _RowLayout(GridLayout):
 
 
 def _convert(stored: StoredTask, int8: bool) -> bytes:
-    task, has_pooler = stored.task, "bert/pooler/dense/kernel" in stored.model.shapes
+    network, has_pooler = stored.network, "bert/pooler/dense/kernel" in stored.model.shapes
 
     def outputs(**inputs: tf.Tensor) -> Tensors:
         tokens = sequences.tokens_of(inputs)
         if stored.model.metadata.task in _WITHOUT_HEAD:
-            layout = task.bert.lay_out(tokens, _RowLayout)
-            hidden = task.bert.encode(layout)[-1]
+            layout = network.bert.lay_out(tokens, _RowLayout)
+            hidden = network.bert.encode(layout)[-1]
             pooled = (
-                {"pooled_output": task.bert.pooled_output(layout, hidden)} if has_pooler else {}
+                {"pooled_output": network.bert.pooled_output(layout, hidden)} if has_pooler else {}
             )
             return {"sequence_output": layout.per_sequence(hidden), **pooled}
-        return task(Batch(tokens, {}, {}), layout_type=_RowLayout)
+        return network(Batch(tokens, {}, {}), layout_type=_RowLayout)
 
     function = saved_model.signature(outputs, sequences.input_specs().values())
-    root = tf.train.Checkpoint(variables=[weight.value for weight in task.weights])
+    root = tf.train.Checkpoint(variables=[weight.value for weight in network.weights])
     converter = tf.lite.TFLiteConverter.from_concrete_functions([function], root)
     if int8:  # int8 weights; activations are scaled as they come, so no sample data is needed
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
@@ -67,7 +66,7 @@ def _convert(stored: StoredTask, int8: bool) -> bytes:
 def export_litert(stored: StoredTask, export_dir: str, int8: bool = False) -> list[str]:
     """Returns the paths that were written: the model, and what an app needs to feed it."""
     require_no_model(export_dir)
-    if 4 * stored.task.count_params() >= _MAX_WEIGHT_BYTES:
+    if 4 * stored.network.count_params() >= _MAX_WEIGHT_BYTES:
         raise BertError(
             "The model's weights are over LiteRT's limit of 2 GiB. Use a smaller model."
         )

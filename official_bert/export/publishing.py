@@ -1,21 +1,37 @@
-"""Exports are written under a hidden name and then renamed, so that none is seen half made."""
+"""What the formats share. An export gets its name last, so that none is seen half made."""
 
 import contextlib
 import errno
 import os
 import tempfile
 from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
+from official_bert.checkpoints.formats import bundle, huggingface
+from official_bert.checkpoints.source import ModelSource
 from official_bert.errors import BertError
 from official_bert.io import files
+from official_bert.modeling.families import find_family
+from official_bert.modeling.families.family import tensor_names
+from official_bert.modeling.heads import Network
+from official_bert.modeling.layers import named_weights
 
 # Fills an empty local folder.
 Write = Callable[[str], None]
 
 # Readers take a folder that has one of these for whole, so an upload ends with them.
 _UPLOADED_LAST = ("saved_model.pb", "config.json", "bert_model.ckpt.index")
+
+
+class StoredTask(NamedTuple):
+    """In float32 on one device. `model.metadata` has every setting that the task needs."""
+
+    task: Any  # a `tasks.base.Task`
+    network: Network
+    model: ModelSource
 
 
 @contextlib.contextmanager
@@ -104,3 +120,23 @@ def _swap_in(folder: str, names: list[str], export_dir: str) -> None:
             if os.path.lexists(target) and not os.path.lexists(source):
                 os.rename(target, source)
         raise
+
+
+def require_no_model(export_dir: str) -> None:
+    """The model there may be the only copy, and its leftover files would mix with the new ones."""
+    has_config = files.exists(os.path.join(export_dir, huggingface.CONFIG_FILE))
+    if has_config or (files.is_dir(export_dir) and bundle.find_prefix(export_dir)):
+        raise BertError(f"{export_dir} already holds a model. Remove it, or choose another folder.")
+
+
+def model_tensors(stored: StoredTask) -> dict[str, np.ndarray]:
+    """Every stored weight, of whichever head, by its 2018 name. None is random or Adam's."""
+    weights, heads = stored.model.weights, find_family(stored.network.bert.config.family).heads
+    if weights is None:
+        return {}
+    known = set(named_weights(stored.network)).union(*(tensor_names(head.layers) for head in heads))
+    return {
+        name: np.ascontiguousarray(weights.read(name), np.float32)
+        for name in weights.shapes
+        if name in known
+    }

@@ -1,4 +1,4 @@
-"""What the signatures of every task are built from."""
+"""What every task's served signatures are built from: tokenizing, windows and bounded steps."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,15 +7,16 @@ import tensorflow as tf
 
 from official_bert.batching.layouts import Batch, CompactLayout
 from official_bert.batching.windows import CONTEXT_WEIGHT
+from official_bert.checkpoints.source import ModelSource
 from official_bert.export import saved_model, sequences
-from official_bert.export.sequences import INPUT_NAMES, Segment, Tensors
-from official_bert.export.text_input import TextInput
-from official_bert.inference.stored import StoredTask
+from official_bert.export.sequences import INPUT_NAMES, Segment, Tensors, TextInput
+from official_bert.modeling.heads import Network
 from official_bert.tokenization.in_graph import Pieces
-from official_bert.tokenization.plain_wordpiece import plain_wordpiece
+from official_bert.tokenization.library import plain_wordpiece
 
 # Traced functions, by the name that a request gives.
 Signatures = dict[str, Any]
+Shapes = dict[str, list[Any]]
 
 IDS_SIGNATURE = "ids"
 # Of one input, over the whole batch. The tokenizer's memory grows with it.
@@ -50,13 +51,12 @@ def _of_one_shape(inputs: Tensors) -> Tensors:
 
 
 class Served:
-    """A task inside a graph. `known` is its metadata, with every setting filled in."""
+    """A task's network inside a graph. `metadata` has every setting filled in."""
 
-    def __init__(self, stored: StoredTask) -> None:
-        self.task = stored.task
-        self.known: Any = stored.model.metadata
-        self.max_seq_length = stored.task.max_seq_length
-        self.tokenizer = tokenizer = stored.model.tokenizer()
+    def __init__(self, network: Network, model: ModelSource) -> None:
+        self.network, self.max_seq_length = network, network.max_seq_length
+        self.metadata: Any = model.metadata
+        self.tokenizer = tokenizer = model.tokenizer()
         plain = plain_wordpiece(tokenizer)
         self.takes_text = plain is not None
         if plain:
@@ -74,13 +74,13 @@ class Served:
         return sequences.pack(segments, self.tokenizer)
 
     def outputs(self, inputs: Tensors) -> Tensors:
-        """The task's outputs for at least one row of padded ids."""
-        return self.task(Batch(sequences.tokens_of(inputs), {}, {}), layout_type=CompactLayout)
+        """The network's outputs for at least one row of padded ids."""
+        return self.network(Batch(sequences.tokens_of(inputs), {}, {}), layout_type=CompactLayout)
 
     def in_steps(
         self, step: Callable[[tf.Tensor], Tensors], count: tf.Tensor, empty: Tensors
     ) -> Tensors:
-        """Joins `step(rows)` over runs of the row numbers below `count`, in bounded memory.
+        """Joins `step(rows)` over chunks of the row numbers below `count`, in bounded memory.
 
         `empty` is the result for no rows, and so gives the outputs' names, types and shapes.
         """
@@ -100,11 +100,25 @@ class Served:
             parallel_iterations=1,
         )[1]
 
-    def token_outputs(self, inputs: Tensors, shapes: dict[str, list[int]]) -> Tensors:
-        """The task's outputs for any number of rows. Each is [B, S], and then its shape."""
-        count, width = tf.unstack(tf.shape(inputs[INPUT_NAMES[0]]))
-        empty = {name: tf.zeros([0, width, *shape]) for name, shape in shapes.items()}
+    def segment_outputs(self, segments: Sequence[Segment], shapes: Shapes) -> Tensors:
+        """The network's outputs for any number of texts that fit. `shapes` are of one row."""
+        empty = {name: tf.zeros([0, *shape]) for name, shape in shapes.items()}
+
+        def step(rows: tf.Tensor) -> Tensors:
+            return self.outputs(self.pack([segment.take(rows) for segment in segments]))
+
+        return self.in_steps(step, tf.size(segments[0].lengths), empty)
+
+    def row_outputs(self, inputs: Tensors, shapes: Shapes) -> Tensors:
+        """The same for padded ids."""
+        empty = {name: tf.zeros([0, *shape]) for name, shape in shapes.items()}
+        count = tf.shape(inputs[INPUT_NAMES[0]])[0]
         return self.in_steps(lambda rows: self.outputs(take_rows(inputs, rows)), count, empty)
+
+    def token_outputs(self, inputs: Tensors, shapes: Shapes) -> Tensors:
+        """For outputs that are [B, S], and then their shape."""
+        width = tf.shape(inputs[INPUT_NAMES[0]])[1]
+        return self.row_outputs(inputs, {name: [width, *shape] for name, shape in shapes.items()})
 
     def signatures(self, trace_text: Callable[[], Any], ids: Any) -> Signatures:
         """The default takes text if the graph can cut it exactly, and otherwise ids."""
@@ -118,7 +132,7 @@ class Served:
 
     def ids_signature(self, function: Callable[[Tensors], Tensors], rank: int = 2) -> Any:
         """`function` takes the three padded inputs, checked to fit the model."""
-        config = self.task.bert.config
+        config = self.network.bert.config
         limits = config.vocab_size, 2, config.segment_limit
 
         def serve(**inputs: tf.Tensor) -> Tensors:
@@ -135,9 +149,6 @@ class Served:
 
         specs = [tf.TensorSpec([None] * rank, tf.int32, name) for name in INPUT_NAMES]
         return saved_model.signature(serve, specs)
-
-
-# MERGED Overlapping windows over long texts, in the graph, cut as `data/windows.py` cuts them.
 
 
 class Windows:

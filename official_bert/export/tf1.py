@@ -1,17 +1,13 @@
 """The `tf1` format: the files of a 2018 zip, which the 2018 code and TensorFlow 1.15 read."""
 
-import logging
 import os
 
 from official_bert.checkpoints.folder import ModelFolder
 from official_bert.checkpoints.formats import bundle
-from official_bert.errors import BertError
+from official_bert.errors import BertError, log
 from official_bert.export import publishing
-from official_bert.export.model_folders import model_tensors, require_no_model
-from official_bert.inference.stored import StoredTask
-from official_bert.tokenization.plain_wordpiece import plain_wordpiece
-
-log = logging.getLogger(__name__)
+from official_bert.export.publishing import StoredTask, model_tensors, require_no_model
+from official_bert.tokenization.library import plain_wordpiece
 
 CHECKPOINT_NAME = "bert_model.ckpt"
 

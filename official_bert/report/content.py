@@ -1,14 +1,60 @@
 """What a report shows. Nothing here knows a task, and every part but the scores is optional."""
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from official_bert.report.counts import Counts
-from official_bert.training.history import History
-
 MAX_MISTAKES = 50
+
+
+class Counts(NamedTuple):
+    correct: int
+    guessed: int
+    true: int
+
+    @property
+    def precision(self) -> float:
+        return self.correct / max(self.guessed, 1)
+
+    @property
+    def recall(self) -> float:
+        return self.correct / max(self.true, 1)
+
+    @property
+    def f1(self) -> float:
+        return 2 * self.correct / max(self.guessed + self.true, 1)
+
+
+@dataclasses.dataclass
+class History:
+    """A run's losses and evaluations so far. The resume state stores them."""
+
+    losses: dict[int, float] = dataclasses.field(default_factory=dict)  # by step, smoothed
+    evaluations: dict[int, dict[str, float]] = dataclasses.field(default_factory=dict)  # by step
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: list(by_step.items()) for name, by_step in vars(self).items()}
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any]) -> "History":
+        return cls(**{name: dict(pairs) for name, pairs in content.items()})
+
+    def best_step(self, metric: str) -> int | None:
+        """The first step with the best score. For a loss, that is the lowest."""
+        sign = -1 if "loss" in metric else 1
+        scores = {
+            step: sign * scores[metric]
+            for step, scores in self.evaluations.items()
+            if math.isfinite(scores.get(metric, math.nan))
+        }
+        return max(scores, key=scores.__getitem__, default=None)
+
+    def evaluations_since_best(self, metric: str) -> int:
+        best = self.best_step(metric)
+        return 0 if best is None else sum(step > best for step in self.evaluations)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,7 +5,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tokenizers
@@ -13,7 +13,12 @@ import tokenizers
 from official_bert.errors import BertError
 from official_bert.tokenization import words
 from official_bert.tokenization.base import Encoding, PairLayout, Tokenizer
-from official_bert.tokenization.pipeline import Pipeline, is_matched_in_text
+from official_bert.tokenization.pipeline import (
+    Pipeline,
+    has_rules_of_2018,
+    is_matched_in_text,
+    matched_tokens,
+)
 from official_bert.tokenization.vocabulary import CLS, SEP, Vocabulary
 from official_bert.tokenization.wordpiece import FullTokenizer
 
@@ -179,3 +184,24 @@ class SpaceKeepingTokenizer(LibraryTokenizer):
 
 def _separates_words(character: str) -> bool:
     return not character or character.isspace() or words.stands_alone(character)
+
+
+class PlainWordPiece(NamedTuple):
+    """The 2018 tokenizer that stands in for a model's own, where only that one will do."""
+
+    tokenizer: FullTokenizer
+    added_tokens: list[str]  # it gives other ids than the model's own for a text with one of these
+
+
+def plain_wordpiece(tokenizer: Tokenizer) -> PlainWordPiece | None:
+    """None if the tokenizer differs from the 2018 one in more than added tokens."""
+    if isinstance(tokenizer, FullTokenizer):
+        return PlainWordPiece(tokenizer, [])
+    pipeline = tokenizer.vocabulary
+    if not isinstance(pipeline, Pipeline) or not pipeline.is_wordpiece:
+        return None
+    if not has_rules_of_2018(definition := json.loads(pipeline.definition), pipeline.roles):
+        return None
+    plain = FullTokenizer(Vocabulary(pipeline.tokens, pipeline.path), pipeline.lower_case)
+    plain.pair = tokenizer.pair
+    return PlainWordPiece(plain, matched_tokens(definition, pipeline.roles))

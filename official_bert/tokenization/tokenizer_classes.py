@@ -5,17 +5,14 @@ A class takes only the pieces from a model's files. The rest comes from the clas
 """
 
 import base64
-import logging
 import os
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from official_bert.errors import BertError
+from official_bert.errors import BertError, log
 from official_bert.io import files, text_files
 from official_bert.tokenization.base import PairLayout
 from official_bert.tokenization.vocabulary import CLS, MASK, PAD, SEP, UNK, read_tokens
-
-log = logging.getLogger(__name__)
 
 Part = dict[str, Any]
 Settings = Mapping[str, Any]

@@ -1,12 +1,11 @@
 """Reads and writes the tokenizer files of a model in Hugging Face's layout."""
 
 import json
-import logging
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from official_bert.errors import BertError
+from official_bert.errors import BertError, log
 from official_bert.io import files, text_files
 from official_bert.tokenization import Tokenizer
 from official_bert.tokenization import tokenizer_classes as classes
@@ -18,8 +17,6 @@ from official_bert.tokenization.pipeline import (
 )
 from official_bert.tokenization.tokenizer_classes import BERT, Part, Settings, TokenizerClass
 from official_bert.tokenization.vocabulary import CLS, SEP, UNK, Vocabulary
-
-log = logging.getLogger(__name__)
 
 VOCAB_FILE = BERT.own_file
 TOKENIZER_FILE = "tokenizer.json"

@@ -1,1 +1,1 @@
-"""The task contract, the one training loop, prediction, and the hardware they run on."""
+"""The life cycle of a run, the one training loop, prediction, and the hardware they run on."""

@@ -1,7 +1,6 @@
 """Where and how a model runs: the distribution strategy, the precision, and XLA."""
 
 import contextlib
-import dataclasses
 import functools
 import json
 import os
@@ -13,27 +12,17 @@ import tensorflow as tf
 
 from official_bert.batching.layouts import Batch, CompactLayout, GridLayout, TokenBatch
 from official_bert.errors import BertError
-from official_bert.tf_private import without_cpu_fusion
+from official_bert.settings import HardwareSettings
 
 _POLICIES = {"fp32": "float32", "fp16": "mixed_float16", "bf16": "mixed_bfloat16"}
 
 
-@dataclasses.dataclass(frozen=True)
-class HardwareOptions:
-    strategy: str = "auto"  # or one_device, mirrored, multi_worker_mirrored, tpu
-    dtype: str = "fp32"
-    xla: bool = False
-    tpu: str | None = None
-    tpu_zone: str | None = None
-    gcp_project: str | None = None
-
-
-def _tpu_strategy(options: HardwareOptions) -> tf.distribute.Strategy:
+def _tpu_strategy(settings: HardwareSettings) -> tf.distribute.Strategy:
     try:
         resolver = tf.distribute.cluster_resolver.TPUClusterResolver(
-            options.tpu or os.environ.get("TPU_NAME") or "local",
-            zone=options.tpu_zone,
-            project=options.gcp_project,
+            settings.given("tpu_name") or settings.master or os.environ.get("TPU_NAME") or "local",
+            zone=settings.given("tpu_zone"),
+            project=settings.given("gcp_project"),
         )
         tf.config.experimental_connect_to_cluster(resolver)
         tf.tpu.experimental.initialize_tpu_system(resolver)
@@ -63,13 +52,13 @@ def _mirrored_strategy(*devices: str) -> tf.distribute.Strategy:
     return tf.distribute.MirroredStrategy(list(devices))
 
 
-def _strategy(options: HardwareOptions) -> tf.distribute.Strategy:
-    if options.strategy == "tpu":
-        return _tpu_strategy(options)
-    if options.strategy == "multi_worker_mirrored":
+def _strategy(settings: HardwareSettings) -> tf.distribute.Strategy:
+    if settings.strategy == "tpu":
+        return _tpu_strategy(settings)
+    if settings.strategy == "multi_worker_mirrored":
         return _multi_worker_strategy()
     gpus = tf.config.list_logical_devices("GPU")
-    if options.strategy == "mirrored" or (options.strategy == "auto" and len(gpus) > 1):
+    if settings.strategy == "mirrored" or (settings.strategy == "auto" and len(gpus) > 1):
         devices = gpus or tf.config.list_logical_devices("CPU")
         return _mirrored_strategy(*(device.name for device in devices))
     return tf.distribute.get_strategy()
@@ -78,23 +67,25 @@ def _strategy(options: HardwareOptions) -> tf.distribute.Strategy:
 class Hardware:
     """Make it before any other TensorFlow work: workers can only connect at the start."""
 
-    def __init__(self, options: HardwareOptions | None = None) -> None:
-        self.options = options = options or HardwareOptions(strategy="one_device")
-        self.strategy = _strategy(options)
+    def __init__(self, settings: HardwareSettings | None = None) -> None:
+        self.settings = settings = settings or HardwareSettings.of(
+            {"distribution_strategy": "one_device"}
+        )
+        self.strategy = _strategy(settings)
         self.replicas = self.strategy.num_replicas_in_sync
         ids = self.strategy.experimental_distribute_values_from_function(
             lambda context: context.replica_id_in_sync_group
         )
         self.local_replicas = [int(i) for i in self.strategy.experimental_local_results(ids)]
         self.is_chief = self.local_replicas[0] == 0
-        self.static_shapes = options.xla or options.strategy == "tpu"
+        self.static_shapes = settings.xla or settings.strategy == "tpu"
         self.layout_type = GridLayout if self.static_shapes else CompactLayout
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
         """Layers made inside get this precision, and their weights are placed on the devices."""
         previous = keras.config.dtype_policy()
-        keras.config.set_dtype_policy(_POLICIES[self.options.dtype])
+        keras.config.set_dtype_policy(_POLICIES[self.settings.dtype])
         try:
             with self.strategy.scope():
                 yield
@@ -103,7 +94,7 @@ class Hardware:
 
     def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """A replica's function, under XLA if that is on. A TPU compiles everything anyway."""
-        if self.options.xla and self.options.strategy != "tpu":
+        if self.settings.xla and self.settings.strategy != "tpu":
             compiled = tf.function(function, jit_compile=True, autograph=False)
             # Given a tf.function itself, a strategy would compile all replicas as one program.
             return lambda *arguments: compiled(*arguments)
@@ -121,8 +112,7 @@ class Hardware:
                 scalar_specs = [tf.TensorSpec([], tf.int32)] * len(scalars)
                 by_signature[key] = traced.get_concrete_function(specs, *scalar_specs)
             arguments = tf.nest.map_structure(tf.constant, (batches, *scalars))
-            with without_cpu_fusion():
-                return by_signature[key](*arguments)
+            return by_signature[key](*arguments)
 
         return call
 
@@ -135,12 +125,12 @@ class Hardware:
         grids = [spec(grid, 3) for grid in batches.tokens[:4]]
         return specs._replace(tokens=TokenBatch(*grids, *specs.tokens[4:]))
 
-    def distribute(self, batches: Batch, turn: Any) -> Batch:
-        """Gives each local replica its batch of a turn. The stack is [turns * replicas, ...]."""
+    def distribute(self, batches: Batch, micro_step: Any) -> Batch:
+        """Gives each local replica its micro-batch, from a stack of [micro-steps * replicas]."""
 
         def batch_of(context: tf.distribute.experimental.ValueContext) -> Batch:
             replica = self.local_replicas.index(context.replica_id_in_sync_group)
-            index = turn * len(self.local_replicas) + replica
+            index = micro_step * len(self.local_replicas) + replica
             return tf.nest.map_structure(lambda stacked: stacked[index], batches)
 
         return self.strategy.experimental_distribute_values_from_function(batch_of)
@@ -149,11 +139,14 @@ class Hardware:
         """The sum over all replicas of all workers."""
         return self.strategy.reduce("SUM", value, axis=None)
 
+    def wait_for_workers(self) -> None:
+        self.largest(0)
+
     def workers_agree(self, value: int) -> bool:
         return self.largest(value) == -self.largest(-value)
 
     def largest(self, value: int) -> int:
-        """The largest of every worker's value. It also makes the workers wait for each other."""
+        """The largest of every worker's value."""
         if len(self.local_replicas) == self.replicas:
             return value
         values = self.strategy.experimental_distribute_values_from_function(

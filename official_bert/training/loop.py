@@ -1,8 +1,7 @@
-"""The training loop. Every task and every script uses this one."""
+"""The training loop that every task uses: batch, forward, backward, clip, step, evaluate, save."""
 
 import contextlib
 import dataclasses
-import logging
 import math
 import signal
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,17 +14,14 @@ import tensorflow as tf
 from official_bert import optimization
 from official_bert.batching.examples import Examples, Stream
 from official_bert.batching.layouts import Batch, pack, stack
-from official_bert.errors import BertError, Interrupted
+from official_bert.errors import BertError, Interrupted, log
 from official_bert.modeling.heads import Network
 from official_bert.modeling.layers import named_weights
 from official_bert.process import on_stop_signals
 from official_bert.progress import Progress
+from official_bert.report.content import History
+from official_bert.tf_private import without_cpu_fusion
 from official_bert.training.hardware import Hardware
-from official_bert.training.history import History
-
-log = logging.getLogger(__name__)
-
-# MERGED One update: split the batch, compute gradients, sum them, step the optimizer.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,12 +51,12 @@ class Outcome(NamedTuple):
 
 
 class Trainer:
-    def __init__(self, task: Network, options: TrainingOptions, hardware: Hardware) -> None:
-        self.task, self.options, self.hardware = task, options, hardware
+    def __init__(self, network: Network, options: TrainingOptions, hardware: Hardware) -> None:
+        self.network, self.options, self.hardware = network, options, hardware
         self._weights = {
             name: weight
-            for name, weight in named_weights(task).items()
-            if weight.trainable and not name.startswith(task.idle_weights)
+            for name, weight in named_weights(network).items()
+            if weight.trainable and not name.startswith(network.idle_weights)
         }
         self._variables = list(self._weights.values())
         with hardware.scope():
@@ -71,7 +67,7 @@ class Trainer:
                 options.optimizer,
             )
             self.optimizer.build(self._variables)
-            self._loss_scale = LossScale() if hardware.options.dtype == "fp16" else None
+            self._loss_scale = LossScale() if hardware.settings.dtype == "fp16" else None
             accumulating = options.accumulation_steps > 1
             self._sums = [_replica_zeros(v.shape) for v in self._variables if accumulating]
         self._gradients = hardware.compiled(self._compute_gradients)
@@ -83,7 +79,7 @@ class Trainer:
 
     def state(self) -> dict[str, Any]:
         """Everything that a resumed run needs, by checkpoint name."""
-        state = {"global_step": self.optimizer.iterations, **named_weights(self.task)}
+        state = {"global_step": self.optimizer.iterations, **named_weights(self.network)}
         for name, weight in self._weights.items():
             state[f"{name}/adam_m"], state[f"{name}/adam_v"] = self.optimizer.moments(weight)
         if self._loss_scale:
@@ -95,27 +91,31 @@ class Trainer:
         """One update's examples to this worker's stack of [accumulation steps * replicas]."""
         weights = {
             name: (values / max(values.sum(), 1e-5)).astype(np.float32)
-            for name, values in self.task.weights_of(examples).items()
+            for name, values in self.network.weights_of(examples).items()
         }
-        replicas, turns = self.hardware.replicas, self.options.accumulation_steps
-        shares = replicas * turns
-        size = -(-len(examples) // shares)
-        width = self.task.max_seq_length if self.hardware.static_shapes else None
-        # Dealt out by length, so that every replica gets about as many tokens.
+        replicas, micro_steps = self.hardware.replicas, self.options.accumulation_steps
+        shards = replicas * micro_steps
+        size = -(-len(examples) // shards)
+        width = self.network.max_seq_length if self.hardware.static_shapes else None
+        # Sharded by length, so that every replica gets about as many tokens.
         order = np.argsort(-examples.lengths, kind="stable")
         local = self.hardware.local_replicas
-        # Static shapes must be the same on all workers, so each packs every share to learn them.
+        # Static shapes must be the same on all workers, so each packs every shard to learn them.
         packed = range(replicas) if width else local
         batches = []
-        for turn in range(turns):
+        for micro_step in range(micro_steps):
             for replica in packed:
-                share = order[turn * replicas + replica :: shares]
-                share_weights = {name: values[share] for name, values in weights.items()}
-                batches.append(pack(examples.take(share), size, share_weights, width))
+                shard = order[micro_step * replicas + replica :: shards]
+                shard_weights = {name: values[shard] for name, values in weights.items()}
+                batches.append(pack(examples.take(shard), size, shard_weights, width))
         stacked = stack(batches)
         if len(packed) == len(local):
             return stacked
-        own = [turn * replicas + replica for turn in range(turns) for replica in local]
+        own = [
+            micro_step * replicas + replica
+            for micro_step in range(micro_steps)
+            for replica in local
+        ]
         return tf.nest.map_structure(lambda array: array[own], stacked)
 
     def run(self, updates: Sequence[Batch], stop_requested: bool = False) -> Outcome:
@@ -141,18 +141,20 @@ class Trainer:
         return *results, self.hardware.total(votes) > 0
 
     def _step(self, batches: Batch, index: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        hardware, turns = self.hardware, self.options.accumulation_steps
+        hardware, micro_steps = self.hardware, self.options.accumulation_steps
         strategy = hardware.strategy
-        if turns == 1:
+        if micro_steps == 1:
             loss, norm = strategy.run(self._replica_step, (hardware.distribute(batches, index),))
             loss = hardware.total(loss)
         else:
 
-            def accumulate(turn: tf.Tensor, total: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-                batch = hardware.distribute(batches, index * turns + turn)
-                return turn + 1, total + hardware.total(strategy.run(self._add, (batch, turn)))
+            def accumulate(micro_step: tf.Tensor, total: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+                batch = hardware.distribute(batches, index * micro_steps + micro_step)
+                return micro_step + 1, total + hardware.total(
+                    strategy.run(self._add, (batch, micro_step))
+                )
 
-            more = lambda turn, _: turn < turns  # noqa: E731
+            more = lambda micro_step, _: micro_step < micro_steps  # noqa: E731
             _, loss = tf.while_loop(more, accumulate, (0, 0.0), parallel_iterations=1)
             norm = strategy.run(self._apply_sums)
         norm = strategy.experimental_local_results(norm)[0]
@@ -162,18 +164,18 @@ class Trainer:
     def _scale(self) -> tf.Tensor:
         return tf.convert_to_tensor(self._loss_scale.scale if self._loss_scale else 1.0)
 
-    def _seed(self, turn: Any) -> tf.Tensor:
-        """Differs with the run's seed, the step, the accumulation turn and the replica."""
+    def _seed(self, micro_step: Any) -> tf.Tensor:
+        """Differs with the run's seed, the step, the micro-step and the replica."""
         replica = tf.cast(tf.distribute.get_replica_context().replica_id_in_sync_group, tf.int32)
         seed = tf.stack([self.options.seed, tf.cast(self.optimizer.iterations, tf.int32)])
-        return tf.random.fold_in(seed, turn * self.hardware.replicas + replica)
+        return tf.random.fold_in(seed, micro_step * self.hardware.replicas + replica)
 
     def _compute_gradients(
         self, batch: Batch, seed: tf.Tensor, scale: tf.Tensor
     ) -> tuple[tf.Tensor, list[tf.Tensor]]:
         with tf.GradientTape() as tape:
-            outputs = self.task(batch, layout_type=self.hardware.layout_type, seed=seed)
-            losses = self.task.losses_of(outputs, batch)
+            outputs = self.network(batch, layout_type=self.hardware.layout_type, seed=seed)
+            losses = self.network.losses_of(outputs, batch)
             loss = tf.add_n([tf.reduce_sum(losses[n] * w) for n, w in batch.loss_weights.items()])
             scaled = loss * scale
         gradients = tape.gradient(scaled, self._variables, unconnected_gradients="zero")
@@ -183,8 +185,8 @@ class Trainer:
         loss, gradients = self._gradients(batch, self._seed(0), self._scale())
         return loss, self.optimizer.update(gradients, self._variables, self._scale())
 
-    def _add(self, batch: Batch, turn: tf.Tensor) -> tf.Tensor:
-        loss, gradients = self._gradients(batch, self._seed(turn), self._scale())
+    def _add(self, batch: Batch, micro_step: tf.Tensor) -> tf.Tensor:
+        loss, gradients = self._gradients(batch, self._seed(micro_step), self._scale())
         for total, gradient in zip(self._sums, gradients, strict=True):
             total.assign_add(gradient, read_value=False)
         return loss
@@ -208,8 +210,6 @@ def _replica_zeros(shape: Sequence[int]) -> tf.Variable:
     )
 
 
-# MERGED Dynamic loss scaling, which keeps small float16 gradients from rounding to zero.
-
 _INITIAL_SCALE = 2.0**15
 _STEPS_BEFORE_DOUBLING = 1000
 
@@ -220,7 +220,7 @@ class LossScale:
         self.good_steps = tf.Variable(0, trainable=False)
 
     def adapt(self, finite: tf.Tensor) -> tf.Tensor:
-        """Halves after an overflow and doubles after a calm spell. True if halving cannot help."""
+        """Halves after an overflow, doubles after many good steps. True if halving cannot help."""
         hopeless = ~finite & (self.scale <= 1)
         good_steps = tf.where(finite, self.good_steps + 1, 0)
         factor = tf.where(finite, tf.where(good_steps == _STEPS_BEFORE_DOUBLING, 2.0, 1.0), 0.5)
@@ -235,7 +235,7 @@ _LOSS_SMOOTHING = 0.95
 
 
 def is_finished(step: int, options: TrainingOptions, history: History) -> bool:
-    stale = history.evaluations_since_best(options.best_metric)
+    stale = options.patience and history.evaluations_since_best(options.best_metric)
     return step >= options.num_steps or 0 < options.patience <= stale
 
 
@@ -252,6 +252,7 @@ def train(
     step, smoothed = trainer.step, None
     summarize_every = max(1, min(100, options.num_steps // 100))
     with (
+        without_cpu_fusion(),
         _deferred_signals() as signals,
         _summaries(log_dir) as summarize,
         ThreadPoolExecutor(1) as reader,
@@ -272,7 +273,8 @@ def train(
             if smoothed is None or not math.isfinite(smoothed):  # float16 may overflow and recover
                 smoothed = outcome.loss
             smoothed += (outcome.loss - smoothed) * (1 - _LOSS_SMOOTHING ** len(updates))
-            progress.advance(len(updates), f"loss {smoothed:.4f}")
+            progress.set_postfix_str(f"loss {smoothed:.4f}", refresh=False)
+            progress.update(len(updates))
             if step % summarize_every < len(updates):
                 history.losses[step] = smoothed
                 rate = float(trainer.optimizer.learning_rate)

@@ -1,4 +1,4 @@
-"""Runs a task over examples without training it."""
+"""Runs a network over examples without training it."""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -11,10 +11,14 @@ from official_bert.batching.examples import Examples
 from official_bert.batching.layouts import Batch, pack, stack
 from official_bert.modeling.heads import Network, Tensors
 from official_bert.progress import Progress
+from official_bert.tf_private import without_cpu_fusion
 from official_bert.training.hardware import Hardware
 
 # Enough for full-speed matrix products, and little enough for any device's memory.
 _TOKENS_PER_REPLICA = 2048
+
+# How a task gets a network's outputs, whatever computes them.
+Runtime = Callable[[Examples], dict[str, np.ndarray]]
 
 
 class Predictor:
@@ -24,30 +28,30 @@ class Predictor:
     """
 
     def __init__(
-        self, task: Network, hardware: Hardware | None = None, batch_size: int | None = None
+        self, network: Network, hardware: Hardware | None = None, batch_size: int | None = None
     ) -> None:
-        self.task, self._hardware = task, hardware or Hardware()
+        self.network, self._hardware = network, hardware or Hardware()
         replicas = self._hardware.replicas
         if self._hardware.static_shapes and batch_size is None:
-            batch_size = replicas * max(8, _TOKENS_PER_REPLICA // task.max_seq_length)
+            batch_size = replicas * max(8, _TOKENS_PER_REPLICA // network.max_seq_length)
         self._batch_size = batch_size
         self._outputs = self._hardware.compiled(
-            lambda batch: task(batch, layout_type=self._hardware.layout_type)
+            lambda batch: network(batch, layout_type=self._hardware.layout_type)
         )
         self._run = self._hardware.host_function(self._gathered_outputs)
 
     def __call__(self, examples: Examples, title: str | None = None) -> dict[str, np.ndarray]:
-        """Each output as [N, ...]; a task's token outputs as [tokens, ...], like the examples' ids.
+        """Each output as [N, ...], but token outputs as [tokens, ...], like the examples' ids.
 
         With a `title`, progress is shown.
         """
         if not title:
             return self.predict(examples)
         with Progress(title, len(examples), "examples") as progress:
-            return self.predict(examples, progress.advance)
+            return self.predict(examples, progress.update)
 
     def predict(
-        self, examples: Examples, on_batch: Callable[[int], None] | None = None
+        self, examples: Examples, on_batch: Callable[[int], object] | None = None
     ) -> dict[str, np.ndarray]:
         results: dict[str, np.ndarray] = {}
         for indices, batch, outputs in self._run_batches(examples):
@@ -55,7 +59,7 @@ class Predictor:
             positions = batch.positions()
             for name, tensor in outputs.items():
                 values, places, count = tensor.numpy()[: len(batch)], indices, len(examples)
-                if name in self.task.token_outputs:
+                if name in self.network.token_outputs:
                     values = values[rows, positions]
                     places = examples.offsets[indices][rows] + positions
                     count = examples.offsets[-1]
@@ -69,7 +73,8 @@ class Predictor:
     def _run_batches(self, examples: Examples) -> Iterator[tuple[np.ndarray, Examples, Tensors]]:
         def run(indices: np.ndarray) -> tuple[np.ndarray, Examples, Tensors]:
             batch = examples.take(indices)
-            return indices, batch, self._run(self._split(batch))
+            with without_cpu_fusion():
+                return indices, batch, self._run(self._split(batch))
 
         batches = self._batches(examples.lengths)
         # Replicas must keep in step, and a given batch size may be all that memory allows.
@@ -91,17 +96,17 @@ class Predictor:
             order = order[size:]
 
     def _split(self, examples: Examples) -> Batch:
-        """Consecutive shares, so that fillers come last when the outputs are joined."""
+        """Consecutive shards, so that fillers come last when the outputs are joined."""
         hardware = self._hardware
-        width = self.task.max_seq_length if hardware.static_shapes else None
+        width = self.network.max_seq_length if hardware.static_shapes else None
         size = -(-((width and self._batch_size) or len(examples)) // hardware.replicas)
         indices = np.arange(len(examples))
-        shares = [
+        shards = [
             pack(examples.take(indices[r * size : (r + 1) * size]), size, None, width)
             for r in range(hardware.replicas)
         ]
         # Stacked before the local ones are chosen, so that all workers have one width.
-        return tf.nest.map_structure(lambda a: a[hardware.local_replicas], stack(shares))
+        return tf.nest.map_structure(lambda a: a[hardware.local_replicas], stack(shards))
 
     def _gathered_outputs(self, batches: Batch) -> Tensors:
         strategy = self._hardware.strategy

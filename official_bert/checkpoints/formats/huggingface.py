@@ -1,8 +1,10 @@
-"""Reads a Hugging Face folder's `config.json`, and writes one, by the family's record."""
+"""A model in Hugging Face's layout: its config, its head, and fetching its data files."""
 
 import dataclasses
 import glob
+import logging
 import os
+import sys
 from typing import Any
 
 from official_bert.checkpoints import metadata
@@ -10,7 +12,7 @@ from official_bert.checkpoints.formats import sentence_transformers
 from official_bert.checkpoints.formats.huggingface_weights import HuggingFaceWeights
 from official_bert.checkpoints.metadata import Metadata
 from official_bert.checkpoints.weights import Weights
-from official_bert.errors import BertError
+from official_bert.errors import BertError, log
 from official_bert.io import text_files
 from official_bert.modeling import BertConfig
 from official_bert.modeling.config import HUGGING_FACE_REQUIRED, TANH_GELUS, check_required
@@ -21,6 +23,9 @@ CONFIG_FILE = "config.json"
 _MOST_UNNAMED_LABELS = 100_000
 _BERT_DEFAULTS = BertConfig(1, type_vocab_size=2).to_dict()
 del _BERT_DEFAULTS["vocab_size"]
+_CONFIG_AND_TOKENIZER = ["*.json", "vocab.txt", "merges.txt", "*.model"]
+_DOWNLOADED = [*_CONFIG_AND_TOKENIZER, "model.safetensors", "model-*.safetensors"]
+_DOWNLOADED_WITHOUT_SAFETENSORS = ["pytorch_model.bin", "pytorch_model-*.bin"]
 
 
 def holds(folder: str, pattern: str) -> bool:
@@ -131,3 +136,44 @@ def read_metadata(folder: str, config: BertConfig) -> Metadata:
 def open_weights(folder: str, name: str, config: BertConfig) -> Weights:
     content = text_files.read_json_object(os.path.join(folder, CONFIG_FILE))
     return HuggingFaceWeights(folder, name, config, _declared_head(content, config))
+
+
+def _cached(name: str) -> str | None:
+    """The folder of a model whose config and weights are already on this disk."""
+    import huggingface_hub
+
+    try:
+        config = huggingface_hub.try_to_load_from_cache(name, CONFIG_FILE)
+    except ValueError:  # not a valid name
+        return None
+    folder = os.path.dirname(config) if isinstance(config, str) else None
+    return folder if folder and holds_weights(folder) else None
+
+
+def download(name: str) -> str:
+    """The local folder of a hub model. Only data files are fetched."""
+    import huggingface_hub
+    from huggingface_hub import utils
+
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    cached = _cached(name)
+    silence = (cached or not sys.stderr.isatty()) and not utils.are_progress_bars_disabled()
+    if silence:
+        utils.disable_progress_bars()
+    try:
+        folder = huggingface_hub.snapshot_download(name, allow_patterns=_DOWNLOADED)
+        if holds(folder, "*.safetensors"):
+            return folder
+        patterns = _DOWNLOADED + _DOWNLOADED_WITHOUT_SAFETENSORS
+        return huggingface_hub.snapshot_download(name, allow_patterns=patterns)
+    except Exception as error:  # the client's errors share no base class
+        if cached:
+            log.info(f"The Hugging Face hub did not answer. Using the cached copy of {name}.")
+            return cached
+        raise BertError(
+            f"{name} is not a local checkpoint, and could not be fetched from the Hugging Face hub "
+            f"({type(error).__name__}). Check the name and the network."
+        ) from error
+    finally:
+        if silence:
+            utils.enable_progress_bars()

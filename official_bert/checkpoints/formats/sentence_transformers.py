@@ -2,15 +2,12 @@
 
 import dataclasses
 import functools
-import logging
 import os
 
 from official_bert.checkpoints import metadata
 from official_bert.checkpoints.metadata import Metadata
-from official_bert.errors import BertError
+from official_bert.errors import BertError, log
 from official_bert.io import text_files
-
-log = logging.getLogger(__name__)
 
 # Before `pooling_mode` named the mode, each had a switch of its own.
 _MODE_SWITCHES = {

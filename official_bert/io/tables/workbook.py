@@ -2,19 +2,16 @@
 
 import contextlib
 import itertools
-import logging
 import warnings
 import zipfile
 from collections.abc import Iterator, Set
 from typing import Any
 
-from official_bert.errors import BertError
+from official_bert.errors import BertError, log
 from official_bert.io import files
 from official_bert.io.tables import header
 from official_bert.io.tables.cells import as_text
 from official_bert.io.tables.table import Row, Table, listed
-
-log = logging.getLogger(__name__)
 
 MAX_UNPACKED_BYTES = 2 << 30
 _MAX_ROWS = 1 << 20  # Excel's own limit

@@ -8,9 +8,11 @@ from collections.abc import Callable, Sequence
 
 from official_bert.batching.windows import TextPair
 from official_bert.errors import BertError
-from official_bert.io.tables import Row, Table, open_table
+from official_bert.io.sources import open_source
+from official_bert.io.tables import Row, Table
 from official_bert.io.tables.cells import looks_numeric, name_key, tidy
 from official_bert.io.tables.table import listed
+from official_bert.settings import Source
 from official_bert.tasks.classification.label_cells import yes_or_no
 
 _PAIRS = (
@@ -163,14 +165,19 @@ def _recorded_or_guessed(
 
 
 def open_text_table(
-    path: str, given: ColumnNames, recorded: ColumnNames, pair: bool | None, labelled: bool
+    source: Source,
+    given: ColumnNames,
+    recorded: ColumnNames,
+    pair: bool | None,
+    labelled: bool,
+    encoding: str | None = None,
 ) -> TextTable:
     """Columns are those `given`; else those `recorded` in training, if there; else the obvious.
 
-    `pair` says whether the model takes two texts, if that is settled.
+    `pair` says whether the model takes two texts, if that is known.
     """
-    table = open_table(path, [*given.each(), *recorded.each(), *_USUAL_NAMES])
-    guess = _Guesses(table)
+    table = open_source(source, [*given.each(), *recorded.each(), *_USUAL_NAMES], encoding)
+    path, guess = table.path, _Guesses(table)
     if pair is False and given.text_b:
         raise BertError("The model was trained on single texts. Drop --text_b_column.")
     if len(table.columns) == 1 and not labelled and not pair and not given.text_b:
@@ -204,5 +211,5 @@ def open_text_table(
                 "Give --label_column."
             )
     if len({*texts, *labels}) < len(texts) + len(labels):
-        raise BertError(f"{path}: one column is named twice as a text or label. Check the flags.")
+        raise BertError(f"{path}: one column is named twice as a text or label. Check the names.")
     return TextTable(table, texts, labels)

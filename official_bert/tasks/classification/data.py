@@ -1,16 +1,15 @@
-"""The texts of one file, with their targets and the lines they came from."""
+"""Reads a labelled table into memory, turns its label cells into targets, and holds rows out."""
 
 import dataclasses
 import json
-import logging
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from official_bert.batching.windows import TextPair, TextWindows, encode_windows, report_truncation
-from official_bert.errors import BertError
-from official_bert.io import text_files
+from official_bert.batching.windows import TextPair
+from official_bert.errors import BertError, log
+from official_bert.io.sources import write_json_lines
 from official_bert.io.tables import Row, numbers
 from official_bert.io.tables.cells import looks_numeric
 from official_bert.io.tables.table import listed
@@ -23,41 +22,26 @@ from official_bert.tasks.classification.label_cells import (
     yes_or_no,
 )
 from official_bert.tasks.classification.metrics import MultiLabel, Problem, Score
-from official_bert.tokenization import Tokenizer
+
+_TOTALS = {"total", "totals", "grand total", "sum", "average", "mean"}
+HELD_OUT_FILE = "held_out.jsonl"
+_HOLD_OUT_SEED = 0  # not --seed, so that runs on one file can be compared
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Rows:
+    """A classifier's records. Those of one call or chunk have only texts."""
+
     path: str
     texts: list[TextPair]
-    labels: np.ndarray | None  # [N] class ids or scores, or [N, labels] of 0 and 1
-    lines: np.ndarray  # [N]
+    labels: np.ndarray | None = None  # [N] class ids or scores, or [N, labels] of 0 and 1
+    lines: Any = None  # [N]
     unit: str = "line"  # what `lines` count
 
     def take(self, indices: np.ndarray) -> "Rows":
         labels = None if self.labels is None else self.labels[indices]
         texts = [self.texts[index] for index in indices]
         return Rows(self.path, texts, labels, self.lines[indices], self.unit)
-
-    def encode(
-        self, tokenizer: Tokenizer, max_seq_length: int, doc_stride: int | None = None
-    ) -> TextWindows:
-        """Each window has the target of its text."""
-        windows = encode_windows(tokenizer, self.texts, max_seq_length, doc_stride)
-        total = len(self.texts)
-        report_truncation(self.path, windows.truncated, total, max_seq_length, not doc_stride)
-        if self.labels is None:
-            return windows
-        targets = {"labels": np.repeat(self.labels, np.diff(windows.bounds), axis=0)}
-        examples = dataclasses.replace(windows.examples, targets=targets)
-        return dataclasses.replace(windows, examples=examples)
-
-
-# MERGED Reads a labelled table into memory, and turns its label cells into targets.
-
-log = logging.getLogger(__name__)
-
-_TOTALS = {"total", "totals", "grand total", "sum", "average", "mean"}
 
 
 class _BadLabel(Exception):
@@ -177,13 +161,6 @@ def read_labelled(source: TextTable) -> UnparsedRows:
     return dataclasses.replace(rows, cells=from_multi_hot(rows.cells))
 
 
-# MERGED Sets part of the training rows aside as a dev set, and saves them as a table.
-
-HELD_OUT_FILE = "held_out.jsonl"
-
-_SEED = 0  # not --seed, so that runs on one file can be compared
-
-
 def _strata(targets: np.ndarray) -> np.ndarray:
     """A text of several labels goes with its rarest."""
     if targets.ndim == 1:
@@ -199,7 +176,7 @@ def hold_out(rows: Rows, proportion: float) -> tuple[Rows, Rows]:
     """
     assert rows.labels is not None
     strata = _strata(rows.labels)
-    order = np.random.default_rng(_SEED).permutation(len(strata))
+    order = np.random.default_rng(_HOLD_OUT_SEED).permutation(len(strata))
     order = order[np.argsort(strata[order], kind="stable")]
     if strata.dtype.kind != "f":
         _, classes, sizes = np.unique(strata, return_inverse=True, return_counts=True)
@@ -216,14 +193,13 @@ def hold_out(rows: Rows, proportion: float) -> tuple[Rows, Rows]:
 def write_held_out(path: str, rows: Rows, problem: Problem) -> None:
     """A table like any other, with the columns `line`, `text`, perhaps `text_b`, and `label`."""
     assert rows.labels is not None
-
-    def label(target: np.ndarray) -> object:
-        if isinstance(problem, MultiLabel):
-            return problem.names(target)
-        return float(target) if isinstance(problem, Score) else problem.name(target)
-
     objects = (
-        {"line": int(line), "text": a, **({} if b is None else {"text_b": b}), "label": label(y)}
+        {
+            "line": int(line),
+            "text": a,
+            **({} if b is None else {"text_b": b}),
+            "label": problem.value(y),
+        }
         for line, (a, b), y in zip(rows.lines, rows.texts, rows.labels, strict=True)
     )
-    text_files.write_lines(path, (json.dumps(one, ensure_ascii=False) for one in objects))
+    write_json_lines(path, objects)

@@ -1,18 +1,32 @@
-"""Reads GLUE's tab-separated files. They have no quoting: a `"` is an ordinary character."""
+"""A GLUE task or XNLI in `--data_dir`, with the outputs that the 2018 release wrote.
+
+GLUE's tab-separated files have no quoting: a `"` is an ordinary character.
+"""
 
 import itertools
 import math
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
+from official_bert.batching.records import write_records
 from official_bert.batching.windows import TextPair
-from official_bert.errors import BertError
+from official_bert.checkpoints.metadata import MULTI_LABEL, REGRESSION, Metadata
+from official_bert.checkpoints.source import ModelSource
+from official_bert.errors import BertError, require
 from official_bert.io import files, text_files
+from official_bert.settings import Source
+from official_bert.tasks.base import TRAIN, Scores
+from official_bert.tasks.classification import glue_tasks, labels
 from official_bert.tasks.classification.data import Rows
 from official_bert.tasks.classification.glue_tasks import Table
+from official_bert.tasks.classification.metrics import Score, SingleLabel
+from official_bert.tasks.classification.results import result_lines
+from official_bert.tasks.classification.task import ClassificationTask
+from official_bert.training.run import Run
 
 _LABEL_SPELLINGS = {"contradictory": "contradiction"}  # in XNLI's translated training files
 _LABEL_NAMES = ("label", "gold_label", "score", "quality", "is_duplicate")
@@ -20,6 +34,8 @@ _COLUMN_NAME = re.compile(
     r"(#\d )?(string|sentence|question|text|premise|hypo(thesis)?|label|index|idx?|quality"
     r"|language)[ _]?[12ab]?"
 )
+
+_STS_RANGE = (0, 5)
 
 
 def _number(cell: str) -> float | None:
@@ -74,10 +90,10 @@ def _is_total(cells: list[str], table: Table) -> bool:
 
 
 def _data_rows(
-    path: str, table: Table, labels: Sequence[str] | None
+    path: str, table: Table, labels: Sequence[str] | None, encoding: str | None
 ) -> Iterator[tuple[int, list[str]]]:
     """Line numbers and cells, without the header. Every row must have the first row's columns."""
-    lines = enumerate(text_files.read_lines(path), start=1)
+    lines = enumerate(text_files.read_lines(path, encoding=encoding), start=1)
     rows = ((number, line.split("\t")) for number, line in lines if line.strip())
     head = list(itertools.islice(rows, 2))
     if not head:
@@ -89,7 +105,7 @@ def _data_rows(
     if len(first) < needed:
         raise BertError(
             f"{path}, line {first_line}: {len(first)} tab-separated column(s), but this task needs "
-            f"{needed}. Check --task_name, and that tabs part the columns."
+            f"{needed}. Check --task_name, and that tabs separate the columns."
         )
     if _is_header(first, head[-1][1], table, labels):
         _check_label_column(f"{path}, line {first_line}", first, table)
@@ -105,14 +121,16 @@ def _data_rows(
         yield number, cells[: len(first)]
 
 
-def read_table(data_dir: str, table: Table, labels: Sequence[str] | None) -> Rows:
+def read_table(
+    data_dir: str, table: Table, labels: Sequence[str] | None, encoding: str | None = None
+) -> Rows:
     """`labels` gives the order of the class ids, and is None for a regression."""
     path = os.path.join(data_dir, table.file)
     if not files.exists(path):
         raise BertError(f"{path} does not exist. Check --data_dir and --task_name.")
     texts: list[TextPair] = []
     values, lines, languages = [], [], set()
-    for number, cells in _data_rows(path, table, labels):
+    for number, cells in _data_rows(path, table, labels, encoding):
         if table.language:
             languages.add(cells[0].strip())
             if cells[0].strip() != table.language:
@@ -141,19 +159,90 @@ def read_table(data_dir: str, table: Table, labels: Sequence[str] | None) -> Row
     return Rows(path, texts, targets, np.array(lines))
 
 
-# MERGED The lines of `test_results.tsv` and of a GLUE submission.
-
-_STS_RANGE = (0, 5)
-
-
-def result_lines(outputs: np.ndarray) -> Iterator[str]:
-    """Probabilities in label order, or a regressor's one score."""
-    for row in outputs:
-        yield "\t".join(map(str, row))
-
-
-def submission_lines(logits: np.ndarray, labels: Sequence[str] | None) -> Iterator[str]:
+def _submission_lines(logits: np.ndarray, names: Sequence[str] | None) -> Iterator[str]:
     yield "index\tprediction"
     for index, row in enumerate(logits):
-        guess = labels[row.argmax()] if labels else f"{np.clip(row[0], *_STS_RANGE):.3f}"
+        guess = names[row.argmax()] if names else f"{np.clip(row[0], *_STS_RANGE):.3f}"
         yield f"{index}\t{guess}"
+
+
+class GlueClassification(ClassificationTask):
+    def __init__(self, settings: Any, model: ModelSource) -> None:
+        super().__init__(settings, model)
+        recorded, training = model.metadata, settings.do_train
+        name = settings.task_name or recorded.task_name or ""
+        require(name, f"Missing --task_name, one of {', '.join(glue_tasks.TASK_NAMES)}.")
+        languages = self.settings.xnli_language, settings.xnli_train_language
+        self._glue = glue = glue_tasks.find_task(name, *languages)
+        require(
+            recorded.task != MULTI_LABEL or training,
+            f"The model gives several labels a text, but {glue.name} has one. Add --do_train.",
+        )
+        if glue.labels:
+            self.problem = SingleLabel(
+                labels.head_labels(recorded, glue.name, glue.labels, training)
+            )
+        else:
+            self.problem = labels.problem_of(recorded) if recorded.task == REGRESSION else Score()
+        self.best_metric = glue.metric
+        self.metadata = Metadata(
+            task_name=glue.name, text_pair=glue.text_pair, xnli_language=glue.dev[""].language
+        )
+
+    def _read(self, tables: Mapping[str, glue_tasks.Table]) -> dict[str, Rows]:
+        """MNLI's mismatched files may be absent, since the 2018 release did not read them."""
+        folder, names = self.settings.data_dir, self.problem.labels or None
+        return {
+            suffix: read_table(folder, table, names, self.settings.encoding)
+            for suffix, table in tables.items()
+            if not suffix or files.exists(os.path.join(folder, table.file))
+        }
+
+    def read(self, source: Source, split: str) -> Any:
+        return (
+            self._read({"": self._glue.train})[""]
+            if split == TRAIN
+            else self._read(self._glue.test)
+        )
+
+    def prepare(self, records: Any) -> Any:
+        self.train_rows = records
+        return records
+
+    def read_dev(self) -> dict[str, Any]:
+        return self._read(self._glue.dev)
+
+    def write_records(self, run: Run, name: str, examples: Any) -> None:
+        count, dtype = len(examples), np.int32 if self.problem.labels else np.float32
+        label_ids = examples.targets.get("labels", np.zeros(count, dtype))
+        scalars = {"label_ids": label_ids, "is_real_example": np.ones(count, np.int32)}
+        run.write(f"{name}.tf_record", write_records, examples, self.length, scalars)
+
+    def on_training_start(self, run: Run) -> None:
+        self.write_records(run, "train", self.train_examples)
+
+    def score(self, records: Any, answers: np.ndarray) -> Scores:
+        """No GLUE task is scored by macro F1."""
+        return {
+            k: value for k, value in super().score(records, answers).items() if "macro" not in k
+        }
+
+    def on_evaluated(self, run: Run, records: Any, inputs: Any, answers: np.ndarray) -> None:
+        self.write_records(run, "eval", inputs.examples)
+        super().on_evaluated(run, records, inputs, answers)
+
+    def write(self, records: Any, run: Run) -> None:
+        glue, predictor = self._glue, run.predictor("predict")
+        for suffix, rows in records.items():
+            windows = self.encode(rows)
+            if not suffix:
+                self.write_records(run, "predict", windows.examples)
+            logits = self.predict(windows, lambda examples: predictor(examples, "Predicting"))
+            if glue.labels:
+                logits = logits[:, [self.problem.labels.index(label) for label in glue.labels]]
+            lines = result_lines(self.problem.outputs(logits))
+            run.write(f"test_results{suffix}.tsv", text_files.write_lines, lines)
+            if submission := glue.test[suffix].submission:
+                run.write(
+                    submission, text_files.write_lines, _submission_lines(logits, glue.labels)
+                )

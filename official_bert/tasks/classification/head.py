@@ -1,7 +1,6 @@
 """A label or a score for a whole text or pair."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -31,9 +30,6 @@ class Classification(Network):
         self._class_weights = None if class_weights is None else np.array(class_weights, np.float32)
         self.head = Projection(bert.config.hidden_size, num_labels, name="classifier")
 
-    def parts(self) -> Mapping[str, Any]:
-        return {**super().parts(), "": self.head}
-
     def call(self, batch: Batch, *, layout_type: LayoutType, seed: Seed = None) -> Tensors:
         encoder_seed, head_seed = split_seed(seed, 2)
         pooled = self.bert.encode_and_pool(
@@ -48,9 +44,8 @@ class Classification(Network):
         return {"loss": cross_entropy(batch.targets["labels"], outputs["logits"])}
 
     def weights_of(self, examples: Examples) -> dict[str, np.ndarray]:
-        if self._class_weights is None:
-            return super().weights_of(examples)
-        return {"loss": self._class_weights[examples.targets["labels"]]}
+        weights, labels = self._class_weights, examples.targets["labels"]
+        return {"loss": np.ones(len(labels), np.float32) if weights is None else weights[labels]}
 
 
 class MultiLabelClassification(Classification):
@@ -96,7 +91,7 @@ class Regression(Classification):
         return {"loss": tf.square(errors / self._scale)}
 
 
-def task_for(
+def network_for(
     problem: Problem,
     bert: BertModel,
     max_seq_length: int,
@@ -107,7 +102,7 @@ def task_for(
         return Regression(bert, max_seq_length, problem.mean, problem.scale)
     if isinstance(problem, SingleLabel):
         return Classification(bert, max_seq_length, problem.size, class_weights)
-    task = MultiLabelClassification(bert, max_seq_length, problem.size, class_weights)
+    network = MultiLabelClassification(bert, max_seq_length, problem.size, class_weights)
     if train_set is not None:
-        task.start_at_base_rates(train_set.targets["labels"])
-    return task
+        network.start_at_base_rates(train_set.targets["labels"])
+    return network

@@ -1,8 +1,7 @@
-"""Finds what a training table asks for: one class, several labels or a score, and which labels."""
+"""Which problem, labels and class weights a training table or a stored head has."""
 
 import collections
 import dataclasses
-import logging
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -13,7 +12,7 @@ from official_bert.batching.examples import Examples
 from official_bert.checkpoints import metadata
 from official_bert.checkpoints.metadata import Metadata
 from official_bert.checkpoints.source import ModelSource
-from official_bert.errors import BertError
+from official_bert.errors import BertError, log
 from official_bert.io.tables import as_list, numbers
 from official_bert.io.tables.cells import name_key
 from official_bert.io.tables.table import listed
@@ -26,8 +25,6 @@ from official_bert.tasks.classification.label_cells import (
 )
 from official_bert.tasks.classification.metrics import MultiLabel, Problem, Score, SingleLabel
 
-log = logging.getLogger(__name__)
-
 MAX_LABELS = 10_000
 
 SINGLE_LABEL, MULTI_LABEL, REGRESSION = "single_label", "multi_label", "regression"
@@ -35,6 +32,8 @@ _FEW_VALUES = 20
 _CLASS_COLUMN = re.compile("label|class|categor|intent|topic")
 _SCORE_COLUMN = re.compile("score|rating|price")
 _TWO_IDS = re.compile(r"(0|[1-9]\d*),(0|[1-9]\d*)")
+_MAX_WEIGHT = 1e6
+_ENTRY = re.compile(r"(.+?)=([^,=]*)(?:,|$)")  # a label may hold commas
 
 
 def _unclear(rows: UnparsedRows, cell: str, doubt: str, *types: str) -> BertError:
@@ -160,12 +159,6 @@ def discover_problem(rows: UnparsedRows, problem_type: str, stored: list[str] | 
     return MultiLabel(labels) if problem_type == MULTI_LABEL else SingleLabel(labels)
 
 
-# MERGED Turns `--class_weights` into a weight for each label.
-
-_MAX_WEIGHT = 1e6
-_ENTRY = re.compile(r"(.+?)=([^,=]*)(?:,|$)")  # a label may hold commas
-
-
 def _balanced(problem: Problem, targets: np.ndarray) -> list[float]:
     """Every class, or each label's 1s and 0s, then weigh the same in all."""
     if isinstance(problem, MultiLabel):
@@ -206,57 +199,58 @@ def class_weights(
     return list(weights.values())
 
 
-# MERGED What a stored classifier or regressor predicts, and how its labels match those of a task.
-
-
-def problem_of(known: Metadata) -> Problem:
+def problem_of(recorded: Metadata) -> Problem:
     """For one of `TEXT_TASKS`, with its labels filled in."""
-    if known.task == metadata.REGRESSION:
-        return Score(known.score_mean or 0.0, known.score_scale or 1.0)
-    return (MultiLabel if known.task == metadata.MULTI_LABEL else SingleLabel)(known.labels or [])
+    if recorded.task == metadata.REGRESSION:
+        return Score(recorded.score_mean or 0.0, recorded.score_scale or 1.0)
+    return (MultiLabel if recorded.task == metadata.MULTI_LABEL else SingleLabel)(
+        recorded.labels or []
+    )
 
 
-def with_problem(known: Metadata, problem: Problem) -> Metadata:
-    known = dataclasses.replace(known, labels=None, score_mean=None, score_scale=None)
+def with_problem(recorded: Metadata, problem: Problem) -> Metadata:
+    recorded = dataclasses.replace(recorded, labels=None, score_mean=None, score_scale=None)
     if isinstance(problem, Score):
         if problem != Score():
-            known = dataclasses.replace(known, score_mean=problem.mean, score_scale=problem.scale)
-        return dataclasses.replace(known, task=metadata.REGRESSION)
+            recorded = dataclasses.replace(
+                recorded, score_mean=problem.mean, score_scale=problem.scale
+            )
+        return dataclasses.replace(recorded, task=metadata.REGRESSION)
     task = metadata.MULTI_LABEL if isinstance(problem, MultiLabel) else metadata.CLASSIFICATION
-    return dataclasses.replace(known, task=task, labels=list(problem.labels))
+    return dataclasses.replace(recorded, task=task, labels=list(problem.labels))
 
 
 def stored_problem(model: ModelSource) -> Problem:
     """A 2018 checkpoint records nothing, so its head decides and its classes are numbered."""
-    known, weights, outputs = model.metadata, model.weights, model.classifier_outputs
-    if not outputs or known.task not in (None, *metadata.TEXT_TASKS):
+    recorded, weights, outputs = model.metadata, model.weights, model.classifier_outputs
+    if not outputs or recorded.task not in (None, *metadata.TEXT_TASKS):
         raise BertError(
             f"{weights.path if weights else 'The model'} has no trained head for this task. "
             "Add --do_train, or give a model that was trained for it."
         )
-    task = known.task or (metadata.CLASSIFICATION if outputs > 1 else metadata.REGRESSION)
-    labels = known.labels or [str(index) for index in range(outputs)]
-    return problem_of(dataclasses.replace(known, task=task, labels=labels))
+    task = recorded.task or (metadata.CLASSIFICATION if outputs > 1 else metadata.REGRESSION)
+    labels = recorded.labels or [str(index) for index in range(outputs)]
+    return problem_of(dataclasses.replace(recorded, task=task, labels=labels))
 
 
 def head_labels(
-    known: Metadata, task_name: str, labels: Sequence[str], training: bool
+    recorded: Metadata, task_name: str, labels: Sequence[str], training: bool
 ) -> list[str]:
     """The task's labels, in the order of the head's outputs.
 
     Labels match by name where they can. Otherwise they go by position, as in the 2018 release.
     """
-    stored = [label.lower() for label in known.labels or []]
+    stored = [label.lower() for label in recorded.labels or []]
     if sorted(stored) == sorted(labels):
         labels = stored
-    elif stored and known.task_name and not training:
+    elif stored and recorded.task_name and not training:
         raise BertError(
             f"The model has the labels {', '.join(stored)}, but {task_name} has "
-            f"{', '.join(labels)}. Use --task_name={known.task_name}, or add --do_train."
+            f"{', '.join(labels)}. Use --task_name={recorded.task_name}, or add --do_train."
         )
     elif len(stored) == len(labels) and not training:
-        pairs = (f"{old} as {new}" for old, new in zip(known.labels or [], labels, strict=True))
+        pairs = (f"{old} as {new}" for old, new in zip(recorded.labels or [], labels, strict=True))
         log.info(f"Reading the model's labels by position: {', '.join(pairs)}.")
-    if known.task_name not in (None, task_name) and not training:
-        log.warning(f"The model was trained on {known.task_name}, not on {task_name}.")
+    if recorded.task_name not in (None, task_name) and not training:
+        log.warning(f"The model was trained on {recorded.task_name}, not on {task_name}.")
     return list(labels)

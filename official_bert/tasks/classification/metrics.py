@@ -1,4 +1,4 @@
-"""The three things a text's logits can mean: one class, any number of labels, or a score.
+"""What a text's logits mean, and how they are scored: one class, any number of labels, or a score.
 
 Shapes: N texts have W windows, and a row of logits has `size` values.
 """
@@ -6,7 +6,7 @@ Shapes: N texts have W windows, and a row of logits has `size` values.
 import dataclasses
 import warnings
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import scipy.special
@@ -53,6 +53,10 @@ class Problem:
         """One text's target or prediction, in words."""
         raise NotImplementedError
 
+    def value(self, target: np.ndarray) -> Any:
+        """The same for a program: a label, a list of labels or a float."""
+        return self.name(target)
+
     def scores(self, logits: np.ndarray, truth: np.ndarray, batch_size: int) -> dict[str, float]:
         raise NotImplementedError
 
@@ -75,7 +79,7 @@ class SingleLabel(Problem):
         return np.add.reduceat(weights * logits, firsts) / np.add.reduceat(weights, firsts)
 
     def outputs(self, logits: np.ndarray) -> np.ndarray:
-        return probabilities(logits)
+        return scipy.special.softmax(logits, axis=-1)
 
     def decide(self, logits: np.ndarray) -> np.ndarray:
         return logits.argmax(axis=1)
@@ -87,11 +91,17 @@ class SingleLabel(Problem):
         return self.labels[int(target)]
 
     def scores(self, logits: np.ndarray, truth: np.ndarray, batch_size: int) -> dict[str, float]:
-        mean_f1 = macro_f1(truth, self.decide(logits))
-        return {
-            **score_classes(logits, truth, batch_size),
-            "eval_macro_f1": mean_f1,
-        }
+        """`eval_f1` is that of class 1 if there are two classes, and otherwise the macro F1."""
+        log_probabilities = scipy.special.log_softmax(logits.astype(np.float64), axis=-1)
+        guesses, average = self.decide(logits), "binary" if self.size == 2 else "macro"
+        with warnings.catch_warnings(action="ignore"):  # with one class only, they are zero
+            return {
+                "eval_accuracy": float((guesses == truth).mean()),
+                "eval_f1": float(sklearn.metrics.f1_score(truth, guesses, average=average)),
+                "eval_mcc": float(sklearn.metrics.matthews_corrcoef(truth, guesses)),
+                **_losses(-log_probabilities[np.arange(len(truth)), truth], batch_size),
+                "eval_macro_f1": float(sklearn.metrics.f1_score(truth, guesses, average="macro")),
+            }
 
 
 @dataclasses.dataclass(frozen=True)
@@ -114,14 +124,32 @@ class MultiLabel(Problem):
         """That of the label which is most in doubt."""
         return self.outputs(np.abs(logits).min(axis=1))
 
-    def names(self, target: np.ndarray) -> list[str]:
+    def value(self, target: np.ndarray) -> list[str]:
         return [self.labels[index] for index in np.flatnonzero(target).tolist()]
 
     def name(self, target: np.ndarray) -> str:
-        return ", ".join(self.names(target))
+        return ", ".join(self.value(target))
 
     def scores(self, logits: np.ndarray, truth: np.ndarray, batch_size: int) -> dict[str, float]:
-        return score_label_sets(logits, truth, batch_size)
+        """Accuracy counts the texts with every label right, and `eval_f1` counts single decisions.
+
+        The means over labels leave out those for which the score is not defined.
+        """
+        truth, guesses, wide = truth > 0, logits > 0, logits.astype(np.float64)
+        doubled_hits = 2 * (truth & guesses).sum(axis=0)
+        totals = truth.sum(axis=0) + guesses.sum(axis=0)
+        f1s = doubled_hits[totals > 0] / totals[totals > 0]
+        precisions = [
+            sklearn.metrics.average_precision_score(truth[:, label], wide[:, label])
+            for label in np.flatnonzero(truth.any(axis=0))
+        ]
+        return {
+            "eval_accuracy": float((truth == guesses).all(axis=1).mean()),
+            "eval_f1": float(doubled_hits.sum() / max(totals.sum(), 1)),
+            "eval_macro_f1": float(f1s.sum() / max(len(f1s), 1)),
+            "eval_average_precision": float(sum(precisions) / max(len(precisions), 1)),
+            **_losses(np.logaddexp(0, np.where(truth, -wide, wide)).mean(axis=1), batch_size),
+        }
 
 
 @dataclasses.dataclass(frozen=True)
@@ -144,87 +172,26 @@ class Score(Problem):
     def decide(self, logits: np.ndarray) -> np.ndarray:
         return logits[:, 0]
 
+    def value(self, target: np.ndarray) -> float:
+        return float(target)
+
     def name(self, target: np.ndarray) -> str:
         return np.format_float_positional(np.float32(target), 6, fractional=False, trim="-")
 
     def scores(self, logits: np.ndarray, truth: np.ndarray, batch_size: int) -> dict[str, float]:
-        return score_regression(logits, truth, batch_size)
-
-
-# MERGED Metrics of classifiers and regressors, under their `eval_results.txt` keys.
-
-
-def probabilities(logits: np.ndarray) -> np.ndarray:
-    return scipy.special.softmax(logits, axis=-1)
+        """The correlations are zero where either side is constant."""
+        scores = logits[:, 0].astype(np.float64)
+        varied = np.ptp(scores) > 0 and np.ptp(truth) > 0
+        with warnings.catch_warnings(action="ignore"):
+            return {
+                "eval_pearson": float(varied and scipy.stats.pearsonr(scores, truth).statistic),
+                "eval_spearman": float(varied and scipy.stats.spearmanr(scores, truth).statistic),
+                **_losses((scores - truth) ** 2, batch_size),
+            }
 
 
 def _losses(losses: np.ndarray, batch_size: int) -> dict[str, float]:
     """`loss` is the 2018 mean of batch means, in which a short last batch counts in full."""
-    batch_means = batch_sums(losses, batch_size) / batch_sums(np.ones(len(losses)), batch_size)
+    firsts = np.arange(0, len(losses), batch_size)
+    batch_means = np.add.reduceat(losses, firsts) / np.diff(firsts, append=len(losses))
     return {"eval_loss": float(losses.mean()), "loss": float(batch_means.mean())}
-
-
-def score_classes(logits: np.ndarray, labels: np.ndarray, batch_size: int) -> dict[str, float]:
-    """F1 is that of class 1 if there are two classes, and otherwise the mean over classes."""
-    log_probabilities = scipy.special.log_softmax(logits.astype(np.float64), axis=-1)
-    guesses = logits.argmax(axis=-1)
-    average = "binary" if logits.shape[1] == 2 else "macro"
-    with warnings.catch_warnings(action="ignore"):  # with one class only, both are zero
-        f1 = sklearn.metrics.f1_score(labels, guesses, average=average)
-        mcc = sklearn.metrics.matthews_corrcoef(labels, guesses)
-    return {
-        "eval_accuracy": float((guesses == labels).mean()),
-        "eval_f1": float(f1),
-        "eval_mcc": float(mcc),
-        **_losses(-log_probabilities[np.arange(len(labels)), labels], batch_size),
-    }
-
-
-def macro_f1(labels: np.ndarray, guesses: np.ndarray) -> float:
-    """The mean over the classes that occur on either side."""
-    with warnings.catch_warnings(action="ignore"):
-        return float(sklearn.metrics.f1_score(labels, guesses, average="macro"))
-
-
-def score_label_sets(logits: np.ndarray, labels: np.ndarray, batch_size: int) -> dict[str, float]:
-    """Accuracy counts the texts with every label right, and `eval_f1` counts single decisions.
-
-    The means over labels leave out those for which the score is not defined.
-    """
-    truth, guesses, wide = labels > 0, logits > 0, logits.astype(np.float64)
-    doubled_hits = 2 * (truth & guesses).sum(axis=0)
-    totals = truth.sum(axis=0) + guesses.sum(axis=0)
-    f1s = doubled_hits[totals > 0] / totals[totals > 0]
-    precisions = [
-        sklearn.metrics.average_precision_score(truth[:, label], wide[:, label])
-        for label in np.flatnonzero(truth.any(axis=0))
-    ]
-    return {
-        "eval_accuracy": float((truth == guesses).all(axis=1).mean()),
-        "eval_f1": float(doubled_hits.sum() / max(totals.sum(), 1)),
-        "eval_macro_f1": float(f1s.sum() / max(len(f1s), 1)),
-        "eval_average_precision": float(sum(precisions) / max(len(precisions), 1)),
-        **_losses(np.logaddexp(0, np.where(truth, -wide, wide)).mean(axis=1), batch_size),
-    }
-
-
-def score_regression(logits: np.ndarray, labels: np.ndarray, batch_size: int) -> dict[str, float]:
-    """The correlations are zero where either side is constant."""
-    scores = logits[:, 0].astype(np.float64)
-    varied = np.ptp(scores) > 0 and np.ptp(labels) > 0
-    with warnings.catch_warnings(action="ignore"):
-        pearson = scipy.stats.pearsonr(scores, labels).statistic if varied else 0
-        spearman = scipy.stats.spearmanr(scores, labels).statistic if varied else 0
-    return {
-        "eval_pearson": float(pearson),
-        "eval_spearman": float(spearman),
-        **_losses((scores - labels) ** 2, batch_size),
-    }
-
-
-# MERGED The 2018 `loss` depends on how examples fell into batches. This recreates those batches.
-
-
-def batch_sums(values: np.ndarray, batch_size: int) -> np.ndarray:
-    """[N] values to the sum of each run of `batch_size`."""
-    return np.add.reduceat(values, np.arange(0, len(values), batch_size))

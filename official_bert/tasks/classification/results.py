@@ -1,55 +1,35 @@
-"""Labels a table of any length, a chunk of rows at a time."""
+"""A classifier's `predictions.csv` and `test_results.tsv`, and its part of the report."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+import os
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
-from official_bert.batching.windows import TextPair
+from official_bert.errors import log
 from official_bert.io import files
+from official_bert.io.frames import unused_name
 from official_bert.io.tables import Row
-from official_bert.io.tables.cells import name_key
 from official_bert.io.tables.writing import writing_csv
 from official_bert.report.content import MAX_MISTAKES, ClassScores, Confusion, Mistake, Report
-from official_bert.tasks.classification.columns import TextTable
-from official_bert.tasks.classification.glue import result_lines
+from official_bert.tasks.classification.data import Rows
 from official_bert.tasks.classification.metrics import MultiLabel, Problem, Score, SingleLabel
 
-_ROWS_PER_CHUNK = 2048
-_CHARACTERS_PER_CHUNK = 1 << 20
 
-Chunk = tuple[list[Row], np.ndarray]  # rows, and their logits
-
-
-def predicted_chunks(
-    source: TextTable, logits_of: Callable[[Sequence[TextPair]], np.ndarray]
-) -> Iterator[Chunk]:
-    rows: list[Row] = []
-    size = 0
-    for row in source.table:
-        rows.append(row)
-        size += sum(map(len, row.cells))
-        if len(rows) == _ROWS_PER_CHUNK or size >= _CHARACTERS_PER_CHUNK:
-            yield rows, logits_of([source.text_pair(row) for row in rows])
-            rows, size = [], 0
-    if rows:
-        yield rows, logits_of([source.text_pair(row) for row in rows])
-
-
-def _unused_name(name: str, columns: Sequence[str]) -> str:
-    taken = set(map(name_key, columns))
-    names = [name, *(f"{name}_{number}" for number in range(2, len(columns) + 2))]
-    return next(name for name in names if name_key(name) not in taken)
+def result_lines(outputs: np.ndarray) -> Iterator[str]:
+    """Of the 2018 `test_results.tsv`: probabilities in label order, or a regressor's one score."""
+    return ("\t".join(map(str, row)) for row in outputs)
 
 
 def write_predictions(
-    table_path: str, results_path: str, source: TextTable, problem: Problem, chunks: Iterator[Chunk]
+    path: str, chunks: Iterable[tuple[list[Row], np.ndarray]], columns: list[str], problem: Problem
 ) -> None:
-    """The user's rows with `prediction` and `confidence`, and the 2018 `test_results.tsv`."""
-    columns = source.table.columns
+    """The user's rows with `prediction` and `confidence`, and `test_results.tsv` beside them."""
     added = ["prediction"] if isinstance(problem, Score) else ["prediction", "confidence"]
-    with writing_csv(table_path) as write_row, files.writing(results_path) as results:
-        write_row([*columns, *(_unused_name(name, columns) for name in added)])
+    results_path = os.path.join(os.path.dirname(path), "test_results.tsv")
+    with writing_csv(path) as write_row, files.writing(results_path) as results:
+        write_row([*columns, *(unused_name(name, columns) for name in added)])
         for rows, logits in chunks:
             results.write("".join(f"{line}\n" for line in result_lines(problem.outputs(logits))))
             answers = [[problem.name(target) for target in problem.decide(logits)]]
@@ -57,19 +37,11 @@ def write_predictions(
                 answers.append([f"{value:.4f}" for value in confidences])
             for row, *answer in zip(rows, *answers, strict=True):
                 write_row([*row.cells, *answer])
+    log.info(f"Wrote {results_path}")
 
 
-# MERGED Adds the per-class scores and the mistakes of a classifier or regressor to a report.
-
-
-def with_predictions(
-    report: Report,
-    problem: Problem,
-    logits: np.ndarray,
-    truth: np.ndarray,
-    texts: Sequence[tuple[str, str | None]],
-    where: Callable[[int], str],
-) -> Report:
+def with_predictions(report: Report, problem: Problem, rows: Rows, logits: np.ndarray) -> Report:
+    truth: Any = rows.labels
     guesses, confidences = problem.decide(logits), problem.confidences(logits)
     if isinstance(problem, SingleLabel):
         confusion = Confusion.from_ids(problem.labels, truth, guesses)
@@ -86,11 +58,11 @@ def with_predictions(
         badness = confidences * (guesses != truth).reshape(len(truth), -1).any(axis=1)
     mistakes = [
         Mistake(
-            text="\n\n".join(filter(None, texts[index])),
+            text="\n\n".join(filter(None, rows.texts[index])),
             expected=problem.name(truth[index]) or "(none)",
             predicted=problem.name(guesses[index]) or "(none)",
             confidence=None if confidences is None else float(confidences[index]),
-            where=where(index),
+            where=f"{rows.unit} {rows.lines[index]}",
         )
         for index in np.argsort(-badness, kind="stable")[:MAX_MISTAKES].tolist()
         if badness[index] > 0

@@ -1,4 +1,4 @@
-"""One model's logits on disk, found by the tokens that they are for.
+"""The teacher's logits on disk, so that each distinct sequence is predicted once, ever.
 
 A folder holds any number of `.npz` files. They are only ever added, each under a new name, so
 several runs can share a folder.
@@ -6,7 +6,6 @@ several runs can share a folder.
 
 import hashlib
 import io
-import logging
 import os
 import uuid
 import zipfile
@@ -15,17 +14,17 @@ import numpy as np
 import tensorflow as tf
 
 from official_bert.batching.examples import Examples
+from official_bert.errors import log
 from official_bert.io import files
 from official_bert.modeling.heads import Network
 from official_bert.progress import Progress
 from official_bert.training.hardware import Hardware
 from official_bert.training.predictor import Predictor
 
-log = logging.getLogger(__name__)
-
 FORMAT_VERSION = 1
 
 _KEY_BYTES = 16
+_TOKENS_PER_FILE = 1 << 16  # of each replica: the most work that an interruption can lose
 
 
 def keys_of(examples: Examples) -> list[bytes]:
@@ -78,24 +77,18 @@ class LogitCache:
                 stream.write(content.getvalue())
 
 
-# MERGED Predicts the logits of each distinct sequence once, ever.
-
-
-_TOKENS_PER_FILE = 1 << 16  # of each replica: the most work that an interruption can lose
-
-
 class CachedPredictor(Predictor):
-    """Its one output is `logits`, with the task's `columns` in that order."""
+    """Its one output is `logits`, with the network's `columns` in that order."""
 
     def __init__(
         self,
-        task: Network,
+        network: Network,
         hardware: Hardware,
         batch_size: int | None,
         cache: LogitCache,
         columns: list[int],
     ) -> None:
-        super().__init__(task, hardware, batch_size)
+        super().__init__(network, hardware, batch_size)
         self._cache, self._columns = cache, columns
 
     def __call__(self, examples: Examples, title: str | None = None) -> dict[str, np.ndarray]:
@@ -123,7 +116,7 @@ class CachedPredictor(Predictor):
         file_numbers = np.cumsum(examples.lengths[order]) // tokens_per_file
         with Progress(title or "Predicting", len(examples), "examples") as progress:
             for rows in np.split(order, np.flatnonzero(np.diff(file_numbers)) + 1):
-                logits[rows] = self.predict(examples.take(rows), progress.advance)["logits"]
+                logits[rows] = self.predict(examples.take(rows), progress.update)["logits"]
                 if self._hardware.is_chief:
                     self._cache.add([keys[row] for row in rows], logits[rows])
         return logits

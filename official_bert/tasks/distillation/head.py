@@ -1,4 +1,4 @@
-"""A student with no head, which learns the teacher's layers. The other students build on it."""
+"""A student with its losses: with no head, as a classifier, or as a masked language model."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from official_bert.batching.layouts import Batch, LayoutType
 from official_bert.modeling import BertModel
 from official_bert.modeling.heads import MaskedLMHead, Network, Tensors
 from official_bert.modeling.layers import Seed, split_seed
-from official_bert.tasks.classification.head import task_for
+from official_bert.tasks.classification.head import network_for
 from official_bert.tasks.classification.metrics import MultiLabel, Problem, Score
 from official_bert.tasks.distillation.losses import (
     LayerMatching,
@@ -20,10 +20,11 @@ from official_bert.tasks.distillation.losses import (
     class_divergence,
     label_divergence,
 )
-from official_bert.tasks.distillation.recipes import Recipe
+from official_bert.tasks.distillation.settings import Recipe
 from official_bert.tasks.pretraining.head import MaskFilling, Slots
 
 PROJECTIONS = "distillation"
+TEACHER_LOGITS, IS_LABELLED = "teacher_logits", "is_labelled"
 
 
 class Distillation(Network):
@@ -65,11 +66,6 @@ class Distillation(Network):
         return {**means, "loss": sum(weights[name] * mean for name, mean in means.items())}
 
 
-# MERGED A classifier or regressor that learns from a teacher's predictions, and from any labels.
-
-TEACHER_LOGITS, IS_LABELLED = "teacher_logits", "is_labelled"
-
-
 def training_set(
     problem: Problem, labelled: Examples | None, unlabelled: Examples | None
 ) -> Examples:
@@ -106,7 +102,7 @@ class ClassifierDistillation(Distillation):
         teacher: BertModel,
         recipe: Recipe,
     ) -> None:
-        super().__init__(task_for(problem, bert, max_seq_length), teacher, recipe)
+        super().__init__(network_for(problem, bert, max_seq_length), teacher, recipe)
         self._problem = problem
 
     def call(self, batch: Batch, *, layout_type: LayoutType, seed: Seed = None) -> Tensors:
@@ -133,12 +129,9 @@ class ClassifierDistillation(Distillation):
         return class_divergence(ours, theirs, self.recipe.temperature)
 
     def weights_of(self, examples: Examples) -> dict[str, np.ndarray]:
-        """Labels are averaged over all texts, or one among many unlabelled would rule its batch."""
+        """Labels are averaged over all texts, or one among many unlabelled would dominate."""
         each = np.ones(len(examples), np.float32)
         return super().weights_of(examples) | dict.fromkeys(self.recipe.head_losses, each)
-
-
-# MERGED A pretrained model's student, which learns what the teacher expects behind each mask.
 
 
 class MaskedLMDistillation(Distillation):

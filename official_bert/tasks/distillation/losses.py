@@ -1,4 +1,4 @@
-"""How far the inside of a student is from its teacher's. `batch.py` explains the shapes."""
+"""How far a student's layers and logits are from its teacher's. `layouts.py` has the shapes."""
 
 import math
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ import tensorflow as tf
 from official_bert.batching.layouts import MASKED_SCORE, GridLayout, LayoutType, TokenBatch
 from official_bert.modeling import BertConfig, BertModel
 from official_bert.modeling.layers import Dense, Part, Seed
-from official_bert.tasks.distillation.recipes import Recipe
+from official_bert.tasks.distillation.settings import Recipe
 
 
 class Pass(NamedTuple):
@@ -27,7 +27,7 @@ class Pass(NamedTuple):
         return cls(bert, layout, bert.hidden_states(layout, seed))
 
     def attention(self, layer: int, groups: int) -> tf.Tensor:
-        """The logits of a layer, from 1, averaged over each run of heads: [R, groups, S, S]."""
+        """The logits of a layer, from 1, averaged over each group of heads: [R, groups, S, S]."""
         scores = self.bert.blocks[layer - 1].attention_scores(self.states[layer - 1], self.layout)
         rows, _, _, width = tf.unstack(tf.shape(scores), 4)
         heads = self.bert.config.num_attention_heads
@@ -45,7 +45,7 @@ class LayerMatching(Part):
         super().__init__(name="layer_matching")
         self._names = tuple(recipe.layer_losses)
         self._head_groups = math.gcd(student.num_attention_heads, teacher.num_attention_heads)
-        # Each student layer stands for a run of teacher layers, and learns from the last of them.
+        # Each student layer stands for a group of teacher layers, and learns from the last of them.
         depth = student.num_hidden_layers
         self._layer_pairs = tuple(
             (layer, -(-layer * teacher.num_hidden_layers // depth)) for layer in range(1, depth + 1)

@@ -1,22 +1,56 @@
-"""The input and output files of `extract_features.py`."""
+"""`extract_features.py`: hidden states as JSON Lines, or sentence vectors as a NumPy array."""
 
 import io
+import itertools
 import json
 import os
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
+import tensorflow as tf
 
-from official_bert.batching.windows import TextPair
+from official_bert.batching.examples import Examples
+from official_bert.batching.layouts import Batch, LayoutType
+from official_bert.batching.windows import TextPair, encode_texts, report_truncation
+from official_bert.checkpoints.source import Overrides, open_model
+from official_bert.errors import log, require
 from official_bert.io import files, text_files
+from official_bert.modeling import BertModel
+from official_bert.modeling.heads import Network, SentenceVectors, Tensors
+from official_bert.modeling.layers import Seed
+from official_bert.progress import Progress
+from official_bert.tasks.base import load_network
+from official_bert.tasks.embedding.settings import FeatureSettings
+from official_bert.training.hardware import Hardware
+from official_bert.training.predictor import Predictor
 
 _PAIR_SEPARATOR = " ||| "
+# Lines are sorted by length within a chunk, whose hidden states are all in memory at once.
+_LINES_PER_CHUNK = 256
+_POOLED_LINES_PER_CHUNK = 4096
 
 
-def read_texts(path: str) -> Iterator[TextPair]:
-    """A text a line, or a pair parted by the last ` ||| `. An empty line is an empty text."""
-    for line in text_files.read_lines(path):
+class HiddenStates(Network):
+    """Output `hidden_states`: [B, S, layers, hidden]. Layer 0 is the first block, -1 the last."""
+
+    token_outputs = ("hidden_states",)
+    idle_weights = ("bert/pooler/",)
+
+    def __init__(self, bert: BertModel, max_seq_length: int, layers: Sequence[int]) -> None:
+        super().__init__(bert, max_seq_length)
+        self.layer_indices = tuple(layers)
+
+    def call(self, batch: Batch, *, layout_type: LayoutType, seed: Seed = None) -> Tensors:
+        layout = self.bert.lay_out(batch.tokens, layout_type)
+        outputs = self.bert.encode(layout, seed)
+        chosen = [layout.per_sequence(outputs[index]) for index in self.layer_indices]
+        return {"hidden_states": tf.cast(tf.stack(chosen, axis=2), tf.float32)}
+
+
+def read_texts(path: str, encoding: str | None = None) -> Iterator[TextPair]:
+    """A text a line, or a pair separated by the last ` ||| `. An empty line is an empty text."""
+    for line in text_files.read_lines(path, encoding=encoding):
         first, separator, second = line.strip().rpartition(_PAIR_SEPARATOR)
         yield (first, second) if separator else (second, None)
 
@@ -59,3 +93,70 @@ def _write_npy(path: str, chunks: Iterable[np.ndarray], size: int) -> None:
             rows += len(chunk)
         stream.seek(0)
         stream.write(header(rows))
+
+
+def extract_features(settings: FeatureSettings) -> None:
+    hardware, path, pools = Hardware(settings), settings.input_file, settings.writes_vectors
+    model = open_model(settings.init_checkpoint).resolved(Overrides.of(settings))
+    config, tokenizer, own = model.require_config(), model.tokenizer(), model.metadata
+    length, chosen_layers = settings.max_seq_length, settings.layers
+    pooling = own.pooling if settings.pooling == "auto" else settings.pooling
+    if pools:
+        length = settings.given(
+            "max_seq_length", own.max_seq_length or config.max_position_embeddings
+        )
+        chosen_layers = settings.given("layers", "-1")
+    model.check_input(length)
+    if pools and pooling == "cls":
+        model.require_both_directions("--pooling=cls", "Use --pooling=mean.")
+    layers, depth = [int(layer) for layer in chosen_layers.split(",")], config.num_hidden_layers
+    require(
+        all(-depth <= layer < depth for layer in layers),
+        f"--layers={settings.layers}, but the model has {depth} layers. "
+        f"Use numbers from {-depth} to {depth - 1}.",
+    )
+    require(
+        not files.same_path(path, settings.output_file),
+        f"{settings.output_file} is the input file. Choose another --output_file.",
+    )
+    # Reading a file through finds its faults before the long work. A pipe can be read only once.
+    total = None if files.is_pipe(path) else sum(1 for _ in read_texts(path, settings.encoding))
+
+    def build(encoder: BertModel) -> Network:
+        if not pools:
+            return HiddenStates(encoder, length, layers)
+        return SentenceVectors(
+            encoder, length, pooling, settings.given("normalize", own.normalize), layers
+        )
+
+    with hardware.scope():
+        network = load_network(model, build)
+    predictor = Predictor(network, hardware, settings.given("batch_size"))
+
+    def chunks(progress: Progress) -> Iterator[tuple[Examples, dict[str, np.ndarray]]]:
+        unread, done, truncated = read_texts(path, settings.encoding), 0, 0
+        size = _POOLED_LINES_PER_CHUNK if pools else _LINES_PER_CHUNK
+        while chunk := list(itertools.islice(unread, size)):
+            examples, cut = encode_texts(tokenizer, chunk, length)
+            model.check_input(length, text_pair=bool(examples.segment_ids.any()))
+            yield examples, predictor.predict(examples, progress.update)
+            done, truncated = done + len(chunk), truncated + cut
+        report_truncation(path, truncated, done, length)
+
+    def output_lines(progress: Progress) -> Iterator[str]:
+        indices = itertools.count()
+        for examples, outputs in chunks(progress):
+            for start, end in itertools.pairwise(examples.offsets):
+                tokens = tokenizer.convert_ids_to_tokens(examples.token_ids[start:end].tolist())
+                yield feature_line(
+                    next(indices), tokens, layers, outputs["hidden_states"][start:end]
+                )
+
+    with Progress("Extracting", total, "lines") as progress:
+        output_file = settings.output_file if hardware.is_chief else os.devnull
+        if pools:
+            vectors = (outputs["vectors"] for _, outputs in chunks(progress))
+            write_vectors(output_file, vectors, len(layers) * config.hidden_size)
+        else:
+            text_files.write_lines(output_file, output_lines(progress))
+    log.info(f"Wrote {settings.output_file}")

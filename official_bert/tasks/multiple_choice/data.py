@@ -1,22 +1,21 @@
 """Multiple-choice questions from a table: SWAG's CSV, or any other with two or more choices."""
 
-import dataclasses
 import json
-import logging
 import re
 import string
 from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from official_bert.batching.examples import Examples
 from official_bert.batching.windows import encode_texts
-from official_bert.errors import BertError
-from official_bert.io.tables import Row, Table, as_list, open_table
+from official_bert.errors import BertError, log
+from official_bert.io.sources import Dataset, open_source
+from official_bert.io.tables import Row, Table, as_list
 from official_bert.io.tables.cells import tidy
+from official_bert.settings import Source
 from official_bert.tokenization import Tokenizer
-
-log = logging.getLogger(__name__)
 
 MAX_CHOICES = 256
 
@@ -29,15 +28,14 @@ _STEMS = ("ending", "choice", "option", "answer", "sol")
 _MARKS = (range(MAX_CHOICES + 1), range(1, MAX_CHOICES + 2), string.ascii_lowercase)
 
 
-@dataclasses.dataclass(frozen=True)
-class Question:
+class Question(NamedTuple):
     context: str
     choices: list[str]
     label: int | None = None  # the right choice, from 0
     line: int = 0
 
 
-def _run_of_columns(table: Table, stem: str, marks: Iterable[object]) -> list[int]:
+def _numbered_columns(table: Table, stem: str, marks: Iterable[object]) -> list[int]:
     columns = []
     for mark in marks:
         if (column := table.find(f"{stem}{mark}")) is None:
@@ -52,8 +50,8 @@ def _choice_columns(table: Table, given: str | None) -> list[int]:
         return [table.column(name.strip(), "choice_columns") for name in given.split(",")]
     if (listed := table.find(*_CHOICE_LISTS)) is not None:
         return [listed]
-    runs = (_run_of_columns(table, stem, marks) for stem in _STEMS for marks in _MARKS)
-    columns = max([*runs, _run_of_columns(table, "", string.ascii_lowercase)], key=len)
+    found = (_numbered_columns(table, stem, marks) for stem in _STEMS for marks in _MARKS)
+    columns = max([*found, _numbered_columns(table, "", string.ascii_lowercase)], key=len)
     if len(columns) < 2:
         raise BertError(
             f"{table.path} has no column called choices, nor choice0, choice1 and so on. "
@@ -137,15 +135,16 @@ def _labels(table: Table, cells: Sequence[str], questions: Sequence[Question]) -
 
 
 def read_questions(
-    path: str,
+    source: Source,
     text_column: str | None = None,
     choice_columns: str | None = None,
     label_column: str | None = None,
     labelled: bool = True,
-) -> list[Question]:
+    encoding: str | None = None,
+) -> Dataset[Question]:
     """A `context` column is joined to a `question` column. SWAG's `sent2` starts every choice."""
     given = [text_column or "", label_column or "", *(choice_columns or "").split(",")]
-    table = open_table(path, [*given, *_CONTEXTS, *_CHOICE_LISTS, *_LABELS, *_SWAG])
+    table = open_source(source, [*given, *_CONTEXTS, *_CHOICE_LISTS, *_LABELS, *_SWAG], encoding)
     columns = _choice_columns(table, choice_columns)
     contexts, opening = [table.choose_column(text_column, _CONTEXTS, "text_column")], None
     if not text_column:
@@ -167,16 +166,10 @@ def read_questions(
         log.warning(
             f"{table.path}: {len(bare):,} questions are empty, as at {table.unit} {bare[0]}."
         )
-    if not labelled:
-        return questions
-    labels = _labels(table, cells, questions)
-    return [dataclasses.replace(q, label=right) for q, right in zip(questions, labels, strict=True)]
-
-
-# MERGED A question as one example: the sequences of all its choices, end to end.
-#
-# The trainer deals examples out to replicas one by one, so this keeps the choices together.
-#
+    if labelled:
+        labels = zip(questions, _labels(table, cells, questions), strict=True)
+        questions = [question._replace(label=right) for question, right in labels]
+    return Dataset(questions, table.path, table)
 
 
 def encode_questions(
@@ -185,7 +178,7 @@ def encode_questions(
     """The examples, and how many choices were truncated.
 
     A choice is `[CLS] context [SEP] choice [SEP]`. The target `choice_lengths`, [N, most choices],
-    is zero where a question has fewer.
+    is zero where a question has fewer. A question is one example, so no shard splits it.
     """
     pairs = ((question.context, choice) for question in questions for choice in question.choices)
     choices, truncated = encode_texts(tokenizer, pairs, max_seq_length)

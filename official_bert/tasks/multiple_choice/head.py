@@ -1,8 +1,5 @@
 """A score for each choice of a question, with a softmax over the choices."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import tensorflow as tf
 
 from official_bert.batching.layouts import MASKED_SCORE, Batch, LayoutType, TokenBatch
@@ -12,18 +9,17 @@ from official_bert.modeling.layers import Projection, Seed, cross_entropy, dropo
 
 
 class MultipleChoice(Network):
-    """Takes the examples of `data/choices.py`. Target `labels`: [B]. Output `logits`: [B, C].
+    """Takes the examples of `encode_questions`. Target `labels`: [B]. Output `logits`: [B, C].
 
     `most_choices` only sets the width of an example where shapes are static.
     """
+
+    head_name = "cls/choices"
 
     def __init__(self, bert: BertModel, choice_length: int, most_choices: int = 1) -> None:
         super().__init__(bert, choice_length * most_choices)
         self.choice_length = choice_length
         self.head = Projection(bert.config.hidden_size, 1, name="choices")
-
-    def parts(self) -> Mapping[str, Any]:
-        return {**super().parts(), "cls/choices": self.head}
 
     def call(self, batch: Batch, *, layout_type: LayoutType, seed: Seed = None) -> Tensors:
         lengths = batch.targets["choice_lengths"]

@@ -15,12 +15,14 @@ from official_bert.export.sequences import INPUT_NAMES, Tensors
 from official_bert.export.signatures import Served, Signatures, first_largest, require, take_rows
 
 
-def _rate(served: Served, inputs_of: Callable[[tf.Tensor], Tensors], missing: tf.Tensor) -> Tensors:
+def _probabilities(
+    served: Served, inputs_of: Callable[[tf.Tensor], Tensors], missing: tf.Tensor
+) -> Tensors:
     """`missing` is [B, C], and `inputs_of` takes numbers below B * C."""
-    task: Any = served.task
+    network: Any = served.network
 
     def step(rows: tf.Tensor) -> Tensors:
-        return {"logits": task.score(sequences.tokens_of(inputs_of(rows)), CompactLayout)}
+        return {"logits": network.score(sequences.tokens_of(inputs_of(rows)), CompactLayout)}
 
     logits = served.in_steps(step, tf.size(missing), {"logits": tf.zeros([0])})["logits"]
     logits = tf.where(missing, MASKED_SCORE, tf.reshape(logits, tf.shape(missing)))
@@ -32,7 +34,7 @@ def _from_ids(served: Served, inputs: Tensors) -> Tensors:
     with require(tf.shape(mask)[1] > 0, "A question must have at least one choice."):
         missing = tf.equal(tf.reduce_sum(mask, 2), 0)
     flat = {name: tf.reshape(ids, [-1, tf.shape(mask)[2]]) for name, ids in inputs.items()}
-    return _rate(served, lambda rows: take_rows(flat, rows), missing)
+    return _probabilities(served, lambda rows: take_rows(flat, rows), missing)
 
 
 def _choose(served: Served, context: tf.Tensor, choices: tf.Tensor) -> Tensors:
@@ -43,13 +45,13 @@ def _choose(served: Served, context: tf.Tensor, choices: tf.Tensor) -> Tensors:
         owners = tf.range(tf.size(flat)) // width
     first, second = served.segment(context).take(owners), served.segment(flat).absent_if_empty()
     segments = sequences.truncate([first, second], served.max_seq_length)
-    rated = _rate(
+    chosen = _probabilities(
         served, lambda rows: served.pack([s.take(rows) for s in segments]), tf.equal(choices, "")
     )
-    return {**rated, "choice": tf.gather(flat, tf.range(count) * width + rated["label"])}
+    return {**chosen, "choice": tf.gather(flat, tf.range(count) * width + chosen["label"])}
 
 
-def signatures(served: Served) -> Signatures:
+def signatures(task: Any, served: Served) -> Signatures:
     specs = [
         tf.TensorSpec([None], tf.string, "context"),
         tf.TensorSpec([None, None], tf.string, "choices"),

@@ -81,6 +81,7 @@ def _on_grid(values: tf.Tensor, positions: tf.Tensor, tokens: TokenBatch) -> tf.
 class ReplacedTokenDetection(Network):
     """`bert` is the discriminator. Its outputs are a mean loss and counts, for each sequence."""
 
+    head_name = "cls/replaced_tokens"
     idle_weights = ("bert/pooler/",)
 
     def __init__(self, bert: BertModel, max_seq_length: int, generator_size: float) -> None:
@@ -89,7 +90,7 @@ class ReplacedTokenDetection(Network):
         self.head = _ReplacedTokenHead(bert.config, name="replaced_tokens")
 
     def parts(self) -> Mapping[str, Any]:
-        return {**super().parts(), "cls/replaced_tokens": self.head, "generator": self.generator}
+        return {**super().parts(), "generator": self.generator}
 
     def call(self, batch: Batch, *, layout_type: LayoutType, seed: Seed = None) -> Tensors:
         tokens, targets, generator = batch.tokens, batch.targets, self.generator

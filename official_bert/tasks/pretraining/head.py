@@ -1,4 +1,4 @@
-"""BERT's own objective: masked tokens and, unless it is left out, a label for the pair of texts."""
+"""BERT's own objective, masked tokens and a label for the pair; and filling in one mask."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -85,20 +85,15 @@ class Pretraining(Network):
         return weights
 
 
-# MERGED What a pretrained model expects at one position of each sequence.
-
-
 class MaskFilling(Network):
     """Target `positions`: [B]. Outputs `logits` and `probabilities`: [B, vocabulary]."""
 
+    head_name = "cls/predictions"
     idle_weights = ("bert/pooler/",)
 
     def __init__(self, bert: BertModel, max_seq_length: int) -> None:
         super().__init__(bert, max_seq_length)
         self.head = MaskedLMHead(bert.config, name="masked_lm")
-
-    def parts(self) -> Mapping[str, Any]:
-        return {**super().parts(), "cls/predictions": self.head}
 
     def call(self, batch: Batch, *, layout_type: LayoutType, seed: Seed = None) -> Tensors:
         layout = self.bert.lay_out(batch.tokens, layout_type)

@@ -10,22 +10,22 @@ import numpy as np
 
 from official_bert.batching.examples import Examples
 from official_bert.corpus.masking import prediction_features, prediction_quotas
-from official_bert.corpus.objectives import Masking
-from official_bert.corpus.unmasked_records import (
+from official_bert.corpus.objectives import (
     CONTINUES_WORD,
     NOT_TEXT,
     OPENS_WORD,
     WORD_MARKS,
     Header,
+    Masking,
 )
 
 # Targets beside the masked-LM ones, each [N, predictions].
-LEFT_BOUNDARIES = "left_boundaries"  # the position before the run of predicted tokens
+LEFT_BOUNDARIES = "left_boundaries"  # the position before the span of predicted tokens
 RIGHT_BOUNDARIES = "right_boundaries"  # and the one after it
 SAMPLING_DRAWS = "sampling_draws"  # uniform from 0 to 1, for a task that samples a token
 
 _DRAWS_PER_TOKEN = 5
-_STREAM_KEY = 1  # parts these draws from the others that the seed decides
+_STREAM_KEY = 1  # separates these draws from the others that the seed decides
 
 
 def _draws(seed: int, position: int, count: int, length: int) -> np.ndarray:
@@ -88,7 +88,7 @@ def mask_afresh(
     targets = dict(examples.targets)
     marks, most = targets.pop(WORD_MARKS), header.max_predictions_per_seq
     ids, real = _padded_ids(examples, marks.shape[1])
-    priorities, for_lengths, fates, for_ids, for_sampling = _draws(seed, position, *ids.shape)
+    priorities, for_lengths, treatments, for_ids, for_sampling = _draws(seed, position, *ids.shape)
 
     if not masking.span_odds and not header.whole_word_mask:
         marks = np.minimum(marks, OPENS_WORD)
@@ -106,9 +106,9 @@ def mask_afresh(
     left = np.maximum.accumulate(np.where(chosen, 0, places), axis=1)
     right = np.minimum.accumulate(np.where(chosen, places[-1], places)[:, ::-1], axis=1)[:, ::-1]
     if masking.hides_spans_alike:
-        fates = np.take_along_axis(fates, left, axis=1)
-    shown = np.where(chosen & (fates < masking.mask_share), header.mask_id, ids)
-    replaced = chosen & (fates >= 1 - masking.random_share)
+        treatments = np.take_along_axis(treatments, left, axis=1)
+    shown = np.where(chosen & (treatments < masking.mask_share), header.mask_id, ids)
+    replaced = chosen & (treatments >= 1 - masking.random_share)
     shown[replaced] = for_ids[replaced] * header.vocab_size
 
     targets |= prediction_features(ids, chosen, most)

@@ -4,8 +4,6 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from official_bert.tasks.classification.metrics import batch_sums
-
 Arrays = Mapping[str, np.ndarray]
 
 # ELECTRA's: a choice between two has a far smaller loss than one among the whole vocabulary.
@@ -22,7 +20,8 @@ def score_pretraining(
     losses, hits, totals = (
         (values * weights).sum(axis=1)[order] for values in (outputs["masked_lm_loss"], right, 1)
     )
-    batch_losses = batch_sums(losses, batch_size) / (batch_sums(totals, batch_size) + 1e-5)
+    firsts = np.arange(0, count, batch_size)  # the 2018 `loss` is a mean over batches
+    batch_losses = np.add.reduceat(losses, firsts) / (np.add.reduceat(totals, firsts) + 1e-5)
     scores = {
         "loss": batch_losses.mean(),
         "masked_lm_accuracy": hits.sum() / max(totals.sum(), 1e-5),

@@ -1,4 +1,4 @@
-"""What a file of pretraining records holds, as its first record shows."""
+"""Reads pretraining records: checks every file once, then reads blocks of them in any order."""
 
 import dataclasses
 import functools
@@ -12,26 +12,35 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 
 from official_bert.batching.examples import Examples, ShuffledStream, StagedStream, Stream
-from official_bert.corpus.objectives import BERT, Objective, RecordKind
-from official_bert.corpus.unmasked_records import (
+from official_bert.corpus.objectives import (
+    BERT,
     CONTINUES_WORD,
     HEADER,
     NOT_TEXT,
     SENTENCE_ORDER,
     WORD_MARKS,
     Header,
+    Objective,
+    RecordKind,
     vocabulary_checksum,
 )
 from official_bert.errors import BertError
 from official_bert.io import files
 from official_bert.progress import Progress
-from official_bert.tasks.pretraining import masking as fresh_masks
+from official_bert.tasks.pretraining import masking
 from official_bert.tokenization.pipeline import Pipeline
 from official_bert.tokenization.vocabulary import CLS, Vocabulary
 
 SEQUENCE_FEATURES = ("input_ids", "input_mask", "segment_ids")
 _PREDICTION_FEATURES = ("masked_lm_positions", "masked_lm_ids", "masked_lm_weights")
 NEXT_SENTENCE = "next_sentence_labels"
+
+_RECORDS_PER_BLOCK = 256
+_BLOCKS_PER_WINDOW = 64
+_BLOCKS_PER_SCAN = 32
+# A record is its length (8 bytes), a checksum (4), its content and another checksum (4).
+_HEADER_BYTES, _FOOTER_BYTES = 12, 4
+_EVALUATION_SEED = 1 << 31  # above any --seed, and the same in every run
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,16 +118,6 @@ def common_shape(paths: Sequence[str]) -> RecordShape:
     return first
 
 
-# MERGED Reads pretraining records: checks every file once, then reads blocks of them in any order.
-
-_RECORDS_PER_BLOCK = 256
-_BLOCKS_PER_WINDOW = 64
-_BLOCKS_PER_SCAN = 32
-# A record is its length (8 bytes), a checksum (4), its content and another checksum (4).
-_HEADER_BYTES, _FOOTER_BYTES = 12, 4
-_EVALUATION_SEED = 1 << 31  # above any --seed, and the same in every run
-
-
 class PretrainingRecords:
     """Record files of one shape. Memory holds an index of 32 bytes for every 256 records.
 
@@ -154,8 +153,8 @@ class PretrainingRecords:
     def check_vocabulary(self, vocabulary: Vocabulary | None) -> None:
         """Unmasked records name theirs, which may have grown since. Others show only `[CLS]`."""
         if header := self.shape.header:
-            known = vocabulary.tokens[: header.vocab_size] if vocabulary else None
-            fits = not known or vocabulary_checksum(known) == header.vocabulary_checksum
+            tokens = vocabulary.tokens[: header.vocab_size] if vocabulary else None
+            fits = not tokens or vocabulary_checksum(tokens) == header.vocabulary_checksum
         else:  # with a vocab.txt, records may start as they like, as in 2018
             fits = not isinstance(vocabulary, Pipeline) or (
                 self.first(1).token_ids[0] == vocabulary.special_id(CLS)
@@ -168,10 +167,10 @@ class PretrainingRecords:
 
     def _with_targets(self, examples: Examples, position: int, seed: int) -> Examples:
         if self._masking is None:
-            return fresh_masks.with_next_tokens(examples, self.shape.max_seq_length)
+            return masking.with_next_tokens(examples, self.shape.max_seq_length)
         if self.shape.header is None:
             return examples
-        return fresh_masks.mask_afresh(examples, self.shape.header, self._masking, seed, position)
+        return masking.mask_afresh(examples, self.shape.header, self._masking, seed, position)
 
     def _scan(self, path: str) -> Iterator[tuple[tf.Tensor, dict[str, np.ndarray]]]:
         """A file's records, many at a time, both raw and parsed. Faults name the file."""
@@ -259,7 +258,7 @@ class PretrainingRecords:
                         offset += blocks[-1][2]
                 if offset != files.size(path):  # a few stray bytes read as a clean end
                     raise damaged(path, sum(block[3] for block in blocks if block[0] == number))
-                progress.advance()
+                progress.update()
         return RecordIndex(np.array(blocks, np.int64), digest.hexdigest()[:16])
 
     def shuffled(self, index: "RecordIndex", seed: int) -> Stream:

@@ -1,22 +1,17 @@
-"""Reads SQuAD 1.1 and 2.0 files."""
+"""Reads questions from SQuAD 1.1 and 2.0 files, and from tables with a question in each row."""
 
-import bisect
 import dataclasses
-import functools
-import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
+from official_bert.errors import BertError, log, require
+from official_bert.io import files, sources, text_files
+from official_bert.io.tables import Table
+from official_bert.settings import Source
 
-from official_bert.batching.examples import Examples
-from official_bert.batching.windows import window_starts
-from official_bert.errors import BertError
-from official_bert.io import text_files
-from official_bert.tokenization import FullTokenizer, Tokenizer, words
-from official_bert.tokenization.base import Encoding
-
-log = logging.getLogger(__name__)
+_UNSTATED = -(1 << 40)  # as an answer_start: the first occurrence is taken
+# A question's id, its context, its object in SQuAD's layout, and its name in messages.
+_Entry = tuple[str, str, Any, str]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,39 +33,86 @@ def _field(holder: Any, key: str, kind: Any, place: str) -> Any:
     return holder[key]
 
 
-def _entries(path: str) -> Iterator[tuple[Question, list[Any], bool, str]]:
-    """Each question, its raw answers, whether it is marked impossible, and its name in messages."""
-    seen = set()
-    for a, article in enumerate(_field(text_files.read_json(path), "data", list, path), start=1):
+def _squad_entries(path: str, encoding: str | None) -> Iterator[_Entry]:
+    articles = _field(text_files.read_json(path, encoding=encoding), "data", list, path)
+    for a, article in enumerate(articles, start=1):
         paragraphs = _field(article, "paragraphs", list, f"{path}, article {a}")
         for p, paragraph in enumerate(paragraphs, start=1):
             place = f"{path}, article {a}, paragraph {p}"
             context = _field(paragraph, "context", str, place)
             for entry in _field(paragraph, "qas", list, place):
                 key = str(_field(entry, "id", str | int, f"{place}, a question"))
-                name = f"{path}, question {key}"
-                if key in seen:
-                    raise BertError(f"{name}: the id is used twice. Give each question its own.")
-                seen.add(key)
-                impossible = "is_impossible" in entry and _field(entry, "is_impossible", int, name)
-                given = entry.get("answers") is not None
-                answers = _field(entry, "answers", list, name) if given and not impossible else []
-                texts = tuple(_field(answer, "text", str, name) for answer in answers)
-                text = _field(entry, "question", str, name)
-                question = Question(key, text, context, texts if given or impossible else None)
-                yield question, answers, bool(impossible), name
-    if not seen:
-        raise BertError(f"{path} has no questions. Add some, or check the path.")
+                yield key, context, entry, f"{path}, question {key}"
+
+
+def _listed_answers(cell: str, place: str) -> list[Any]:
+    """SQuAD's list of objects, Hugging Face's object of lists, or a list of texts."""
+    answers = text_files.parse_json_line(place, cell) if cell.strip() else []
+    if isinstance(answers, dict):
+        texts, starts = (_field(answers, key, list, place) for key in ("text", "answer_start"))
+        require(len(texts) == len(starts), f"{place}: each answer needs one answer_start.")
+        return [{"text": t, "answer_start": s} for t, s in zip(texts, starts, strict=True)]
+    require(isinstance(answers, list), f"{place}: answers must be a list. Call one text 'answer'.")
+    return [{"text": a, "answer_start": _UNSTATED} if isinstance(a, str) else a for a in answers]
+
+
+def _table_entries(table: Table) -> Iterator[_Entry]:
+    question, context = table.column("question"), table.column("context")
+    key, answers, answer, start = map(table.find, ("id", "answers", "answer", "answer_start"))
+    for row in table:
+        cells, place = row.cells, table.where(row)
+        entry: dict[str, Any] = {"question": cells[question]}
+        if answers is not None:
+            entry["answers"] = _listed_answers(cells[answers], place)
+        elif answer is not None:
+            stated = "" if start is None else cells[start].removesuffix(".0")
+            first = int(stated) if stated.isdecimal() else stated or _UNSTATED
+            one = {"text": cells[answer], "answer_start": first}
+            entry["answers"] = [one] if cells[answer].strip() else []
+        yield str(row.line) if key is None else cells[key], cells[context], entry, place
+
+
+def open_questions(source: Source, encoding: str | None) -> Table | None:
+    """None for SQuAD's own layout, whatever the file is called."""
+    if isinstance(source, str):
+        if not sources.is_table(source) or sources.is_table(source, (".json",)):
+            return None
+        with files.open_binary(source) as stream:
+            if b'"paragraphs"' in stream.read(1 << 12):
+                return None
+    return sources.open_source(source, ("id", "question", "context", "answers", "answer"), encoding)
+
+
+def _entries(
+    source: Source, encoding: str | None
+) -> Iterator[tuple[Question, list[Any], bool, str]]:
+    """Each question, its raw answers, whether it is marked impossible, and its name in messages."""
+    seen, path, table = set(), sources.name_of(source), isinstance(source, Table) and source
+    for key, context, entry, name in (
+        _table_entries(table) if table else _squad_entries(path, encoding)
+    ):
+        require(key not in seen, f"{name}: the id is used twice. Give each question its own.")
+        seen.add(key)
+        impossible = "is_impossible" in entry and _field(entry, "is_impossible", int, name)
+        given = entry.get("answers") is not None
+        answers = _field(entry, "answers", list, name) if given and not impossible else []
+        texts = tuple(_field(answer, "text", str, name) for answer in answers)
+        text = _field(entry, "question", str, name)
+        question = Question(key, text, context, texts if given or impossible else None)
+        yield question, answers, bool(impossible), name
+    require(seen, f"{path} has no questions. Add some, or check the path.")
 
 
 def _needs_version_2(name: str) -> BertError:
     return BertError(f"{name} has no answer, as in SQuAD 2.0. Add --version_2_with_negative.")
 
 
-def read_questions(path: str, allow_no_answer: bool) -> list[Question]:
+def read_questions(
+    source: Source, allow_no_answer: bool, encoding: str | None = None
+) -> list[Question]:
     """For prediction. Answers are optional."""
     questions = []
-    for question, _, impossible, name in _entries(path):
+    for question, _, impossible, name in _entries(source, encoding):
         if impossible and not allow_no_answer:
             raise _needs_version_2(name)
         if not question.answers and not allow_no_answer:
@@ -85,10 +127,12 @@ def _nearest(context: str, answer: str, stated: int) -> int | None:
     return min(found, key=lambda start: abs(start - stated), default=None)
 
 
-def read_training_questions(path: str, allow_no_answer: bool) -> list[Question]:
+def read_training_questions(
+    source: Source, allow_no_answer: bool, encoding: str | None = None
+) -> list[Question]:
     """Finds each answer in its context, at the occurrence nearest to `answer_start`."""
-    questions, repaired, dropped = [], 0, []
-    for question, answers, _, name in _entries(path):
+    questions, repaired, dropped, path = [], 0, [], sources.name_of(source)
+    for question, answers, _, name in _entries(source, encoding):
         if question.answers is None:
             raise BertError(f"{name} has no 'answers', which training needs. Add them.")
         if not answers and not allow_no_answer:
@@ -100,7 +144,8 @@ def read_training_questions(path: str, allow_no_answer: bool) -> list[Question]:
             text = answer["text"].strip()
             start = _nearest(question.context, text, stated) if text else None
             if start is not None:
-                span, repaired = (start, start + len(text)), repaired + (start != stated)
+                span = start, start + len(text)
+                repaired += start != stated and answer["answer_start"] != _UNSTATED
                 break
         if answers and span is None:
             dropped.append(question.id)
@@ -115,87 +160,3 @@ def read_training_questions(path: str, allow_no_answer: bool) -> list[Question]:
     if not questions:
         raise BertError(f"{path}: no answer is in its context. Each must be a slice of it.")
     return questions
-
-
-# MERGED Cuts long contexts into overlapping windows, and finds each answer's pieces.
-
-_WORD_BREAKS = " \t\r\n\u202f"
-# An answer that lacks this many characters of its surrounding "word" is in text without spaces.
-_LONGEST_WORD_REMAINDER = 60
-
-
-@dataclasses.dataclass(frozen=True)
-class WindowOptions:
-    max_seq_length: int = 384
-    doc_stride: int = 128
-    max_query_length: int = 64
-
-    def check(self, tokenizer: Tokenizer) -> None:
-        special = tokenizer.special_count(is_pair=True)
-        if self.max_seq_length <= self.max_query_length + special:
-            raise BertError(
-                f"--max_seq_length={self.max_seq_length} leaves no room for a context beside "
-                f"--max_query_length={self.max_query_length}. "
-                f"It must be at least {special + 1} more."
-            )
-
-
-@dataclasses.dataclass(frozen=True)
-class Windows:
-    """Sequences of `[CLS] question [SEP] part of the context [SEP]`."""
-
-    examples: Examples
-    contexts: list[Encoding]  # one a question
-    first_windows: list[int]  # question i has the windows from first_windows[i] to [i + 1]
-    parts: np.ndarray  # [windows, 2]: the part's first context piece, and how many it has
-
-
-def _pieces_within(context: Encoding, start: int, end: int) -> range:
-    """The pieces that overlap the characters from `start` to `end`."""
-    return range(bisect.bisect_right(context.ends, start), bisect.bisect_left(context.starts, end))
-
-
-def _answer_pieces(tokenizer: Tokenizer, question: Question, context: Encoding) -> range:
-    if question.span is None:
-        return range(0)
-    text, (start, end) = question.context, question.span
-    if not isinstance(tokenizer, FullTokenizer):  # the answer alone would be cut differently
-        return _pieces_within(context, start, end)
-    word_start = max(text.rfind(space, 0, start) for space in _WORD_BREAKS) + 1
-    word_end = min((i for s in _WORD_BREAKS if (i := text.find(s, end)) >= 0), default=len(text))
-    remainder = text[word_start:start] + text[end:word_end]
-    if words.IDEOGRAPH.search(remainder) or len(remainder) > _LONGEST_WORD_REMAINDER:
-        return _pieces_within(context, start, end)
-    # As in 2018: the whole words, narrowed to the answer's own pieces if they are among them.
-    whole, answer = _pieces_within(context, word_start, word_end), tokenizer.encode(text[start:end])
-    for first in range(whole.start, whole.stop - len(answer) + 1):
-        if answer and context.ids[first : first + len(answer)] == answer:
-            return range(first, first + len(answer))
-    return whole
-
-
-def make_windows(
-    tokenizer: Tokenizer, questions: Sequence[Question], options: WindowOptions
-) -> Windows:
-    """A window that lacks the whole answer has both targets at `[CLS]`."""
-    encode_context = functools.cache(tokenizer.encode_with_offsets)
-    special = tokenizer.special_count(is_pair=True)
-    segments, parts, targets, contexts, first_windows = [], [], [], [], [0]
-    for question in questions:
-        query = tokenizer.encode(question.text)[: options.max_query_length]
-        contexts.append(context := encode_context(question.context))
-        answer = _answer_pieces(tokenizer, question, context)
-        room = options.max_seq_length - len(query) - special
-        for first in window_starts(len(context.ids), room, options.doc_stride):
-            count = min(room, len(context.ids) - first)
-            segments.append((query, context.ids[first : first + count]))
-            parts.append((first, count))
-            inside = answer and first <= answer.start and answer.stop <= first + count
-            shift = len(query) + special - 1 - first
-            targets.append((answer[0] + shift, answer[-1] + shift) if inside else (0, 0))
-        first_windows.append(len(segments))
-    starts, ends = np.array(targets, np.int32).reshape(-1, 2).T
-    examples = Examples.from_segments(
-        tokenizer, segments, {"start_positions": starts, "end_positions": ends}
-    )
-    return Windows(examples, contexts, first_windows, np.array(parts, np.int64).reshape(-1, 2))

@@ -1,24 +1,16 @@
 """From start and end logits over a context's windows to ranked answers."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import scipy.special
 
-from official_bert.tasks.question_answering.data import Question, Windows
+from official_bert.tasks.question_answering.settings import QuestionAnsweringSettings
 
 # The null odds of a question with no valid span: above any threshold, yet valid JSON.
 NO_SPAN_ODDS = 1e6
-
-
-@dataclasses.dataclass(frozen=True)
-class DecodingOptions:
-    n_best_size: int = 20
-    max_answer_length: int = 30
-    allow_no_answer: bool = False
-    null_threshold: float = 0.0
 
 
 class WindowLogits(NamedTuple):
@@ -67,7 +59,7 @@ def _owners(windows: Sequence[WindowLogits], pieces: int) -> np.ndarray:
 
 
 def _spans(
-    windows: Sequence[WindowLogits], pieces: int, options: DecodingOptions
+    windows: Sequence[WindowLogits], pieces: int, settings: QuestionAnsweringSettings
 ) -> list[tuple[float, float, int, int]]:
     """(start logit, end logit, first piece, last piece) of every valid span among the likeliest."""
     owners = _owners(windows, pieces)
@@ -76,14 +68,14 @@ def _spans(
         offset = len(window.start) - 1 - window.size  # the position of the first context piece
         # Question tokens use up places among the best, as they did in 2018.
         starts, ends = (
-            np.argsort(-logits, kind="stable")[: options.n_best_size]
+            np.argsort(-logits, kind="stable")[: settings.n_best_size]
             for logits in (window.start, window.end)
         )
         starts, ends = (p[(p >= offset) & (p < offset + window.size)] for p in (starts, ends))
         shift = window.first - offset
         starts = starts[owners[starts + shift] == index]
         lengths = ends[None, :] - starts[:, None] + 1
-        rows, columns = np.nonzero((lengths >= 1) & (lengths <= options.max_answer_length))
+        rows, columns = np.nonzero((lengths >= 1) & (lengths <= settings.max_answer_length))
         starts, ends = starts[rows], ends[columns]
         fields = window.start[starts], window.end[ends], starts + shift, ends + shift
         spans += zip(*(field.tolist() for field in fields), strict=True)
@@ -95,11 +87,11 @@ def decode(
     piece_starts: Sequence[int],
     piece_ends: Sequence[int],
     windows: Sequence[WindowLogits],
-    options: DecodingOptions,
+    settings: QuestionAnsweringSettings,
 ) -> Decoded:
     """`piece_starts` and `piece_ends` are the character offsets of the context's pieces."""
     by_text: dict[str, Candidate] = {}
-    for start_logit, end_logit, first, last in _spans(windows, len(piece_starts), options):
+    for start_logit, end_logit, first, last in _spans(windows, len(piece_starts), settings):
         # Some tokenizers have pieces of white space, which is no part of an answer.
         rest = context[piece_starts[first] : piece_ends[last]].lstrip()
         if not (text := rest.rstrip()):
@@ -107,7 +99,7 @@ def decode(
         start = piece_ends[last] - len(rest)
         end = start + len(text)
         by_text.setdefault(text, Candidate(text, start_logit, end_logit, start, end))
-        if len(by_text) == options.n_best_size:
+        if len(by_text) == settings.n_best_size:
             break
     spans = list(by_text.values())
     nulls = (Candidate("", float(window.start[0]), float(window.end[0])) for window in windows)
@@ -115,29 +107,9 @@ def decode(
     if not spans:
         return Decoded(null, None, NO_SPAN_ODDS, [null])
     null_odds = null.score - spans[0].score
-    if not options.allow_no_answer:
+    if not settings.version_2_with_negative:
         return Decoded(spans[0], spans[0], null_odds, spans)
-    n_best = sorted([*spans, null], key=lambda candidate: -candidate.score)[: options.n_best_size]
+    n_best = sorted([*spans, null], key=lambda candidate: -candidate.score)[: settings.n_best_size]
     n_best += [candidate for candidate in (null, spans[0]) if candidate not in n_best]
-    answer = null if null_odds > options.null_threshold else spans[0]
+    answer = null if null_odds > settings.null_score_diff_threshold else spans[0]
     return Decoded(answer, spans[0], null_odds, n_best)
-
-
-# MERGED Questions in, decoded answers out.
-
-
-def decode_answers(
-    questions: Sequence[Question],
-    windows: Windows,
-    outputs: Mapping[str, np.ndarray],
-    options: DecodingOptions,
-) -> dict[str, Decoded]:
-    """By question id. `outputs` are the predictor's, for `windows.examples`."""
-    cuts = windows.examples.offsets[1:-1]
-    starts, ends = (np.split(outputs[name], cuts) for name in ("start_logits", "end_logits"))
-    logits = list(map(WindowLogits, starts, ends, *windows.parts.T.tolist()))
-    answers = {}
-    for index, (question, context) in enumerate(zip(questions, windows.contexts, strict=True)):
-        own = logits[windows.first_windows[index] : windows.first_windows[index + 1]]
-        answers[question.id] = decode(question.context, context.starts, context.ends, own, options)
-    return answers

@@ -1,8 +1,5 @@
 """Where an answer starts and ends in a context."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from official_bert.batching.layouts import MASKED_SCORE, Batch, LayoutType
 from official_bert.modeling import BertModel
 from official_bert.modeling.heads import Network, Tensors
@@ -15,15 +12,13 @@ class SpanExtraction(Network):
     Padding has no share in the softmax, so the loss does not depend on `max_seq_length`.
     """
 
+    head_name = "cls/squad"
     token_outputs = ("start_logits", "end_logits")
 
     def __init__(self, bert: BertModel, max_seq_length: int) -> None:
         super().__init__(bert, max_seq_length)
         self.idle_weights = bert.token_idle_weights
         self.head = Projection(bert.config.hidden_size, 2, name="span")
-
-    def parts(self) -> Mapping[str, Any]:
-        return {**super().parts(), "cls/squad": self.head}
 
     def call(self, batch: Batch, *, layout_type: LayoutType, seed: Seed = None) -> Tensors:
         layout = self.bert.lay_out(batch.tokens, layout_type)

@@ -1,23 +1,30 @@
-"""A question answerer gives `answer`, `start`, `end` and `score`, as `scoring/spans.py` decodes.
+"""Served, the model gives `answer`, `start`, `end` and `score`, as `decoding.py` finds them.
 
 Shapes: B questions have W windows, of which N are run at a time. K places are tried in each.
 """
 
+import functools
 import math
+from typing import Any
 
 import tensorflow as tf
 
 from official_bert.export.sequences import Segment, Tensors
 from official_bert.export.signatures import Served, Signatures, Windows, first_largest, take_rows
-from official_bert.tasks.question_answering.decoding import DecodingOptions
 from official_bert.tokenization.in_graph import valid_utf8
 
 
-def _best_spans(served: Served, questions: Segment, windows: Windows, rows: tf.Tensor) -> Tensors:
+def _best_spans(
+    served: Served,
+    settings: Any,
+    questions: Segment,
+    windows: Windows,
+    rows: tf.Tensor,
+) -> Tensors:
     """Each window's best span, as pieces, with its score: minus infinity if it has none."""
     question, part = questions.take(tf.gather(windows.texts, rows)), windows.parts.take(rows)
     logits = served.outputs(served.pack([question, part]))
-    places = tf.minimum(DecodingOptions().n_best_size, tf.shape(logits["start_logits"])[1])
+    places = tf.minimum(settings.n_best_size, tf.shape(logits["start_logits"])[1])
 
     def likeliest(name: str) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:  # each [N, K]
         values, positions = tf.math.top_k(logits[name], places)
@@ -30,7 +37,7 @@ def _best_spans(served: Served, questions: Segment, windows: Windows, rows: tf.T
     may_start &= windows.owns(rows, firsts)
     lengths = lasts[:, None] - firsts[..., None] + 1  # [N, K, K]
     valid = may_start[..., None] & may_end[:, None]
-    valid &= (lengths >= 1) & (lengths <= served.known.max_answer_length)
+    valid &= (lengths >= 1) & (lengths <= settings.max_answer_length)
     scores = tf.where(valid, start_logits[..., None] + end_logits[:, None], -math.inf)
     scores = tf.reshape(scores, [-1, places * places])
     best = first_largest(scores)
@@ -42,23 +49,23 @@ def _best_spans(served: Served, questions: Segment, windows: Windows, rows: tf.T
     }
 
 
-def _answer(served: Served, question: tf.Tensor, context: tf.Tensor) -> Tensors:
-    known, room = served.known, served.max_seq_length - 3
-    questions = served.segment(question).truncated(known.max_query_length)
+def _answer(served: Served, settings: Any, question: tf.Tensor, context: tf.Tensor) -> Tensors:
+    room = served.max_seq_length - 3
+    questions = served.segment(question).truncated(settings.max_query_length)
     pieces = served.tokenize(context)
     contexts = Segment.from_splits(pieces.ids, pieces.text_splits)
-    windows = Windows(contexts, room - questions.lengths, known.doc_stride, room)
+    windows = Windows(contexts, room - questions.lengths, settings.doc_stride, room)
     floats, integers = tf.zeros([0]), tf.zeros([0], tf.int32)
     spans = served.in_steps(
-        lambda rows: _best_spans(served, questions, windows, rows),
+        lambda rows: _best_spans(served, settings, questions, windows, rows),
         windows.count,
         {"score": floats, "first": integers, "last": integers, "null_score": floats},
     )
     null_score = tf.math.segment_min(spans["null_score"], windows.texts)
     best = take_rows(spans, windows.best_of_each_text(spans["score"]))
     answered = best["score"] > -math.inf
-    if known.version_2_with_negative:
-        answered &= null_score - best["score"] <= known.null_score_diff_threshold
+    if settings.version_2_with_negative:
+        answered &= null_score - best["score"] <= settings.null_score_diff_threshold
 
     def offset(of_piece: tf.Tensor, piece: tf.Tensor) -> tf.Tensor:  # 0 where there is no answer
         return tf.gather(tf.pad(of_piece, [[1, 0]]), tf.where(answered, piece + 1, 0))
@@ -72,9 +79,8 @@ def _answer(served: Served, question: tf.Tensor, context: tf.Tensor) -> Tensors:
     }
 
 
-def signatures(served: Served) -> Signatures:
-    def answer(question: tf.Tensor, context: tf.Tensor) -> Tensors:
-        return _answer(served, question, context)
+def signatures(task: Any, served: Served) -> Signatures:
+    answer = functools.partial(_answer, served, task.settings)
 
     def logits(inputs: Tensors) -> Tensors:
         return served.token_outputs(inputs, {"start_logits": [], "end_logits": []})

@@ -1,6 +1,6 @@
-"""An article as BERTSUM reads it: `[CLS] sentence [SEP]` for each, in alternating segments.
+"""Articles from a table, as BERTSUM reads them: `[CLS] sentence [SEP]` for each sentence.
 
-A family that gives a pair one segment id gives it to every sentence.
+Segment ids alternate. A family that gives a pair one segment id gives it to every sentence.
 """
 
 import array
@@ -12,12 +12,15 @@ import numpy as np
 
 from official_bert.batching.examples import Examples
 from official_bert.errors import BertError
-from official_bert.io.tables import as_list, open_table
-from official_bert.tasks.tagging.data import token_targets
+from official_bert.io.sources import Dataset, open_source
+from official_bert.io.tables import as_list
+from official_bert.settings import Source
 from official_bert.tokenization import Tokenizer
 
 # A sentence needs room for `[CLS]`, one piece and `[SEP]`.
 SHORTEST_SENTENCE = 3
+ARTICLE_COLUMNS = ("article", "text", "document", "content", "body", "src")
+_SUMMARY_COLUMNS = ("summary", "highlights", "abstract", "target", "tgt", "y")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +41,7 @@ class Documents:
         """`chosen` has the indices of each document's best candidates."""
         pairs = zip(self.candidates, chosen, strict=True)
         values = np.array([index in best for own, best in pairs for index in range(len(own))])
-        tags = token_targets(self.examples, self.cls_tokens, values, max_seq_length)
+        tags = self.examples.token_targets(self.cls_tokens, values, max_seq_length)
         return dataclasses.replace(self.examples, targets={"tags": tags})
 
 
@@ -68,16 +71,10 @@ def encode_documents(
     return Documents(examples, candidates, np.array(cls_tokens, np.int64), truncated)
 
 
-# MERGED Articles with their summaries, from a table.
-
-ARTICLE_COLUMNS = ("article", "text", "document", "content", "body", "src")
-_SUMMARY_COLUMNS = ("summary", "highlights", "abstract", "target", "tgt", "y")
-
-
 class Article(NamedTuple):
     line: int
     text: str
-    summary: str
+    summary: str = ""
 
 
 def as_lines(cell: str) -> str:
@@ -86,15 +83,15 @@ def as_lines(cell: str) -> str:
 
 
 def read_articles(
-    path: str, text_column: str | None = None, label_column: str | None = None
-) -> list[Article]:
+    source: Source, text_column: str | None, label_column: str | None, encoding: str | None
+) -> Dataset[Article]:
     names = [text_column or "", label_column or "", *ARTICLE_COLUMNS, *_SUMMARY_COLUMNS]
-    table = open_table(path, names)
+    table = open_source(source, names, encoding)
     text = table.choose_column(text_column, ARTICLE_COLUMNS, "text_column")
     summary = table.choose_column(label_column, _SUMMARY_COLUMNS, "label_column")
     if text == summary:
         raise BertError(
-            f"{table.path}: articles and summaries need a column each. Check the flags."
+            f"{table.path}: articles and summaries need a column each. Check the names."
         )
     articles = []
     for row in table:
@@ -105,4 +102,4 @@ def read_articles(
         articles.append(article)
     if not articles:
         raise BertError(f"{table.path} has no articles. Check the path.")
-    return articles
+    return Dataset(articles, table.path, table)

@@ -1,6 +1,9 @@
-"""BERTSUM (Liu, 2019): a score for each sentence, read from the `[CLS]` before it."""
+"""BERTSUM (Liu, 2019): a score for each sentence, read from the `[CLS]` before it.
 
-from collections.abc import Mapping, Sequence
+The sentences are then chosen in a graph, so that a served model chooses alike.
+"""
+
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,21 +12,21 @@ import tensorflow as tf
 
 from official_bert.batching.layouts import Batch, LayoutType
 from official_bert.modeling import BertModel
-from official_bert.modeling.heads import Tensors
+from official_bert.modeling.heads import Tensors, TokenNetwork
 from official_bert.modeling.layers import Projection, Seed
-from official_bert.tasks.summarization.data import Documents
-from official_bert.tasks.tokens import TokenTask
+
+# Bounds the table of trigrams when a text has no sentence ends.
+_CHARACTERS_COMPARED = 2000
 
 
-class SentenceScoring(TokenTask):
+class SentenceScoring(TokenNetwork):
     """Target `tags`: 1 at the `[CLS]` of a summary's sentence, 0 at others. `logits`: [B, S]."""
+
+    head_name = "cls/sentences"
 
     def __init__(self, bert: BertModel, max_seq_length: int) -> None:
         super().__init__(bert, max_seq_length)
         self.head = Projection(bert.config.hidden_size, 1, name="sentences")
-
-    def parts(self) -> Mapping[str, Any]:
-        return {**super().parts(), "cls/sentences": self.head}
 
     def call(self, batch: Batch, *, layout_type: LayoutType, seed: Seed = None) -> Tensors:
         layout = self.bert.lay_out(batch.tokens, layout_type)
@@ -32,12 +35,6 @@ class SentenceScoring(TokenTask):
 
     def token_losses(self, tags: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
         return tf.nn.sigmoid_cross_entropy_with_logits(tf.cast(tags, tf.float32), logits)
-
-
-# MERGED Chooses a summary's sentences. It is a graph, so that a served model chooses alike.
-
-# Bounds the table of trigrams when a text has no sentence ends.
-_CHARACTERS_COMPARED = 2000
 
 
 def _shares_a_trigram(sentences: tf.Tensor) -> tf.Tensor:
@@ -80,9 +77,3 @@ def summarize(candidates: Sequence[str], logits: np.ndarray, count: int) -> dict
     sentences = [candidates[index] for index in np.flatnonzero(chosen).tolist()]
     scores = scipy.special.expit(logits[chosen]).tolist()
     return {"summary": " ".join(sentences), "sentences": sentences, "scores": scores}
-
-
-def summarize_all(documents: Documents, logits: np.ndarray, count: int) -> list[dict[str, Any]]:
-    """`logits` are the predictor's, for `documents.examples`."""
-    pairs = zip(documents.candidates, documents.by_document(logits), strict=True)
-    return [summarize(candidates, own, count) for candidates, own in pairs]

@@ -1,7 +1,10 @@
-"""A summarizer gives `summary` [B]. Each text is laid out as `data/documents.py` does it.
+"""A summarizer gives `summary` [B]. Each text is laid out as `data.py` does it.
 
 From ids it gives `logits` [B, S], where a sentence's score stands at its `[CLS]`.
 """
+
+import functools
+from typing import Any
 
 import tensorflow as tf
 
@@ -33,20 +36,20 @@ def _candidates_logits(served: Served, sentences: tf.Tensor) -> tf.Tensor:
     return tf.gather(logits[0], starts)
 
 
-def _summary(served: Served, text: tf.Tensor) -> tf.Tensor:
+def _summary(served: Served, text: tf.Tensor, count: int) -> tf.Tensor:
     sentences = split_sentences(text[None]).values
     never_empty = tf.concat([sentences, ["."]], 0)[: tf.maximum(tf.size(sentences), 1)]
     logits = _candidates_logits(served, never_empty)[: tf.size(sentences)]
     candidates = sentences[: tf.size(logits)]
-    chosen = choose_in_graph(candidates, logits, served.known.num_sentences)
+    chosen = choose_in_graph(candidates, logits, count)
     return tf.strings.reduce_join(tf.boolean_mask(candidates, chosen), separator=" ")
 
 
-def signatures(served: Served) -> Signatures:
+def signatures(task: Any, served: Served) -> Signatures:
     def summarize(text: tf.Tensor) -> Tensors:
         text = valid_utf8(of_bounded_size(text))
-        summaries = tf.map_fn(lambda one: _summary(served, one), text, parallel_iterations=1)
-        return {"summary": summaries}
+        one = functools.partial(_summary, served, count=task.settings.num_sentences)
+        return {"summary": tf.map_fn(one, text, parallel_iterations=1)}
 
     return served.signatures(
         lambda: served.text_signature(summarize, "text"),

@@ -146,10 +146,14 @@ def _is_numbered(sentences: Sequence[Sequence[_Row]]) -> bool:
 
 
 def read_conll(
-    path: str, text_column: str | None = None, label_column: str | None = None, tagged: bool = True
+    path: str,
+    text_column: str | None = None,
+    label_column: str | None = None,
+    tagged: bool = True,
+    encoding: str | None = None,
 ) -> ConllFile:
     """By default the word comes first and the tag last; in CoNLL-U they are FORM and UPOS."""
-    lines = list(itertools.islice(text_files.read_lines(path), MAX_LINES + 1))
+    lines = list(itertools.islice(text_files.read_lines(path, encoding=encoding), MAX_LINES + 1))
     if len(lines) > MAX_LINES:
         raise BertError(f"{path} is over the limit of {MAX_LINES:,} lines. Split it.")
     conllu = is_conllu(lines)
@@ -159,7 +163,7 @@ def read_conll(
     if odd := next((row for row in rows if len(row.cells) != width), None):
         raise BertError(
             f"{path}, line {odd.line_number}: {len(odd.cells)} columns, where most lines have "
-            f"{width}. Put one word on each line, and part its columns with spaces or tabs."
+            f"{width}. Put one word on each line, and separate its columns with spaces or tabs."
         )
     grouped = _by_sentence(rows)
     usual_word = "2" if conllu or (width > 2 and _is_numbered(grouped)) else "1"

@@ -1,37 +1,64 @@
-"""Finds the tags that a model must learn, and spells a file's tags as a model does."""
+"""Sentences from a table, the tags that a model must learn, and a file's tags in its spelling."""
 
 import collections
 import dataclasses
-import itertools
 import re
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
-import numpy as np
-
-from official_bert.batching.examples import Examples
-from official_bert.batching.windows import CONTEXT_WEIGHT, window_starts
-from official_bert.errors import BertError, first_few
+from official_bert.errors import BertError, first_few, log, require
+from official_bert.io.sources import Dataset
+from official_bert.io.tables import Row, Table, as_list
 from official_bert.tasks.tagging import entities
-from official_bert.tasks.tagging.conll import ConllFile, Sentence
+from official_bert.tasks.tagging.conll import Sentence
 from official_bert.tasks.tagging.entities import OUTSIDE
-from official_bert.tokenization import Tokenizer
 
 MAX_TAGS = 5000
+WORD_COLUMNS = ("tokens", "words")
+TAG_COLUMNS = ("tags", "ner_tags", "labels", "ner", "upos", "pos_tags")
 
 _LOWER_CASE_PREFIX = re.compile(r"o$|[bies]-")
+
+
+def listed_cell(table: Table, row: Row, column: int) -> list[str]:
+    if (items := as_list(row.cells[column])) is None:
+        raise BertError(
+            f"{table.where(row)}: {table.columns[column]!r} has {row.cells[column][:40]!r}. "
+            'Give a list with an item for each word, such as ["In", "Paris"].'
+        )
+    return items
+
+
+def read_sentences(table: Table, words_column: int, tags_column: int) -> Dataset[Sentence]:
+    """A row has one sentence, which is a document of its own."""
+    sentences = []
+    for row in table:
+        words, tags = (listed_cell(table, row, column) for column in (words_column, tags_column))
+        if len(words) != len(tags) or not all(tags):
+            raise BertError(
+                f"{table.where(row)}: {len(words)} words, but {sum(map(bool, tags))} tags. "
+                "Give each word one tag."
+            )
+        if words:
+            sentences.append(Sentence(words, tags, [row.line] * len(words), row.line))
+    require(sentences, f"{table.path} has no words. Check --text_column.")
+    if all(tag.isdecimal() for sentence in sentences for tag in sentence.tags):
+        log.warning(
+            f"{table.path}: the tags are numbers, so each word is scored alone. For entities, "
+            "give names such as B-PER."
+        )
+    return Dataset(sentences, table.path, table)
 
 
 def _tidied(tag: str) -> str:
     return tag[0].upper() + tag[1:] if _LOWER_CASE_PREFIX.match(tag) else tag
 
 
-def _refuse_first(file: ConllFile, is_wrong: Callable[[str], bool], fault: str) -> None:
-    wrong = set(filter(is_wrong, {tag for sentence in file.sentences for tag in sentence.tags}))
-    for sentence in file.sentences if wrong else ():
+def _refuse_first(file: Dataset[Sentence], is_wrong: Callable[[str], bool], fault: str) -> None:
+    wrong = set(filter(is_wrong, {tag for sentence in file.records for tag in sentence.tags}))
+    for sentence in file.records if wrong else ():
         for number, tag in zip(sentence.line_numbers, sentence.tags, strict=True):
             if tag in wrong:
-                raise BertError(f"{file.path}, line {number}: the tag {tag[:40]!r} {fault}")
+                raise BertError(f"{file.path}, {file.where(number)}: the tag {tag[:40]!r} {fault}")
 
 
 def _entity_tag(tag: str) -> str:
@@ -40,19 +67,19 @@ def _entity_tag(tag: str) -> str:
     return tag if tag == OUTSIDE or entities.has_prefix(tag) else f"I-{tag}"
 
 
-def find_labels(file: ConllFile) -> list[str]:
+def find_labels(file: Dataset[Sentence], column: str) -> list[str]:
     """The tags of a training file. Entities get the IOB2 tags, whatever the file's scheme."""
-    counts = collections.Counter(tag for sentence in file.sentences for tag in sentence.tags)
+    counts = collections.Counter(tag for sentence in file.records for tag in sentence.tags)
     if not 1 < len(counts) <= MAX_TAGS:
         raise BertError(
-            f"{file.path}: column {file.tag_index + 1} has {len(counts):,} different tags, but a "
+            f"{file.path}: column {column} has {len(counts):,} different tags, but a "
             f"tagger learns 2 to {MAX_TAGS:,}. Name the column of tags with --label_column."
         )
     usual = {tag for tag in counts if _tidied(tag) in (OUTSIDE, _entity_tag(tag))}
     if 2 * sum(counts[tag] for tag in usual) < counts.total():
         return sorted(counts)
     if any(tag[1:2] == "-" for tag in usual):
-        fault = "is not like the others, which are O or start as B-, I-, E- or S-. Mend it."
+        fault = "is not like the others, which are O or start as B-, I-, E- or S-. Correct it."
         _refuse_first(file, lambda tag: tag not in usual, fault)
     kinds: dict[str, str] = {}
     for tag, _ in counts.most_common():  # the commonest spelling wins
@@ -66,7 +93,7 @@ def head_labels(found: list[str], stored: list[str] | None) -> list[str]:
     return stored if stored and sorted(stored) == sorted(found) else found
 
 
-def in_model_spelling(file: ConllFile, labels: Sequence[str]) -> list[Sentence]:
+def in_model_spelling(file: Dataset[Sentence], labels: Sequence[str]) -> list[Sentence]:
     """The sentences, with entities in IOB2. An unknown tag or kind of entity is refused."""
     marks_entities = entities.marks_entities(labels)
     known = {label: label for label in labels}
@@ -78,128 +105,16 @@ def in_model_spelling(file: ConllFile, labels: Sequence[str]) -> list[Sentence]:
             for prefix in "BIESLUM"
         }
 
-    def spelt(tag: str) -> str:
+    def spelled(tag: str) -> str:
         if marks_entities and (tag := _entity_tag(tag)) != OUTSIDE:
             tag = tag.casefold()
         return known.get(tag, "")
 
     listed = first_few(labels)
-    fault = f"is not among the model's ({listed}). Mend it, or train on a file that has it."
-    _refuse_first(file, lambda tag: not spelt(tag), fault)
+    fault = f"is not among the model's ({listed}). Correct it, or train on a file that has it."
+    _refuse_first(file, lambda tag: not spelled(tag), fault)
     convert: Callable[[list[str]], list[str]] = entities.to_iob2 if marks_entities else list
     return [
-        dataclasses.replace(sentence, tags=convert([spelt(tag) for tag in sentence.tags]))
-        for sentence in file.sentences
+        dataclasses.replace(sentence, tags=convert([spelled(tag) for tag in sentence.tags]))
+        for sentence in file.records
     ]
-
-
-# MERGED Lays passages of any length out in windows, so that each word is tagged in exactly one.
-
-# The target of a token that has none.
-UNLABELLED = -1
-
-
-class Passage(NamedTuple):
-    """Text that the model may see together: a sentence, a document, or a user's string."""
-
-    ids: list[int]
-    first_pieces: list[int]  # of each word
-
-
-@dataclasses.dataclass(frozen=True)
-class TagWindows:
-    """P pieces and W words, numbered through all passages, in the tokens of `examples`."""
-
-    examples: Examples
-    piece_tokens: np.ndarray  # [P]: the token that gives the piece most context
-    first_pieces: np.ndarray  # [W]
-
-    @property
-    def word_tokens(self) -> np.ndarray:
-        return self.piece_tokens[self.first_pieces]
-
-
-def window_stride(max_seq_length: int) -> int:
-    """Windows overlap by half."""
-    return max(1, (max_seq_length - 2) // 2)
-
-
-def passage_of_words(tokenizer: Tokenizer, words: Iterable[str]) -> Passage:
-    """A word that the tokenizer deletes whole becomes `[UNK]`, so that it still gets a tag."""
-    passage = Passage([], [])
-    for word in words:
-        passage.first_pieces.append(len(passage.ids))
-        passage.ids.extend(tokenizer.encode_spaced(word) or [tokenizer.unk_id])
-    return passage
-
-
-def passages_of(
-    tokenizer: Tokenizer, sentences: Sequence[Sentence], document_context: bool
-) -> list[Passage]:
-    if not document_context:
-        return [passage_of_words(tokenizer, sentence.words) for sentence in sentences]
-    return [
-        passage_of_words(tokenizer, (word for sentence in document for word in sentence.words))
-        for _, document in itertools.groupby(sentences, lambda sentence: sentence.document)
-    ]
-
-
-def make_windows(
-    tokenizer: Tokenizer, passages: Sequence[Passage], max_seq_length: int
-) -> TagWindows:
-    room, stride = max_seq_length - 2, window_stride(max_seq_length)
-    segments: list[tuple[list[int], None]] = []
-    piece_tokens = np.zeros(sum(len(passage.ids) for passage in passages), np.int64)
-    best_scores = np.full(len(piece_tokens), -1)
-    first_pieces: list[int] = []
-    origin = token = 0
-    for ids, firsts in passages:
-        for start in window_starts(len(ids), room, stride):
-            segments.append((part := ids[start : start + room], None))
-            left = np.arange(len(part))
-            scores = CONTEXT_WEIGHT * np.minimum(left, left[::-1]) + len(part)
-            better = left[scores > best_scores[origin + start + left]]
-            best_scores[origin + start + better] = scores[better]
-            piece_tokens[origin + start + better] = token + 1 + better
-            token += len(part) + 2
-        first_pieces += (origin + first for first in firsts)
-        origin += len(ids)
-    examples = Examples.from_segments(tokenizer, segments)
-    return TagWindows(examples, piece_tokens, np.array(first_pieces, np.int64))
-
-
-def token_targets(
-    examples: Examples, tokens: np.ndarray, values: np.ndarray, max_seq_length: int
-) -> np.ndarray:
-    """[N, max_seq_length], with `values` at these indices into the examples' ids."""
-    rows = np.searchsorted(examples.offsets, tokens, side="right") - 1
-    targets = np.full((len(examples), max_seq_length), UNLABELLED, np.int16)
-    targets[rows, tokens - examples.offsets[rows]] = values
-    return targets
-
-
-def training_examples(
-    tokenizer: Tokenizer,
-    windows: TagWindows,
-    tags: Iterable[str],
-    labels: Sequence[str],
-    max_seq_length: int,
-) -> Examples:
-    """`tags` has one for each word, and goes to the word's first piece.
-
-    In raw text "U.S." is four words, so the pieces that would start a word there are taught too.
-    """
-    ids = {label: index for index, label in enumerate(labels)}
-    going_on = np.arange(len(labels))
-    if entities.marks_entities(labels):
-        going_on = np.array([ids[f"I{tag[1:]}" if tag[0] == "B" else tag] for tag in labels])
-    word_tags = np.array([ids[tag] for tag in tags])
-    sizes = np.diff(windows.first_pieces, append=len(windows.piece_tokens))
-    piece_tags = np.repeat(going_on[word_tags], sizes)
-    piece_tags[windows.first_pieces] = word_tags
-    examples = windows.examples
-    starts = tokenizer.word_starts(examples.token_ids[windows.piece_tokens].tolist())
-    taught = np.union1d(starts, windows.first_pieces).astype(np.int64)
-    tokens = windows.piece_tokens[taught]
-    targets = token_targets(examples, tokens, piece_tags[taught], max_seq_length)
-    return dataclasses.replace(examples, targets={"tags": targets})

@@ -1,16 +1,21 @@
-"""Entities from tags in any of the usual schemes, and the scores of a tagger."""
+"""Entities from tags in any of the usual schemes, and a tagger's scores and report."""
 
 import collections
 import re
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from official_bert.report.counts import Counts
+import numpy as np
+
+from official_bert.io.sources import Dataset
+from official_bert.report.content import ClassScores, Confusion, Counts, Mistake, Report
+from official_bert.tasks.tagging.conll import Sentence
 
 OUTSIDE = "O"
 # Begin, inside, end and single. BILOU says last and unit, and BMES says middle.
 _PREFIXED = re.compile(r"([BIESLUM])(?:-(.+))?", re.DOTALL)
 _STARTING, _ENDING = ("B", "S", "U"), ("E", "S", "L", "U")
+_WORDS_AROUND = 8
 
 
 class Span(NamedTuple):
@@ -103,3 +108,50 @@ def score(
         "eval_recall": total.recall,
         "eval_f1": total.f1,
     }
+
+
+def _mistakes(
+    sentence: Sentence, guess: Sequence[str], confidences: np.ndarray, dev: Dataset[Sentence]
+) -> Iterator[Mistake]:
+    """One for each run of wrong tags in a sentence, which is shown in double brackets."""
+    words, truth = sentence.words, sentence.tags
+    wrong = np.array([False, *(a != b for a, b in zip(truth, guess, strict=True)), False])
+    for first, stop in np.flatnonzero(np.diff(wrong)).reshape(-1, 2).tolist():
+        shown = [
+            *words[max(0, first - _WORDS_AROUND) : first],
+            f"⟦{' '.join(words[first:stop])}⟧",
+            *words[stop : stop + _WORDS_AROUND],
+        ]
+        yield Mistake(
+            " ".join(shown),
+            expected=" ".join(truth[first:stop]),
+            predicted=" ".join(guess[first:stop]),
+            confidence=float(confidences[first:stop].mean()),
+            where=dev.where(sentence.line_numbers[first]),
+        )
+
+
+def tagging_report(
+    dev: Dataset[Sentence],
+    answers: Sequence[Any],
+    scores: Mapping[str, float],
+    marks_entities: bool,
+) -> Report:
+    """The confusion matrix counts words, by the kind of entity that each is in."""
+    truths, guesses = [each.tags for each in dev.records], [each.tags for each in answers]
+    mistakes = [
+        mistake
+        for sentence, answer in zip(dev.records, answers, strict=True)
+        for mistake in _mistakes(sentence, answer.tags, answer.confidences, dev)
+    ]
+    counts = count_by_label(truths, guesses, marks_entities)
+    kinds = [role(tag, marks_entities).label or tag for tags in (*truths, *guesses) for tag in tags]
+    names, ids = np.unique(kinds, return_inverse=True)
+    return Report(
+        "Named entities" if marks_entities else "Word tags",
+        scores,
+        classes=[ClassScores.from_counts(label, *each) for label, each in counts.items()],
+        confusion=Confusion.from_ids(names.tolist(), *ids.reshape(2, -1)),
+        mistakes=mistakes,
+        facts={"Dev file": dev.path, "Sentences": f"{len(truths):,}"},
+    )

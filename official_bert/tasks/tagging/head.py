@@ -8,25 +8,23 @@ import tensorflow as tf
 
 from official_bert.batching.layouts import Batch, LayoutType
 from official_bert.modeling import BertModel
-from official_bert.modeling.heads import Tensors
+from official_bert.modeling.heads import Tensors, TokenNetwork
 from official_bert.modeling.layers import Part, Projection, Seed, cross_entropy, dropout, split_seed
-from official_bert.tasks.tokens import TokenTask
 
 # The paper's best features are the last four blocks side by side, read by two recurrent layers.
 _FEATURE_BLOCKS = 4
 _RECURRENT_LAYERS = 2
 
 
-class Tagging(TokenTask):
+class Tagging(TokenNetwork):
     """Output `logits`: [B, S, labels]."""
+
+    head_name = "cls/tags"
 
     def __init__(self, bert: BertModel, max_seq_length: int, num_labels: int) -> None:
         super().__init__(bert, max_seq_length)
         self.idle_weights = bert.token_idle_weights
         self.head = Projection(bert.config.hidden_size, num_labels, name="tags")
-
-    def parts(self) -> Mapping[str, Any]:
-        return {**super().parts(), "cls/tags": self.head}
 
     def call(self, batch: Batch, *, layout_type: LayoutType, seed: Seed = None) -> Tensors:
         encoder_seed, head_seed = split_seed(seed, 2)
@@ -70,7 +68,7 @@ class FeatureTagging(Tagging):
 
     def __init__(self, bert: BertModel, max_seq_length: int, num_labels: int) -> None:
         super().__init__(bert, max_seq_length, num_labels)
-        bert.trainable, self.idle_weights = False, TokenTask.idle_weights
+        bert.trainable, self.idle_weights = False, TokenNetwork.idle_weights
         size = bert.config.hidden_size
         features = size * min(_FEATURE_BLOCKS, bert.config.num_hidden_layers)
         self.lstms = [_BiLstm(size if i else features, size) for i in range(_RECURRENT_LAYERS)]
@@ -87,9 +85,3 @@ class FeatureTagging(Tagging):
         for lstm, lstm_seed in zip(self.lstms, split_seed(seed, len(self.lstms)), strict=True):
             hidden = lstm(dropout(hidden, rate, lstm_seed), lengths=batch.tokens.lengths)
         return {"logits": self.head(hidden)}
-
-
-def make_task(bert: BertModel, known: Any) -> Tagging:
-    """`known` is the model's metadata."""
-    kind = FeatureTagging if known.freeze_encoder else Tagging
-    return kind(bert, known.max_seq_length, len(known.labels))

@@ -1,17 +1,18 @@
 """A tagger gives `count` [B], and `text`, `label`, `start`, `end` and `score`, each [B, most].
 
-They are the spans of `tasks/tag_decoding.py`. Past a row's `count` they are empty or zero.
+They are the spans of `TaggingTask.find_spans`. Past a row's `count` they are empty or zero.
 Shapes: B texts have P pieces, W words and E spans. N windows are run at a time.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import tensorflow as tf
 
 from official_bert.export.sequences import Segment, Tensors
 from official_bert.export.signatures import Served, Signatures, Windows, first_largest, take_rows
 from official_bert.tasks.tagging import entities
-from official_bert.tasks.tagging.data import window_stride
+from official_bert.tasks.tagging.windows import window_stride
 from official_bert.tokenization.in_graph import Pieces, true_at, valid_utf8
 
 
@@ -69,7 +70,7 @@ def _tag(served: Served, text: tf.Tensor) -> Tensors:
     pieces = served.tokenize(text)
     words = _best_tags(served, pieces)
     owners = tf.searchsorted(pieces.text_words[1:], tf.range(tf.size(words["tag"])), side="right")
-    labels, firsts, lasts = _spans(served.known.labels, words["tag"], owners)
+    labels, firsts, lasts = _spans(served.metadata.labels, words["tag"], owners)
     sums = tf.cumsum(tf.pad(tf.cast(words["probability"], tf.float64), [[1, 0]]))
     totals = tf.cast(tf.gather(sums, lasts + 1) - tf.gather(sums, firsts), tf.float32)
     flat = {
@@ -89,8 +90,8 @@ def _tag(served: Served, text: tf.Tensor) -> Tensors:
     return {**rows, "text": _slices(text, rows["start"], rows["end"]), "count": counts}
 
 
-def signatures(served: Served) -> Signatures:
-    shapes = {"logits": [len(served.known.labels)]}
+def signatures(task: Any, served: Served) -> Signatures:
+    shapes = {"logits": [len(served.metadata.labels)]}
     return served.signatures(
         lambda: served.text_signature(lambda text: _tag(served, text), "text"),
         served.ids_signature(lambda inputs: served.token_outputs(inputs, shapes)),

@@ -1,0 +1,291 @@
+"""The Python API. It takes the scripts' settings as keywords, and data from memory as well.
+
+TensorFlow is imported by the first call.
+"""
+
+import contextlib
+import functools
+import os
+import re
+import signal
+import textwrap
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from official_bert import tasks
+from official_bert.errors import BertError, Interrupted, explain, require
+from official_bert.process import import_tensorflow_quietly
+from official_bert.settings import Settings, Source, TrainingSettings, kind_of
+
+if TYPE_CHECKING:
+    from official_bert.tasks.base import Task
+    from official_bert.tasks.model import Model
+
+Path = str | os.PathLike[str]
+SomeSettings = TypeVar("SomeSettings", bound=Settings)
+
+TRAINED_TASKS = [
+    name for name in tasks.FOLDERS if issubclass(tasks.settings_type(name), TrainingSettings)
+]
+
+_FLAG = re.compile(r"(?<![\w-])(?<!\.py )--([a-z]\w*)(?:=(\S*[^\s,;.:]))?")
+_PHRASES = {
+    "See --help.": "See help(official_bert.train).",
+    "Add --do_train": "Call official_bert.train",
+    "add --do_train": "call official_bert.train",
+    "un the same command": "un the same call",
+    "Flags such": "Settings such",
+    "the flags": "the settings",
+    "the flag": "the setting",
+}
+_PROBLEM_TYPES = ("multi_label", "regression")
+
+
+@functools.cache
+def _kinds() -> dict[str, type]:
+    from official_bert.export.settings import FormatSettings
+
+    every: list[type[Settings]] = [FormatSettings, *map(tasks.settings_type, tasks.FOLDERS)]
+    return {name: kind_of(field) for one in every for name, field in one.fields().items()}
+
+
+def _in_python(message: str, names: Mapping[str, str]) -> str:
+    """Messages name settings as flags. `names` has the caller's word for any that differs."""
+
+    def keyword(found: re.Match[str]) -> str:
+        name, value = found.groups()
+        if name not in _kinds() and name not in names:
+            return found[0]
+        if value is None:
+            return names.get(name, name) + ("=True" if _kinds().get(name) is bool else "")
+        return f"{names.get(name, name)}={repr(value) if _kinds().get(name) is str else value}"
+
+    for command_line, python in _PHRASES.items():
+        message = message.replace(command_line, python)
+    return _FLAG.sub(keyword, message)
+
+
+@contextlib.contextmanager
+def _call(
+    names: dict[str, str], shows_news: bool = False, overwrites: bool = False
+) -> Iterator[None]:
+    """Shows the call's messages, and turns its faults into a `BertError` in the caller's words."""
+    from official_bert.progress import console
+
+    reword = functools.partial(_in_python, names=names)
+    try:
+        with console(reword, shows_news):
+            import_tensorflow_quietly()
+            yield
+    except Exception as error:
+        if (message := explain(error, overwrites)) is None:
+            raise
+        if not isinstance(error, Interrupted):
+            raise BertError(reword(message)) from (None if isinstance(error, BertError) else error)
+        # The run held this signal back until it had saved. The program's own handler is owed it.
+        handler = signal.getsignal(error.signal_number)
+        if callable(handler) and handler is not signal.default_int_handler:
+            handler(error.signal_number, None)
+        raise KeyboardInterrupt(reword(message)) from None
+
+
+def _settings(
+    kind: type[SomeSettings], values: Mapping[str, Any], names: dict[str, str]
+) -> SomeSettings:
+    """Takes paths, lists and dicts where a flag takes text, and rows where it takes a file."""
+    from official_bert.io.frames import to_table
+
+    def converted(name: str, value: Any) -> Any:
+        names.setdefault(name, name)
+        field = kind.fields().get(name)
+        if value is None or field is None or isinstance(value, str):
+            return value
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        is_list = isinstance(value, list | tuple)
+        if field.type == Source and not (is_list and value and isinstance(value[0], os.PathLike)):
+            return to_table(value, names[name])
+        if kind_of(field) is not str:
+            return value.item() if getattr(value, "shape", None) == () else value
+        if isinstance(value, Mapping):
+            return ",".join(f"{key}={weight}" for key, weight in value.items())
+        if is_list or (name.endswith("_column") and type(value) is int):
+            return ",".join(map(str, value if is_list else [value]))
+        return value
+
+    return kind.of({name: converted(name, value) for name, value in values.items()})
+
+
+def _ready(source: Any, max_seq_length: int | None = None) -> "Model":
+    from official_bert.tasks.model import stored_task
+
+    stored = stored_task(source, max_seq_length)
+    return stored.task.model_type(stored)
+
+
+def load(
+    name_or_folder: Path,
+    *,
+    max_seq_length: int | None = None,
+    vocab_file: Path | None = None,
+    bert_config_file: Path | None = None,
+) -> "Model":
+    """A model that answers for its task when called on a string or a list of strings.
+
+    Takes whatever `--init_checkpoint` takes. The two files are needed only for a 2018 `output_dir`,
+    which has neither.
+    """
+    import_tensorflow_quietly()
+    from official_bert.checkpoints.source import Overrides, open_model
+
+    config, vocabulary = (os.fspath(p) if p else None for p in (bert_config_file, vocab_file))
+    overrides = Overrides(config, vocabulary)
+    try:
+        return _ready(open_model(name_or_folder).resolved(overrides), max_seq_length)
+    except BertError as error:
+        raise BertError(_in_python(str(error), {})) from error.__cause__
+
+
+def train(task: str, data: Any = None, *, eval_data: Any = None, **settings: Any) -> "Model":
+    """Trains a model in `output_dir`, or resumes the run there, and returns it as `load` would.
+
+    `data` and `eval_data` are each a path, a DataFrame, a list of dicts, an Arrow table or a
+    Hugging Face Dataset. With `eval_data`, the model is scored as well. The other keywords are the
+    flags of the task's script, and the same data and seed give that script's model.
+    """
+    names: dict[str, str] = {}
+    with _call(names, shows_news=True, overwrites=bool(settings.get("overwrite_output_dir"))):
+        from official_bert.commands import run_task
+
+        require(
+            task in TRAINED_TASKS,
+            f"There is no task {repr(task)[:40]} to train. Use one of {', '.join(TRAINED_TASKS)}.",
+        )
+        kind: Any = tasks.settings_type(task)
+        values: dict[str, Any] = {"problem_type": task} if task in _PROBLEM_TYPES else {}
+        values |= {"do_train": True, "do_eval": eval_data is not None, **settings}
+        require(
+            values["do_train"],
+            "train always trains. Drop do_train, or call official_bert.evaluate.",
+        )
+        train_file = tasks.task_type(task).data_setting(kind, values)
+        for name, argument, value in (
+            (train_file, "data", data),
+            ("eval_file", "eval_data", eval_data),
+        ):
+            if values.get(name) is None:
+                names[name], values[name] = argument, value
+            else:
+                require(value is None, f"Give {argument} or {name}, but not both.")
+        checked = _settings(kind, values, names)
+        checked.check()
+        run = run_task(checked)
+        run.hardware.wait_for_workers()
+        with _call(names):
+            return _ready(run.model)
+
+
+def _inference_task(
+    model: "Model", name: str, own: dict[str, Any], settings: dict[str, Any], names: dict[str, str]
+) -> "Task":
+    """`own` are the call's settings, and `settings` its caller's."""
+    kind = tasks.settings_type(name)
+    usual = (*kind.for_inference, "encoding", "eval_batch_size", "predict_batch_size")
+    allowed = [key for key in usual if key in kind.fields()]
+    for key in settings.keys() - allowed:
+        raise BertError(f"A {name} model takes no {key} here. It takes {', '.join(allowed)}.")
+    checked = _settings(kind, own | settings, names)
+    return tasks.task_type(name).create(checked, model._source)
+
+
+def _as_model(model: "Model | Path") -> "Model":
+    from official_bert.tasks.model import Model
+
+    if isinstance(model, str | os.PathLike):
+        return load(model)
+    require(
+        isinstance(model, Model), f"model is a {type(model).__name__}. Give a model or its folder."
+    )
+    return model
+
+
+def _runtime(model: "Model", task: "Task", use: str) -> Any:
+    """The model's own predictor where it fits, since that is already traced."""
+    from official_bert.tasks.base import load_network
+    from official_bert.training.predictor import Predictor
+
+    size = task.settings.batch_size(use)
+    if type(task) is not type(model._task):
+        return Predictor(load_network(task.described_model(), task.build), batch_size=size)
+    return Predictor(model._network, batch_size=size) if size else model._predictor
+
+
+def evaluate(model: "Model | Path", data: Any = None, **settings: Any) -> dict[str, float]:
+    """The model's scores on `data`, under the keys of `eval_results.txt`. Nothing is written.
+
+    `data` is as for `train`. Without it, a classifier is scored on the rows that it held out.
+    `settings` say how to read and decode, as `text_column`, `label_column` and `encoding` do.
+    """
+    with _call(names := {"eval_file": "data", "input_file": "data"}):
+        from official_bert.training.run import Evaluation
+
+        model = _as_model(model)
+        weights, name = (
+            model._source.weights,
+            "pretraining" if model._source.metadata.objective else model.task,
+        )
+        require(name in TRAINED_TASKS, "The model is an encoder with no head, so it has no scores.")
+        own = {
+            "do_eval": True,
+            "eval_file": data,
+            "output_dir": os.path.dirname(weights.path) or ".",
+        }
+        task = _inference_task(model, name, own, settings, names)
+        task.settings.check()
+        task.prepare(None)
+        scores = Evaluation(task, task.read_dev(), _runtime(model, task, "eval"))(is_last=True)
+        step = int(weights.read("global_step")) if "global_step" in weights.shapes else 0
+        return dict(sorted({**scores, "global_step": step}.items()))
+
+
+def predict(model: "Model | Path", data: Any, **settings: Any) -> Any:
+    """A copy of `data` with the model's answers beside its columns, as `prediction` and others.
+
+    `data` is as for `train`, or a list of strings. A DataFrame, an Arrow table or a Dataset comes
+    back as one, and anything else as a list of dicts. `settings` are as for `evaluate`.
+    """
+    with _call(names := {"predict_file": "data"}):
+        from official_bert.io import frames
+
+        model, data = _as_model(model), frames.listed_rows(data)
+        data = os.path.expanduser(data) if isinstance(data, str | os.PathLike) else data
+        require(not settings.keys() & {"task_name", "data_dir"}, "predict takes no GLUE folder.")
+        task = _inference_task(model, model.task, {}, settings, names)
+        task.prepare(None)
+        source = (
+            data if isinstance(data, str) else frames.to_table(data, "data", keep_empty_rows=True)
+        )
+        return frames.with_answers(
+            data, *task.annotate(task.read(source, "test"), _runtime(model, task, "predict"))
+        )
+
+
+def export(model: "Model", **settings: Any) -> list[str]:
+    """`Model.export`."""
+    names: dict[str, str] = {}
+    with _call(names):
+        from official_bert import commands
+        from official_bert.export.settings import FormatSettings
+
+        checked = _settings(FormatSettings, settings, names)
+        checked.check()
+        return commands.export(model._source, checked)
+
+
+if train.__doc__:  # not under python -OO
+    for _name in dict.fromkeys(tasks.FOLDERS[name] for name in TRAINED_TASKS):
+        _names = " or ".join(repr(n) for n, folder in tasks.FOLDERS.items() if folder == _name)
+        _text = _FLAG.sub(lambda found: found[0][2:], tasks.settings_type(_name).help())
+        train.__doc__ += textwrap.indent(
+            f"\n\nThe settings for {_names}\n{'=' * 60}{_text}", "    "
+        )

@@ -1,1 +1,0 @@
-"""The parts of `run_distillation.py`: its two models, its two kinds of data, and the comparison."""

@@ -1,0 +1,80 @@
+"""A whole run or export, from its settings. The scripts and the Python API both end here."""
+
+from official_bert import tasks
+from official_bert.checkpoints.source import ModelSource, Overrides, open_model
+from official_bert.errors import log, require
+from official_bert.export import hub, huggingface, litert, serving, tf1
+from official_bert.export.settings import ExportSettings, FormatSettings
+from official_bert.settings import TrainingSettings
+from official_bert.tasks.classification import glue_tasks
+from official_bert.tasks.classification.labels import head_labels
+from official_bert.tasks.model import stored_task
+from official_bert.training.run import Run
+
+
+def run_task(settings: TrainingSettings) -> Run:
+    name = next(name for name in tasks.FOLDERS if tasks.settings_type(name) is type(settings))
+    run = Run(tasks.task_type(name), settings)
+    run.execute()
+    if (export_dir := settings.given("export_dir")) and run.hardware.is_chief:
+        # Loaded again, because the network in use may be distributed or in half precision.
+        log.info(f"Exported {serving.export_serving(stored_task(run.model), export_dir)[0]}")
+    return run
+
+
+def _as_classifier(model: ModelSource, settings: FormatSettings) -> ModelSource:
+    """`--labels` and `--text_pair` win over those of the named task."""
+    outputs = model.classifier_outputs
+    require(
+        outputs,
+        "--task_name, --labels and --text_pair describe a classifier or regressor, but the "
+        "model has no such head. Drop them, or fine-tune it first.",
+    )
+    path = model.weights.path if model.weights else ""
+    head = f"{path} has " + (f"{outputs} classes" if outputs > 1 else "one score")
+    if settings.task_name:
+        task = glue_tasks.find_task(settings.task_name)
+        require(
+            outputs == len(task.labels or ["score"]),
+            f"{head}, which does not fit {task.name}. Check --task_name.",
+        )
+        names = head_labels(model.metadata, task.name, task.labels, False) if task.labels else None
+        model = model.with_metadata(task_name=task.name, labels=names, text_pair=task.text_pair)
+    if settings.labels is not None:
+        names = [label.strip() for label in settings.labels.split(",")]
+        fit = all(names) and len(set(names)) == len(names) == outputs > 1
+        require(fit, f"{head}. --labels must give each class one name of its own.")
+        model = model.with_metadata(labels=names)
+    return model.with_metadata(text_pair=settings.given("text_pair", model.metadata.text_pair))
+
+
+def export(model: ModelSource, settings: FormatSettings) -> list[str]:
+    """Returns the paths that were written. The settings may say more than the model records."""
+    if settings.task_name or settings.given_names & {"labels", "text_pair"}:
+        model = _as_classifier(model, settings)
+    if answering := sorted(settings.given_names.intersection(settings.stored())):
+        require(
+            model.has_span_head,
+            f"Flags such as --{answering[0]} describe a question answerer, but the model has no "
+            "such head. Drop them.",
+        )
+        model = model.with_metadata(**{name: settings.given(name) for name in answering})
+    folder, length = settings.export_dir, settings.max_seq_length
+    match settings.format:
+        case "hub":
+            written = hub.export_hub(model, folder, length, settings.archive)
+        case "serving":
+            written = serving.export_serving(stored_task(model, length), folder)
+        case "huggingface":
+            written = huggingface.export_huggingface(stored_task(model, length), folder)
+        case "tf1":
+            written = tf1.export_tf1(stored_task(model, length), folder)
+        case _:
+            written = litert.export_litert(stored_task(model, length), folder, settings.int8)
+    for path in written:
+        log.info(f"Wrote {path}")
+    return written
+
+
+def export_model(settings: ExportSettings) -> None:
+    export(open_model(settings.init_checkpoint).resolved(Overrides.of(settings)), settings)

@@ -1,1 +1,0 @@
-"""Texts with classes, label sets or scores, from the user's own tables."""

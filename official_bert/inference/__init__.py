@@ -1,1 +1,0 @@
-"""Text in, answers out: what `official_bert.load` returns, one file a task."""

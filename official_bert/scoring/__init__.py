@@ -1,1 +1,0 @@
-"""Decoding and metrics. Needs no TensorFlow."""

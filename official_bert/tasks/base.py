@@ -1,0 +1,242 @@
+"""What differs between tasks. `training/run.py` calls these methods in the order they stand in.
+
+Records are a task's plain data, such as texts with labels. Inputs are records after tokenizing:
+`Examples`, or an object with `examples` and what decoding needs. Answers are decoded outputs.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from official_bert import tasks
+from official_bert.batching.examples import Examples, ShuffledStream, TrainingSet
+from official_bert.batching.windows import report_truncation
+from official_bert.checkpoints.metadata import METADATA_FILE, Metadata
+from official_bert.checkpoints.source import ModelSource, Overrides
+from official_bert.errors import BertError, log
+from official_bert.io import sources
+from official_bert.io.tables import Row, Table
+from official_bert.modeling import BertModel
+from official_bert.modeling.heads import Network
+from official_bert.process import seeded
+from official_bert.progress import Progress
+from official_bert.report import Report
+from official_bert.settings import Source
+from official_bert.tokenization import Tokenizer
+from official_bert.training.hardware import Hardware
+from official_bert.training.predictor import Predictor, Runtime
+
+if TYPE_CHECKING:
+    from official_bert.export.signatures import Served, Signatures
+    from official_bert.training.output_dir import OutputDir
+    from official_bert.training.run import Run
+
+
+TRAIN, DEV, TEST = "train", "dev", "test"
+Scores = dict[str, float]
+# The rows that were read, and for each the columns that `official_bert.predict` adds.
+Annotated = tuple[Table | list[dict[str, Any]], list[dict[str, Any]]]
+
+
+def load_network(model: ModelSource, build: Callable[[BertModel], Network]) -> Any:
+    """A network with all its weights from a trained model."""
+    with seeded():
+        network = build(BertModel.for_loading(model.require_config()))
+    model.load_into(network, may_be_new=network.idle_weights)
+    return network
+
+
+class Task:
+    """`model` is what the task starts from, and `metadata` is what the result will record."""
+
+    names: ClassVar[tuple[str, ...]]  # as models store them; the first is the usual one
+    model_type: Any  # the subclass of `Model` that `load` returns
+    text_columns: Sequence[str] = sources.TEXT_COLUMNS  # where `read` looks for raw text
+    takes_pairs = False
+    best_metric = "eval_accuracy"  # the default of `--best_metric`
+
+    def __init__(self, settings: Any, model: ModelSource) -> None:
+        self.settings, self.model = self._with_recorded(settings, model), model
+        self.length: int = self.settings.max_seq_length
+        self.metadata = Metadata(self.names[0]).updated(**self.settings.stored())
+        self._warned_of_truncation = False
+
+    @classmethod
+    def create(cls, settings: Any, model: ModelSource) -> "Task":
+        """A task of several kinds chooses the subclass here."""
+        return cls(settings, model)
+
+    @classmethod
+    def open(cls, settings: Any, output_dir: "OutputDir") -> "Task":
+        """For a run, on the model in `output_dir` or else on `init_checkpoint`."""
+        return cls.create(settings, output_dir.model().resolved(Overrides.of(settings)))
+
+    @classmethod
+    def data_setting(cls, settings_type: Any, values: Mapping[str, Any]) -> str:
+        """The setting that the `data` of `official_bert.train` stands for."""
+        return "train_file" if "train_file" in settings_type.fields() else "input_file"
+
+    @classmethod
+    def completed(cls, model: ModelSource) -> ModelSource:
+        """For `load`: the model with a default for each setting that it does not record."""
+        positions = model.require_config().max_position_embeddings
+        return model.with_metadata(max_seq_length=model.metadata.max_seq_length or positions)
+
+    def _with_recorded(self, settings: Any, model: ModelSource) -> Any:
+        """What a model of this task records replaces each default."""
+        if model.metadata.task not in self.names:
+            return settings
+        recorded, stored = model.metadata.to_dict(), settings.stored()
+        try:
+            for name in model.metadata.settings.keys() - stored:
+                raise BertError(f"--{name} is unknown.")
+            settings.of({name: recorded[name] for name in model.metadata.settings})
+        except BertError as error:
+            raise BertError(f"{METADATA_FILE}: {str(error)[2:]} Restore the file.") from None
+        names = (stored.keys() & recorded.keys()) - settings.given_names
+        return dataclasses.replace(settings, **{name: recorded[name] for name in names})
+
+    @functools.cached_property
+    def tokenizer(self) -> Tokenizer:
+        return self.model.tokenizer()
+
+    def read(self, source: Source, split: str) -> Any:
+        """A path, or rows in memory, to records. A `TEST` split is checked now but may stream.
+
+        The default reads raw texts, as `write` and `annotate` expect by default.
+        """
+        settings = self.settings
+        return sources.Texts(source, settings.text_column, self.text_columns, settings.encoding)
+
+    def prepare(self, records: Any) -> Any:
+        """Learns labels, columns and scales from the training records, and returns those to use.
+
+        Without training, `records` is None and they come from the model.
+        """
+        return records
+
+    def read_dev(self) -> dict[str, Any]:
+        """Each dev set, by the suffix of its scores' names. The main one has none."""
+        return {"": self.read(self.settings.dev_source, DEV)}
+
+    def described_model(self) -> ModelSource:
+        """The model as this task will store it, checked to fit the task's input."""
+        self.model.check_input(self.length, self.takes_pairs)
+        return self.model.described_as(self.metadata.updated(max_seq_length=self.length))
+
+    def build(self, encoder: BertModel) -> Network:
+        """The encoder with this task's head and loss."""
+        raise NotImplementedError
+
+    def predictor(self, network: Network, hardware: Hardware, use: str) -> Callable[..., Any]:
+        """The runtime for the use "eval" or "predict"."""
+        return Predictor(network, hardware, self.settings.batch_size(use))
+
+    def encode(self, records: Any) -> Any:
+        """Records to inputs."""
+        return records
+
+    def training_examples(self, records: Any) -> Examples:
+        """With the targets that the network's loss reads."""
+        inputs = self.encode(records)
+        return inputs if isinstance(inputs, Examples) else inputs.examples
+
+    def training_set(self, records: Any, network: Network) -> TrainingSet:
+        examples, seed = self.training_examples(records), self.settings.seed
+        stream = functools.partial(ShuffledStream.in_memory, examples, seed)
+        return TrainingSet(len(examples), examples.digest(), stream)
+
+    def identity(self) -> dict[str, Any]:
+        """What a resumed run may not change, beside the model, the data and the optimizer.
+
+        Resume states store these keys, so none may be renamed.
+        """
+        settings = self.settings
+        return {
+            # Scores on two dev sets cannot be compared.
+            "dev data": self.dev_digest() if settings.keeps_best else None,
+            "warmup_proportion": settings.warmup_proportion,
+            "keep_best": settings.keeps_best and (settings.best_metric or self.best_metric),
+        }
+
+    def dev_digest(self) -> str | None:
+        return sources.digest(source) if (source := self.settings.dev_source) else None
+
+    def on_training_start(self, run: "Run") -> None:
+        """Writes any files of the task's own, once the run is accepted."""
+
+    def predict(self, inputs: Any, runtime: Runtime) -> Any:
+        """Inputs to answers. `runtime` gives the network's outputs, and may be called often."""
+        return runtime(inputs)
+
+    def score(self, records: Any, answers: Any) -> Scores:
+        """Under their keys in `eval_results.txt`."""
+        raise NotImplementedError
+
+    def baselines(self, records: Any, inputs: Any) -> Scores:
+        """Scores that do not depend on the weights. Only the last evaluation adds them."""
+        return {}
+
+    def on_evaluated(self, run: "Run", records: Any, inputs: Any, answers: Any) -> None:
+        """After the last evaluation, for the main dev set."""
+
+    def report(self, records: Any, answers: Any, scores: Scores) -> Report | None:
+        return None
+
+    def training_report(self) -> Report | None:
+        """For a run with no evaluation, which has only learning curves to show."""
+        return None
+
+    def answer_rows(self, texts: sources.Texts, rows: list[Row], runtime: Runtime) -> Any:
+        """An answer for each row of one chunk of raw texts."""
+        return self.answers([row.cells[texts.column] for row in rows], runtime)
+
+    def _row_answers(self, texts: sources.Texts, runtime: Runtime) -> Iterator[tuple[Row, Any]]:
+        with Progress("Predicting", texts.count, "rows") as progress:
+            for rows in sources.chunks(texts.table):
+                yield from zip(rows, self.answer_rows(texts, rows, runtime), strict=True)
+                progress.update(len(rows))
+
+    def write(self, records: Any, run: "Run") -> None:
+        """Predicts the `TEST` records, and writes the answers to files."""
+        found = self._row_answers(records, run.predictor("predict"))
+        objects = ({"line": row.line, **answer} for row, answer in found)
+        run.stream("predictions.jsonl", sources.write_json_lines, objects)
+
+    def finish(self, run: "Run") -> None:
+        """The end of a run."""
+
+    def columns(self, answer: Any) -> dict[str, Any]:
+        """What `official_bert.predict` adds to the row that has this answer."""
+        return {"prediction": answer}
+
+    def annotate(self, records: Any, runtime: Runtime) -> Annotated:
+        """`write`, for `official_bert.predict`."""
+        return records.table, [self.columns(a) for _, a in self._row_answers(records, runtime)]
+
+    def signatures(self, served: "Served") -> "Signatures":
+        """What TF Serving can be asked."""
+        raise BertError(
+            f"The model has no head that can be served: its task is {self.model.metadata.task}. "
+            "Fine-tune it first, or export its encoder with --format=hub."
+        )
+
+    # What the tasks share.
+
+    @property
+    def result_files(self) -> set[str]:
+        """Of every task, since a folder may have held another's model."""
+        every = (tasks.settings_type(name).result_files for name in tasks.FOLDERS)
+        return {"eval_results.txt", "report.html"}.union(*every)
+
+    def answers(self, records: Any, runtime: Runtime) -> Any:
+        return self.predict(self.encode(records), runtime)
+
+    def note_truncation(self, path: str, truncated: int, total: int, advice: str = "") -> None:
+        """Without a `path`, as for the calls of a loaded model, there is only one warning."""
+        if path:
+            report_truncation(path, truncated, total, self.length, advice)
+        elif truncated and not self._warned_of_truncation:
+            self._warned_of_truncation = True
+            log.warning(f"Texts of more than max_seq_length={self.length} are truncated.")

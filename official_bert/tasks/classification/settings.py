@@ -1,0 +1,97 @@
+"""The settings of `run_classifier.py`, and those that distillation shares with it."""
+
+from official_bert.errors import require
+from official_bert.settings import FineTuningSettings, Source, setting
+from official_bert.tasks.classification.glue_tasks import SUBMISSION_FILES, TASK_NAMES, find_task
+
+GLUE_CONFLICT = "--task_name and --data_dir are for GLUE and XNLI. Drop them to use your own files."
+
+
+class LabelledTextSettings(FineTuningSettings):
+    result_files = (
+        *("predictions.csv", "test_results.tsv", "test_results_mismatched.tsv"),
+        *SUBMISSION_FILES,
+    )
+
+    text_column: str | None = setting(
+        None, "A name, or a number from 1. Optional if it is obvious.", section="Columns"
+    )
+    text_b_column: str | None = setting(None, "The second text of a pair.")
+    label_column: str | None = setting(
+        None, "One column, or several of 0 and 1, separated by commas."
+    )
+    held_out_fraction: float = setting(
+        0.1, "The share held out if there is no eval_file.", most=0.5
+    )
+    task_name: str | None = setting(
+        None, f"One of {', '.join(TASK_NAMES)}. A model knows its own.", section="GLUE and XNLI"
+    )
+    data_dir: str | None = setting(None, "The folder with the task's .tsv files.")
+    xnli_language: str = setting("zh", "The language of XNLI. A model knows its own.", stored=True)
+    xnli_train_language: str | None = setting(None, "Another language to train on, for transfer.")
+
+    @property
+    def names_glue(self) -> bool:
+        return bool(self.task_name or self.data_dir)
+
+    def check_files(self) -> None:
+        require(self.text_column or not self.text_b_column, "--text_b_column needs --text_column.")
+        require(self.held_out_fraction > 0, "--held_out_fraction must be more than 0.")
+        if self.task_name:
+            find_task(self.task_name)
+        has_files = self.train_file or self.eval_file or self.predict_file
+        require(not (self.names_glue and has_files), GLUE_CONFLICT)
+
+
+class ClassificationSettings(LabelledTextSettings):
+    for_inference = (
+        *("text_column", "text_b_column", "label_column", "doc_stride"),
+        *("task_name", "data_dir", "xnli_language"),
+    )
+
+    train_file: Source = setting(
+        None,
+        "Texts with labels, to train on.",
+        section="Your own data (CSV, TSV, JSON Lines, Parquet or xlsx)",
+    )
+    eval_file: Source = setting(None, "Texts with labels, to score. Default: rows held out.")
+    predict_file: Source = setting(None, "Texts to label. They come back in predictions.csv.")
+    problem_type: str = setting(
+        "auto",
+        "auto (as the labels show), single_label, multi_label or regression.",
+        choices=("auto", "single_label", "multi_label", "regression"),
+    )
+    do_eval: bool = setting(False, "Score the dev set.", section="Task")
+    do_predict: bool = setting(False, "Label the test set.")
+    max_seq_length: int = setting(
+        128, "Longer texts are truncated. A model knows its own.", least=3, stored=True
+    )
+    doc_stride: int = setting(
+        0,
+        "Read long texts whole, in windows this many pieces apart; 0 to truncate them. "
+        "A model knows its own.",
+        least=0,
+        stored=True,
+    )
+    class_weights: str | None = setting(
+        None, "balanced, or weights for the loss such as spam=5,ham=1."
+    )
+
+    def check_files(self) -> None:
+        super().check_files()
+        if self.names_glue:
+            require(not (self.text_column or self.label_column), GLUE_CONFLICT)
+            require(
+                self.data_dir or not (self.do_train or self.do_eval or self.do_predict),
+                "Missing --data_dir, the folder with the task's .tsv files.",
+            )
+            require(
+                self.problem_type == "auto", "A GLUE task has its own type. Drop --problem_type."
+            )
+            return
+        or_glue = "or --task_name and --data_dir."
+        require(self.train_file or not self.do_train, f"--do_train needs --train_file, {or_glue}")
+        require(
+            self.predict_file or not self.do_predict,
+            f"--do_predict needs --predict_file, {or_glue}",
+        )

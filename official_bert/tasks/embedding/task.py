@@ -1,0 +1,56 @@
+"""An encoder with no head. It answers with a vector, and cannot be trained yet."""
+
+from typing import Any
+
+from official_bert.batching.examples import Examples
+from official_bert.batching.windows import encode_texts
+from official_bert.export import sequences
+from official_bert.export.sequences import Tensors
+from official_bert.export.signatures import Served, Signatures
+from official_bert.modeling import BertModel
+from official_bert.modeling.heads import POOLINGS, Network, SentenceVectors, check_pooling
+from official_bert.tasks.base import Task
+from official_bert.tasks.model import Model
+from official_bert.training.predictor import Runtime
+
+
+class EmbeddingTask(Task):
+    names = ("embedding",)
+    model_type = Model
+
+    def build(self, encoder: BertModel) -> Network:
+        """A model whose pooling is not supported still loads, and can be fine-tuned."""
+        own = self.model.metadata
+        return SentenceVectors(
+            encoder, self.length, own.pooling if own.pooling in POOLINGS else None, own.normalize
+        )
+
+    def encode(self, records: list[str]) -> Examples:
+        examples, truncated = encode_texts(
+            self.tokenizer, ((t, None) for t in records), self.length
+        )
+        self.note_truncation("", truncated, len(records))
+        return examples
+
+    def predict(self, inputs: Examples, runtime: Runtime) -> Any:
+        check_pooling(self.model.metadata.pooling)
+        return runtime(inputs)["vectors"]
+
+    def columns(self, answer: Any) -> dict[str, Any]:
+        return {"vector": answer}
+
+    def signatures(self, served: Served) -> Signatures:
+        """Each gives `vector`, [B, hidden]."""
+        check_pooling(self.model.metadata.pooling)
+        shapes = {"vectors": [served.network.bert.config.hidden_size]}
+
+        def from_text(text: Any) -> Tensors:
+            segments = sequences.truncate([served.segment(text)], self.length)
+            return {"vector": served.segment_outputs(segments, shapes)["vectors"]}
+
+        return served.signatures(
+            lambda: served.text_signature(from_text, "text"),
+            served.ids_signature(
+                lambda ids: {"vector": served.row_outputs(ids, shapes)["vectors"]}
+            ),
+        )

@@ -1,0 +1,168 @@
+"""A trained model, ready to answer: what `official_bert.load` and `train` return."""
+
+import dataclasses
+import functools
+import itertools
+import os
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+import official_bert.api
+from official_bert import tasks
+from official_bert.batching.examples import Examples
+from official_bert.batching.windows import TextPair, encode_texts
+from official_bert.checkpoints import metadata
+from official_bert.checkpoints.source import ModelSource
+from official_bert.checkpoints.weights import LiveWeights
+from official_bert.errors import BertError, require
+from official_bert.export.publishing import StoredTask
+from official_bert.modeling.heads import SentenceVectors
+from official_bert.tasks.attention import AttentionMaps, attention_maps
+from official_bert.tasks.base import load_network
+from official_bert.training.predictor import Predictor
+
+Texts: TypeAlias = str | Iterable[str]
+
+# Inputs are sorted by length within a chunk, and only one chunk's tensors are in memory.
+_ROWS_PER_CHUNK = 1024
+
+
+def _task_name(model: ModelSource) -> str:
+    """What the model records. A 2018 checkpoint records nothing, so its heads decide."""
+    if name := model.metadata.task:
+        require(
+            name in tasks.FOLDERS,
+            f"The model's task, {name}, is not supported. Fine-tune it first.",
+        )
+        return name
+    if model.has_span_head:
+        return metadata.QUESTION_ANSWERING
+    if outputs := model.classifier_outputs:
+        return metadata.CLASSIFICATION if outputs > 1 else metadata.REGRESSION
+    return metadata.PRETRAINING if model.has_masked_lm_head else metadata.EMBEDDING
+
+
+def stored_task(model: ModelSource, max_seq_length: int | None = None) -> StoredTask:
+    """`model` has been `resolved`."""
+    if max_seq_length is not None and (type(max_seq_length) is not int or max_seq_length < 3):
+        raise BertError(f"max_seq_length is {max_seq_length!r}. Give a whole number from 3 up.")
+    name, length = _task_name(model), max_seq_length or model.metadata.max_seq_length
+    task_type = tasks.task_type(name)
+    model = task_type.completed(model.with_metadata(task=name, max_seq_length=length))
+    task = task_type.create(tasks.settings_type(name)(), model)
+    task.prepare(None)
+    model.check_input(task.length, bool(model.metadata.text_pair))
+    return StoredTask(task, load_network(model, task.build), model)
+
+
+class Model:
+    """An encoder alone: calling it embeds. A subclass for each task adds that task's method.
+
+    Attributes:
+      task: such as "classification" or "question_answering".
+      labels: the names of the classes, if the task has any.
+      max_seq_length: the most tokens in one sequence.
+      tokenizer: the model's own, with the methods of `FullTokenizer`.
+      encoder: the `BertModel`, for use in a Keras model of your own.
+    """
+
+    _task: Any
+
+    def __init__(self, stored: StoredTask) -> None:
+        self._task, self._network, source = stored
+        self.task = str(source.metadata.task)
+        self.labels = source.metadata.labels
+        self.max_seq_length = self._task.length
+        self.tokenizer = self._task.tokenizer
+        self.encoder = self._network.bert
+        # The weights in memory win, in case the caller has trained `encoder` further.
+        self._source: Any = dataclasses.replace(
+            source, weights=LiveWeights(self._network, source.weights)
+        )
+        self._predictor = Predictor(self._network)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.embed(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<official_bert model for {self.task}, max_seq_length={self.max_seq_length}>"
+
+    def embed(self, text: Texts) -> np.ndarray:
+        """A vector for a string, [hidden], or for each of a list, [N, hidden].
+
+        A sentence-transformers model pools and normalises in its own way. Any other gives the mean.
+        """
+        vectors = for_each(
+            lambda rows: list(self._embedder(self._encode(rows))["vectors"]), text=text, text_b=None
+        )
+        shape = [] if isinstance(text, str) else [-1]
+        return np.asarray(vectors, np.float32).reshape(*shape, self.encoder.config.hidden_size)
+
+    def attention(self, text: str, text_b: str | None = None) -> AttentionMaps:
+        """`.tokens`, `.weights` [layers, heads, tokens, tokens], and `.plot(path, layer)`."""
+        if not isinstance(text, str) or not isinstance(text_b, str | None):
+            raise BertError("attention takes one string, or two for a pair.")
+        return attention_maps(self.encoder, self.tokenizer, self._encode([(text, text_b)]))
+
+    def export(
+        self, export_dir: str | os.PathLike[str], format: str = "serving", **settings: Any
+    ) -> list[str]:
+        """Writes the model as `export_model.py` does, and returns the paths that it wrote.
+
+        `format` is serving, hub, huggingface, tf1 or litert. `settings` are that script's other
+        flags, such as `int8`, `archive` and `max_seq_length`.
+        """
+        return official_bert.api.export(self, export_dir=export_dir, format=format, **settings)
+
+    @functools.cached_property
+    def _embedder(self) -> Predictor:
+        own = self._source.metadata
+        return Predictor(
+            SentenceVectors(self.encoder, self.max_seq_length, own.pooling, own.normalize)
+        )
+
+    def _encode(self, texts: Sequence[TextPair]) -> Examples:
+        examples, truncated = encode_texts(self.tokenizer, texts, self.max_seq_length)
+        self._task.note_truncation("", truncated, len(texts))
+        return examples
+
+    def _answers(self, records: Any) -> Any:
+        return self._task.answers(records, self._predictor)
+
+
+def _strings(name: str, texts: Any) -> list[str]:
+    if isinstance(texts, bytes | dict) or not isinstance(texts, Iterable):
+        raise BertError(f"{name} is a {type(texts).__name__}. Give a string or a list of strings.")
+    if hasattr(texts, "columns") or hasattr(texts, "column_names"):
+        raise BertError(f"{name} is a table. Give one column, or call official_bert.predict.")
+    strings = list(texts)
+    for index, text in enumerate(strings):
+        if not isinstance(text, str):
+            raise BertError(f"{name}[{index}] is {repr(text)[:40]}, but must be a string.")
+    return strings
+
+
+def for_each(answer: Callable[[list[Any]], Sequence[Any]], **columns: Texts | None) -> Any:
+    """Calls `answer` on lists of rows, each a tuple with a value from every column.
+
+    A lone string, or a `text_b` of None, is repeated in every row. If no column is a list, there is
+    one row, and its result is returned bare.
+    """
+    lists = {
+        name: _strings(name, texts)
+        for name, texts in columns.items()
+        if not isinstance(texts, str) and (texts is not None or name != "text_b")
+    }
+    if len({len(texts) for texts in lists.values()}) > 1:
+        counts = " and ".join(f"{name} has {len(texts)}" for name, texts in lists.items())
+        raise BertError(f"The lists differ in length: {counts}.")
+    if not lists:
+        return answer([tuple(columns.values())])[0]
+    cells = (lists.get(name, itertools.repeat(texts)) for name, texts in columns.items())
+    rows = zip(*cells, strict=False)
+    results: list[Any] = []
+    while chunk := list(itertools.islice(rows, _ROWS_PER_CHUNK)):
+        results.extend(answer(chunk))
+    return results

@@ -1,0 +1,152 @@
+"""Multiple choice, as on SWAG."""
+
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import scipy.special
+
+from official_bert.batching.examples import Examples
+from official_bert.checkpoints.source import ModelSource
+from official_bert.errors import BertError, require
+from official_bert.io.sources import Dataset, write_json_lines
+from official_bert.modeling import BertModel
+from official_bert.modeling.heads import Network
+from official_bert.report import Mistake, Report
+from official_bert.settings import Source
+from official_bert.tasks.base import TEST, Annotated, Scores, Task
+from official_bert.tasks.model import Model, Texts, for_each
+from official_bert.tasks.multiple_choice import serving
+from official_bert.tasks.multiple_choice.data import (
+    MAX_CHOICES,
+    Question,
+    encode_questions,
+    read_questions,
+)
+from official_bert.tasks.multiple_choice.head import MultipleChoice
+from official_bert.tasks.multiple_choice.settings import MultipleChoiceSettings
+from official_bert.training.predictor import Runtime
+from official_bert.training.run import Run
+
+
+def _decoded(questions: Dataset[Question], logits: np.ndarray) -> Iterable[dict[str, Any]]:
+    for question, row in zip(questions.records, logits, strict=True):
+        probabilities = scipy.special.softmax(row[: len(question.choices)])
+        best = int(probabilities.argmax())
+        yield {
+            "label": best,
+            "choice": question.choices[best],
+            "probabilities": probabilities.tolist(),
+        }
+
+
+def _checked(choices: Any) -> list[str]:
+    listed = list(choices) if isinstance(choices, Iterable) and not isinstance(choices, str) else []
+    if not 2 <= len(listed) <= MAX_CHOICES or not all(isinstance(each, str) for each in listed):
+        raise BertError(
+            f"Give each context a list of 2 to {MAX_CHOICES} strings, not {repr(choices)[:40]}."
+        )
+    return listed
+
+
+class MultipleChoiceModel(Model):
+    def choose(self, context: Texts, choices: Iterable[str] | Iterable[Iterable[str]]) -> Any:
+        """`{"label": the likeliest choice's index, "choice": its text, "probabilities": [...]}`.
+
+        A list of contexts takes a list of choices for each, and gives a list of answers.
+        """
+        contexts = for_each(lambda rows: [text for (text,) in rows], context=context)
+        if isinstance(contexts, str):
+            return self.choose([contexts], [_checked(choices)])[0]
+        lists = [_checked(own) for own in (choices if isinstance(choices, Iterable) else [choices])]
+        require(
+            len(lists) == len(contexts),
+            f"There are {len(contexts)} contexts but {len(lists)} lists of choices.",
+        )
+        questions = Dataset(list(map(Question, contexts, lists)))
+        return list(_decoded(questions, self._answers(questions))) if lists else []
+
+    __call__ = choose
+
+
+class MultipleChoiceTask(Task):
+    """Answers are logits, [questions, most choices]."""
+
+    names = ("multiple_choice",)
+    model_type = MultipleChoiceModel
+    signatures = serving.signatures
+    takes_pairs = True
+    settings: MultipleChoiceSettings
+    _most_choices = 1  # of any question that was read
+
+    def __init__(self, settings: Any, model: ModelSource) -> None:
+        super().__init__(settings, model)
+        self.metadata = self.metadata.updated(text_pair=True)
+
+    @classmethod
+    def completed(cls, model: ModelSource) -> ModelSource:
+        return super().completed(model).with_metadata(text_pair=True)
+
+    def read(self, source: Source, split: str) -> Dataset[Question]:
+        settings = self.settings
+        columns = settings.text_column, settings.choice_columns, settings.label_column
+        questions = read_questions(source, *columns, split != TEST, settings.encoding)
+        self._most_choices = max(self._most_choices, *(len(q.choices) for q in questions.records))
+        return questions
+
+    def build(self, encoder: BertModel) -> Network:
+        return MultipleChoice(encoder, self.length, self._most_choices)
+
+    def encode(self, records: Dataset[Question]) -> Examples:
+        examples, truncated = encode_questions(self.tokenizer, records.records, self.length)
+        self.note_truncation(records.path, truncated, sum(len(q.choices) for q in records.records))
+        return examples
+
+    def predict(self, inputs: Examples, runtime: Runtime) -> np.ndarray:
+        return runtime(inputs)["logits"]
+
+    def score(self, records: Dataset[Question], answers: np.ndarray) -> Scores:
+        labels = np.array([question.label for question in records.records])
+        log_probabilities = scipy.special.log_softmax(answers.astype(np.float64), axis=1)
+        return {
+            "eval_accuracy": float((answers.argmax(axis=1) == labels).mean()),
+            "eval_loss": -float(log_probabilities[np.arange(len(labels)), labels].mean()),
+        }
+
+    def report(self, records: Dataset[Question], answers: np.ndarray, scores: Scores) -> Report:
+        dev: list[Any] = records.records
+        mistakes = [
+            Mistake(
+                q.context,
+                q.choices[q.label],
+                a["choice"],
+                max(a["probabilities"]),
+                records.where(q.line),
+            )
+            for q, a in zip(dev, _decoded(records, answers), strict=True)
+            if a["label"] != q.label
+        ]
+        facts = {
+            "Dev file": records.path,
+            "Questions": f"{len(dev):,}",
+            "Accuracy by chance": f"{sum(1 / len(q.choices) for q in dev) / len(dev):.4f}",
+        }
+        return Report("Multiple choice", scores, mistakes=mistakes, facts=facts)
+
+    def write(self, records: Dataset[Question], run: Run) -> None:
+        logits = self.answers(
+            records, functools.partial(run.predictor("predict"), title="Predicting")
+        )
+        found = zip(records.records, _decoded(records, logits), strict=True)
+        run.write("predictions.jsonl", write_json_lines, ({"line": q.line, **a} for q, a in found))
+
+    def annotate(self, records: Dataset[Question], runtime: Runtime) -> Annotated:
+        return records.table, [
+            {
+                "prediction": a["choice"],
+                "choice_index": a["label"],
+                "confidence": max(a["probabilities"]),
+            }
+            for a in _decoded(records, self.answers(records, runtime))
+        ]

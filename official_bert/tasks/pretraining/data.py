@@ -1,0 +1,89 @@
+"""The records that a run names, checked against its settings and its models."""
+
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Mapping
+from typing import Any
+
+from official_bert.checkpoints.source import ModelSource
+from official_bert.corpus.commands import create_pretraining_data
+from official_bert.corpus.objectives import BERT, Objective
+from official_bert.corpus.settings import RecordSettings
+from official_bert.errors import require
+from official_bert.io import files, sources
+from official_bert.settings import Source
+from official_bert.tasks.pretraining.records import PretrainingRecords, common_shape
+
+_TEXT_SUFFIXES = (".txt", *sources.TABLE_SUFFIXES)
+
+
+def _is_text(source: Source) -> bool:
+    if not isinstance(source, str):
+        return True
+    with files.open_binary(first := files.expand(source)[0]) as stream:
+        # A record starts with its length in 8 bytes, and no text has four zero bytes in a row.
+        return sources.is_table(first, _TEXT_SUFFIXES) and stream.read(8)[4:] != bytes(4)
+
+
+class RecordFiles:
+    """`models` are by the names that messages give them. They all cut text alike.
+
+    Texts become temporary records for `objective`, with `create_pretraining_data.py`'s defaults.
+    """
+
+    def __init__(
+        self, settings: Any, models: Mapping[str, ModelSource], objective: Objective = BERT
+    ) -> None:
+        self._settings, self._models = settings, list(models.values())
+        self.train = self._paths(settings.input_file, objective) if settings.input_file else []
+        self.held_out = (
+            self._paths(settings.eval_file, objective) if settings.eval_file else self.train
+        )
+        self.overlap = not set(self.train).isdisjoint(self.held_out)
+        paths = list(dict.fromkeys(self.train + self.held_out))
+        self.first, self.shape = paths[0], common_shape(paths)
+        for name in ("max_seq_length", "max_predictions_per_seq"):
+            require(
+                settings.given(name, found := getattr(self.shape, name)) == found,
+                f"{self.first} has {name} {found}, but --{name} is {settings.given(name)}. "
+                "Drop it: it is read from the records.",
+            )
+        for role, model in models.items():
+            require(
+                self.shape.max_seq_length
+                <= (limit := model.require_config().max_position_embeddings),
+                f"{self.first} has max_seq_length {self.shape.max_seq_length}, but the {role} "
+                f"has {limit} positions. Make shorter records.",
+            )
+
+    def _paths(self, source: Source, objective: Objective) -> list[str]:
+        if not _is_text(source):
+            return files.expand(str(source))
+        settings, folder = self._settings, tempfile.mkdtemp(prefix="official_bert-")
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        values = {
+            n: settings.given(n) for n in ("max_seq_length", "max_predictions_per_seq", "encoding")
+        }
+        if sources.is_table(source):  # each row is a document
+            texts = sources.Texts(
+                source, settings.text_column, sources.TEXT_COLUMNS, values.pop("encoding")
+            )
+            source = os.path.join(folder, f"{os.path.basename(texts.table.path)}.jsonl")
+            sources.write_json_lines(
+                source, ({"text": row.cells[texts.column]} for row in texts.table)
+            )
+        values |= {"input_file": source, "output_file": os.path.join(folder, "records")}
+        own = RecordSettings.of(values | {"objective": objective.name})
+        self._models[0].check_input(own.max_seq_length)
+        create_pretraining_data(own, self._models[0].tokenizer())
+        return [own.output_file]
+
+    def open(self, paths: list[str], objective: Objective = BERT) -> PretrainingRecords:
+        """Their ids must fit every model."""
+        configs = [model.require_config() for model in self._models]
+        limits = min(c.vocab_size for c in configs), min(c.segment_limit for c in configs)
+        records = PretrainingRecords(paths, *limits, objective)
+        records.check_vocabulary(self._models[0].vocabulary)
+        return records

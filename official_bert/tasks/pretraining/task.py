@@ -1,0 +1,165 @@
+"""Pretraining, with BERT's objective or a successor's."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from official_bert.batching.examples import Examples, TrainingSet
+from official_bert.checkpoints.metadata import EMBEDDING, PRETRAINING, Metadata
+from official_bert.checkpoints.source import ModelSource, Overrides
+from official_bert.corpus.commands import refuse_crowded_spans
+from official_bert.corpus.objectives import (
+    ALBERT,
+    BERT,
+    ELECTRA,
+    LEFT_TO_RIGHT,
+    OBJECTIVES,
+    SPANBERT,
+    Objective,
+    RecordKind,
+)
+from official_bert.errors import BertError, log, require
+from official_bert.modeling import BertModel
+from official_bert.modeling.heads import Network
+from official_bert.settings import Source
+from official_bert.tasks.base import Scores, Task
+from official_bert.tasks.pretraining.data import RecordFiles
+from official_bert.tasks.pretraining.electra import ReplacedTokenDetection
+from official_bert.tasks.pretraining.fill_mask import FillMaskTask
+from official_bert.tasks.pretraining.head import Pretraining
+from official_bert.tasks.pretraining.metrics import score_pretraining
+from official_bert.tasks.pretraining.records import PretrainingRecords, RecordShape
+from official_bert.tasks.pretraining.settings import PretrainingSettings
+from official_bert.tasks.pretraining.spanbert import SpanPretraining
+from official_bert.training.output_dir import OutputDir
+
+# These train BERT's heads on other targets, and name their scores so.
+_RENAMED = {ALBERT: ("next_sentence", "sentence_order"), LEFT_TO_RIGHT: ("masked_lm", "next_token")}
+
+
+def network_for(
+    bert: BertModel, objective: Objective, shape: RecordShape, generator_size: float
+) -> Network:
+    if objective is ELECTRA:
+        return ReplacedTokenDetection(bert, shape.max_seq_length, generator_size)
+    if objective is SPANBERT:
+        return SpanPretraining(bert, shape.max_seq_length)
+    return Pretraining(bert, shape.max_seq_length, objective.pair_loss and shape.has_next_sentence)
+
+
+class PretrainingTask(Task):
+    """Training records stay on disk. Dev records are `Examples`, and answers are raw outputs."""
+
+    names = (PRETRAINING,)
+    best_metric = "loss"
+    settings: PretrainingSettings
+
+    def __init__(self, settings: Any, model: ModelSource, is_new_run: bool = False) -> None:
+        super().__init__(settings, model)
+        named, recorded = settings.given("objective"), model.metadata.objective or BERT.name
+        left_to_right = model.require_config().left_to_right
+        name = named or (LEFT_TO_RIGHT.name if left_to_right else recorded)
+        self._files = RecordFiles(settings, {"model": model}, OBJECTIVES.get(name, BERT))
+        shape, self.length = self._files.shape, self._files.shape.max_seq_length
+        # A new run inherits its model's objective, unless its records are already masked.
+        if is_new_run and shape.kind == RecordKind.MASKED and not named and not left_to_right:
+            name = BERT.name
+        require(
+            name in OBJECTIVES,
+            f"The model was pretrained with {name}, which this release does not have. "
+            "Give --objective, or upgrade official_bert.",
+        )
+        self.objective = objective = OBJECTIVES[name]
+        self._check_objective(shape)
+        if objective.left_to_right != left_to_right:
+            self.model = model.resolved(Overrides(left_to_right=objective.left_to_right))
+            way = "from left to right" if objective.left_to_right else "both ways"
+            log.info(f"With --objective={name}, the model attends {way}.")
+        self._generator_size = settings.given(
+            "generator_size", model.metadata.generator_size or settings.generator_size
+        )
+        self.metadata = Metadata(
+            EMBEDDING
+            if objective in (ELECTRA, LEFT_TO_RIGHT)
+            else PRETRAINING,  # cannot fill masks
+            objective=None if objective is BERT else name,  # so that earlier releases open it
+            generator_size=self._generator_size if objective is ELECTRA else None,
+        )
+
+    @classmethod
+    def create(cls, settings: Any, model: ModelSource) -> Task:
+        return (cls if settings.do_eval else FillMaskTask)(settings, model)
+
+    @classmethod
+    def open(cls, settings: Any, output_dir: OutputDir) -> Task:
+        model = output_dir.model().resolved(Overrides.of(settings))
+        return cls(settings, model, settings.do_train and not output_dir.resuming)
+
+    def _check_objective(self, shape: RecordShape) -> None:
+        objective = self.objective
+        if not objective.reads(shape.kind):
+            *others, last = (o.name for o in OBJECTIVES.values() if o.reads(shape.kind))
+            raise BertError(
+                f"{self._files.first} holds records for --objective={', '.join(others)} or {last}, "
+                f"but this run's is {objective.name}.\nGive one of those, or make the records with "
+                f"create_pretraining_data.py --objective={objective.name}."
+            )
+        if shape.header:
+            refuse_crowded_spans(objective, shape.header.masked_lm_prob)
+        require(
+            objective is ELECTRA or not self.settings.given("generator_size"),
+            f"--generator_size is for --objective={ELECTRA.name}. Drop it.",
+        )
+
+    def read(self, source: Source, split: str) -> PretrainingRecords:
+        return self._files.open(self._files.train, self.objective)
+
+    def read_dev(self) -> dict[str, Any]:
+        settings, files = self.settings, self._files
+        if settings.do_train and files.overlap:
+            log.warning("Evaluating on the training files. Give held-out records as --eval_file.")
+        elif not settings.eval_file:
+            log.info("Evaluating on --input_file. If those are training files, give --eval_file.")
+        count = settings.max_eval_steps * settings.eval_batch_size
+        return {"": files.open(files.held_out, self.objective).first(count)}
+
+    def build(self, encoder: BertModel) -> Network:
+        return network_for(encoder, self.objective, self._files.shape, self._generator_size)
+
+    def training_set(self, records: PretrainingRecords, network: Network) -> TrainingSet:
+        settings = self.settings
+        if settings.num_warmup_steps > settings.num_train_steps:
+            log.warning(
+                f"--num_warmup_steps={settings.num_warmup_steps} is longer than the run, so the "
+                f"learning rate only rises. A tenth of the run is {settings.num_train_steps // 10}."
+            )
+        if self.model.vocabulary is None:
+            log.warning(
+                "The model will have no vocabulary. Give --vocab_file to store one with it."
+            )
+        index = records.index()
+        epochs = settings.num_train_steps * settings.train_batch_size / len(index)
+        log.info(f"{len(index):,} records ({records.shape}); the run has {epochs:.3g} epochs.")
+        stream = functools.partial(records.shuffled, index, settings.seed)
+        return TrainingSet(len(index), index.digest, stream)
+
+    def identity(self) -> dict[str, Any]:
+        own, kept = self.metadata, {"num_warmup_steps": self.settings.num_warmup_steps}
+        if not own.objective:
+            return kept
+        return {
+            **kept,
+            "task": f"{own.objective} pretraining",
+            "generator_size": own.generator_size,
+        }
+
+    def score(self, records: Examples, answers: dict[str, np.ndarray]) -> Scores:
+        settings, count = self.settings, len(records)
+        if not settings.eval_file and not self._files.shape.header:  # 2018 wraps round
+            count = settings.max_eval_steps * settings.eval_batch_size
+        # BERT's loss is a mean of batches, as in 2018. The others' is the sum of their parts.
+        batch_size = settings.eval_batch_size if self.objective is BERT else count
+        scores = score_pretraining(answers, records.targets, count, batch_size)
+        head, target = _RENAMED.get(self.objective, ("", ""))
+        return {name.replace(head, target): value for name, value in scores.items()}

@@ -1,0 +1,195 @@
+"""Extractive question answering, as on SQuAD 1.1 and 2.0."""
+
+import functools
+import random
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from official_bert.batching.examples import Examples
+from official_bert.batching.records import write_records
+from official_bert.checkpoints.source import ModelSource, Overrides, open_model
+from official_bert.errors import log, require
+from official_bert.io import sources, text_files
+from official_bert.io.sources import Dataset
+from official_bert.io.tables import Table
+from official_bert.modeling import BertModel
+from official_bert.modeling.heads import Network
+from official_bert.report import Report
+from official_bert.settings import Source
+from official_bert.tasks.base import DEV, TRAIN, Annotated, Scores, Task, load_network
+from official_bert.tasks.model import Model, Texts, for_each
+from official_bert.tasks.question_answering import data, serving
+from official_bert.tasks.question_answering.data import Question
+from official_bert.tasks.question_answering.decoding import Decoded, WindowLogits, decode
+from official_bert.tasks.question_answering.head import SpanExtraction
+from official_bert.tasks.question_answering.metrics import prediction_files, report, score_answers
+from official_bert.tasks.question_answering.settings import QuestionAnsweringSettings
+from official_bert.tasks.question_answering.windows import Windows, make_windows
+from official_bert.training.hardware import Hardware
+from official_bert.training.predictor import Predictor, Runtime
+from official_bert.training.run import Run
+
+_FIRST_UNIQUE_ID = 1_000_000_000
+# The 2018 release shuffled questions with this seed before it wrote train.tf_record.
+_RECORD_ORDER_SEED = 12345
+
+Answers = dict[str, Decoded]  # by question id
+
+
+class QuestionAnsweringModel(Model):
+    def answer(self, question: Texts, context: Texts) -> Any:
+        """`{"answer", "start", "end", "score"}`, or a list of them.
+
+        The answer is `context[start:end]`, and empty if there is none. The score is the sum of its
+        start and end logits.
+        """
+        answer = functools.partial(self._task.best_answers, runtime=self._predictor, key="answer")
+        return for_each(answer, question=question, context=context)
+
+    __call__ = answer
+
+
+class QuestionAnsweringTask(Task):
+    names = ("question_answering",)
+    model_type = QuestionAnsweringModel
+    signatures = serving.signatures
+    takes_pairs = True
+    best_metric = "f1"
+    settings: QuestionAnsweringSettings
+
+    def __init__(self, settings: Any, model: ModelSource) -> None:
+        super().__init__(settings, model)
+        self._version_2, query = (
+            self.settings.version_2_with_negative,
+            self.settings.max_query_length,
+        )
+        self._ensemble: list[Network] = []
+        model.check_input(self.length, text_pair=True)
+        special = self.tokenizer.special_count(is_pair=True)
+        require(
+            self.length > query + special,
+            f"--max_seq_length={self.length} leaves no room for a context beside "
+            f"--max_query_length={query}. It must be at least {special + 1} more.",
+        )
+
+    @classmethod
+    def completed(cls, model: ModelSource) -> ModelSource:
+        values, recorded = QuestionAnsweringSettings().stored(), model.metadata.to_dict()
+        positions = model.require_config().max_position_embeddings
+        values["max_seq_length"] = min(values["max_seq_length"], positions)
+        values |= {name: recorded[name] for name in values if name in recorded}
+        room = values["max_seq_length"] - model.tokenizer().special_count(is_pair=True)
+        if isinstance(values["max_query_length"], int) and values["max_query_length"] >= room:
+            values["max_query_length"] = max(room // 2, 1)
+        return model.with_metadata(text_pair=True, **values)
+
+    def read(self, source: Source, split: str) -> Dataset[Question]:
+        path, encoding = sources.name_of(source), self.settings.encoding
+        source = data.open_questions(source, encoding) or source
+        if split == TRAIN:
+            return Dataset(data.read_training_questions(source, self._version_2, encoding), path)
+        questions = data.read_questions(source, self._version_2, encoding)
+        require(
+            split != DEV or any(question.answers is not None for question in questions),
+            f"{path} has no answers to score. Give an --eval_file that has some.",
+        )
+        return Dataset(questions, path, source if isinstance(source, Table) else None)
+
+    def build(self, encoder: BertModel) -> Network:
+        return SpanExtraction(encoder, self.length)
+
+    def _load_member(self, name: str) -> Network:
+        other = open_model(name).borrowing_from(self.model).resolved(Overrides())
+        require(
+            self.tokenizer.cuts_like(other.tokenizer()),
+            f"{name} has another vocabulary or casing than the first model.",
+        )
+        other.check_input(self.length)
+        return load_network(other, self.build)
+
+    def predictor(self, network: Network, hardware: Hardware, use: str) -> Callable[..., Any]:
+        """An ensemble's logits are the mean of its members'."""
+        names = filter(None, map(str.strip, (self.settings.ensemble_checkpoints or "").split(",")))
+        with hardware.scope():
+            self._ensemble = self._ensemble or [self._load_member(name) for name in names]
+        size = self.settings.batch_size(use)
+        members = [Predictor(member, hardware, size) for member in (network, *self._ensemble)]
+
+        def mean(examples: Examples, title: str | None = None) -> dict[str, np.ndarray]:
+            each = [member(examples, title) for member in members]
+            return {name: np.mean([own[name] for own in each], axis=0) for name in each[0]}
+
+        return mean
+
+    def encode(self, records: Dataset[Question]) -> Windows:
+        return make_windows(self.tokenizer, records.records, self.settings)
+
+    def training_examples(self, records: Dataset[Question]) -> Examples:
+        random.Random(_RECORD_ORDER_SEED).shuffle(records.records)
+        self._train = self.encode(records)
+        count = len(self._train.examples)
+        log.info(f"{len(records.records):,} training questions make {count:,} windows.")
+        return self._train.examples
+
+    def _write_records(self, run: Run, name: str, examples: Examples, **scalars: Any) -> None:
+        scalars["unique_ids"] = _FIRST_UNIQUE_ID + np.arange(len(examples))
+        run.write(f"{name}.tf_record", write_records, examples, self.length, scalars)
+
+    def on_training_start(self, run: Run) -> None:
+        train = self._train
+        impossible = np.repeat(
+            [int(q.span is None) for q in train.questions], np.diff(train.first_windows)
+        )
+        self._write_records(
+            run, "train", train.examples, is_impossible=impossible, **train.examples.targets
+        )
+
+    def predict(self, inputs: Windows, runtime: Runtime) -> Answers:
+        outputs, cuts = runtime(inputs.examples), inputs.examples.offsets[1:-1]
+        starts, ends = (np.split(outputs[name], cuts) for name in ("start_logits", "end_logits"))
+        logits = list(map(WindowLogits, starts, ends, *inputs.parts.T.tolist()))
+        bounds = inputs.first_windows
+        return {
+            q.id: decode(q.context, pieces.starts, pieces.ends, logits[first:stop], self.settings)
+            for q, pieces, first, stop in zip(
+                inputs.questions, inputs.contexts, bounds, bounds[1:], strict=False
+            )
+        }
+
+    def score(self, records: Dataset[Question], answers: Answers) -> Scores:
+        return score_answers(records.records, answers, self._version_2)
+
+    def report(self, records: Dataset[Question], answers: Answers, scores: Scores) -> Report:
+        return report(records, answers, scores, self._version_2)
+
+    def write(self, records: Dataset[Question], run: Run) -> None:
+        settings = self.settings
+        if settings.do_eval and settings.dev_source == settings.predict_file:
+            windows, answers = run.evaluation.inputs[""], run.evaluation.answers[""]
+        else:
+            windows = self.encode(records)
+            answers = self.predict(
+                windows, functools.partial(run.predictor("predict"), title="Predicting")
+            )
+        self._write_records(run, "eval", windows.examples)
+        for name, content in prediction_files(answers, self._version_2).items():
+            run.write(name, text_files.write_json, content, 4)
+        for question in records.records if settings.verbose_logging else ():
+            log.info(f"{question.id}: {question.text!r} {answers[question.id].answer.text!r}")
+        if not settings.do_eval and (scores := self.score(records, answers)):
+            run.write_results(scores, self.report(records, answers, scores))
+
+    def best_answers(self, pairs: list[Any], runtime: Runtime, key: str) -> list[dict[str, Any]]:
+        """For (question, context) pairs. `key` names the answer's text."""
+        questions = [Question(str(index), *pair) for index, pair in enumerate(pairs)]
+        best = (decoded.answer for decoded in self.answers(Dataset(questions), runtime).values())
+        return [{key: a.text, "start": a.start, "end": a.end, "score": a.score} for a in best]
+
+    def annotate(self, records: Dataset[Question], runtime: Runtime) -> Annotated:
+        pairs = [(question.text, question.context) for question in records.records]
+        read = records.table or [
+            {"id": q.id, "question": q.text, "context": q.context} for q in records.records
+        ]
+        return read, self.best_answers(pairs, runtime, "prediction")

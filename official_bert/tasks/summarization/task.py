@@ -1,0 +1,141 @@
+"""Extractive summarization."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+from official_bert.batching.examples import Examples
+from official_bert.checkpoints.source import ModelSource
+from official_bert.errors import log, require
+from official_bert.io import sources
+from official_bert.io.sources import Dataset
+from official_bert.io.tables import Row
+from official_bert.modeling import BertModel
+from official_bert.modeling.heads import Network
+from official_bert.progress import Progress
+from official_bert.report import Mistake, Report
+from official_bert.settings import Source
+from official_bert.tasks.base import TEST, Scores, Task
+from official_bert.tasks.model import Model, Texts, for_each
+from official_bert.tasks.summarization import data, rouge, serving
+from official_bert.tasks.summarization.data import Article, Documents
+from official_bert.tasks.summarization.head import SentenceScoring, summarize
+from official_bert.tasks.summarization.settings import SummarizationSettings
+from official_bert.tokenization.sentence_ends import sentences_of
+from official_bert.training.predictor import Runtime
+
+Summaries = list[dict[str, Any]]  # each has a summary, its sentences and their scores
+
+
+def _references(articles: Dataset[Article]) -> list[list[str]]:
+    return sentences_of([article.summary for article in articles.records])
+
+
+def _rouges(articles: Dataset[Article], summaries: list[list[str]]) -> list[Scores]:
+    return list(map(rouge.rouge, summaries, _references(articles)))
+
+
+class Summarizer(Model):
+    def summarize(self, text: Texts, num_sentences: int | None = None) -> Any:
+        """`{"summary", "sentences", "scores"}`, or a list of them.
+
+        The summary has at most `num_sentences`, by default as many as in training, in their order.
+        """
+        is_valid = num_sentences is None or (type(num_sentences) is int and num_sentences > 0)
+        require(is_valid, f"num_sentences is {num_sentences!r}. Give a whole number above 0.")
+
+        def answer(rows: list[tuple[str]]) -> Summaries:
+            documents = self._task.encode(Dataset([Article(0, text) for (text,) in rows]))
+            return self._task.predict(documents, self._predictor, num_sentences)
+
+        return for_each(answer, text=text)
+
+    __call__ = summarize
+
+
+class SummarizationTask(Task):
+    names = ("summarization",)
+    model_type = Summarizer
+    signatures = serving.signatures
+    text_columns = data.ARTICLE_COLUMNS
+    takes_pairs = True
+    best_metric = "eval_rouge2"
+    settings: SummarizationSettings
+
+    def read(self, source: Source, split: str) -> Any:
+        if split == TEST:
+            return super().read(source, split)
+        columns = self.settings.text_column, self.settings.label_column
+        return data.read_articles(source, *columns, self.settings.encoding)
+
+    def described_model(self) -> ModelSource:
+        self.model.require_both_directions("a summarizer", "Start from another model.")
+        return super().described_model()
+
+    def build(self, encoder: BertModel) -> Network:
+        return SentenceScoring(encoder, self.length)
+
+    def encode(self, records: Dataset[Article]) -> Documents:
+        sentences = sentences_of([article.text for article in records.records])
+        documents = data.encode_documents(self.tokenizer, sentences, self.length)
+        if not records.path:
+            self.note_truncation("", documents.truncated, len(sentences))
+        elif documents.truncated:
+            log.info(
+                f"{records.path}: {documents.truncated:,} of {len(sentences):,} articles go on "
+                f"past {self.length} tokens. Their later sentences cannot be chosen."
+            )
+        return documents
+
+    def _oracles(self, articles: Dataset[Article], documents: Documents) -> Iterator[list[int]]:
+        """The indices of each article's best sentences."""
+        with Progress("Finding the best sentences", len(articles.records), "articles") as progress:
+            for candidates, reference in zip(
+                documents.candidates, _references(articles), strict=True
+            ):
+                yield rouge.oracle(candidates, reference, self.settings.num_sentences)
+                progress.update()
+
+    def training_examples(self, records: Dataset[Article]) -> Examples:
+        documents = self.encode(records)
+        return documents.labelled(list(self._oracles(records, documents)), self.length)
+
+    def predict(self, inputs: Documents, runtime: Runtime, count: int | None = None) -> Summaries:
+        logits = inputs.by_document(runtime(inputs.examples)["logits"])
+        choose = functools.partial(summarize, count=count or self.settings.num_sentences)
+        return list(map(choose, inputs.candidates, logits))
+
+    def score(self, records: Dataset[Article], answers: Summaries) -> Scores:
+        return rouge.mean_rouge(_rouges(records, [each["sentences"] for each in answers]), "eval")
+
+    def baselines(self, records: Dataset[Article], inputs: Documents) -> Scores:
+        """The first sentences, and the best that could be chosen."""
+        count, texts = self.settings.num_sentences, [article.text for article in records.records]
+        leads = [own[:count] for own in sentences_of(texts)]
+        oracles = zip(inputs.candidates, self._oracles(records, inputs), strict=True)
+        best = [[own[index] for index in indices] for own, indices in oracles]
+        return {
+            **rouge.mean_rouge(_rouges(records, leads), f"lead{count}"),
+            **rouge.mean_rouge(_rouges(records, best), "oracle"),
+        }
+
+    def report(self, records: Dataset[Article], answers: Summaries, scores: Scores) -> Report:
+        dev, each = records.records, _rouges(records, [each["sentences"] for each in answers])
+        worst = [
+            Mistake(
+                dev[i].text,
+                dev[i].summary,
+                answers[i]["summary"],
+                where=records.where(dev[i].line),
+            )
+            for i in sorted(range(len(dev)), key=lambda index: each[index]["rouge1"])
+        ]
+        facts = {"Dev file": records.path, "Articles": f"{len(dev):,}"}
+        return Report("Summaries", scores, mistakes=worst, facts=facts)
+
+    def answer_rows(self, texts: sources.Texts, rows: list[Row], runtime: Runtime) -> Summaries:
+        articles = [Article(row.line, data.as_lines(row.cells[texts.column])) for row in rows]
+        return self.answers(Dataset(articles), runtime)
+
+    def columns(self, answer: dict[str, Any]) -> dict[str, Any]:
+        return {"prediction": answer["summary"]}

@@ -1,0 +1,35 @@
+"""The settings of `run_tagger.py`."""
+
+from official_bert.settings import FineTuningSettings, Source, setting
+
+
+class TaggingSettings(FineTuningSettings):
+    for_inference = ("text_column", "label_column", "predict_format", "document_context")
+    result_files = ("predictions.conll", "predictions.jsonl")
+
+    train_file: Source = setting(
+        None, "CoNLL (IOB1, IOB2, BIOES or plain tags), CoNLL-U, or JSON Lines of words and tags."
+    )
+    predict_file: Source = setting(None, "CoNLL or CoNLL-U; or raw text, as lines or in a table.")
+    predict_format: str = setting(
+        "auto",
+        "conll gives predictions.conll, text gives predictions.jsonl, and auto looks at the file.",
+        choices=("auto", "conll", "text"),
+    )
+    text_column: str | None = setting(None, "The words' column, from 1; or the text's, in a table.")
+    do_predict: bool = setting(False, "Tag predict_file.")
+    label_column: str | None = setting(
+        None,
+        "The tags' column, from 1, or a CoNLL-U field such as xpos. Default: the last, or upos.",
+        stored=True,
+        section="Tags and windows (a fine-tuned model knows its own)",
+    )
+    max_seq_length: int = setting(
+        128, "Tokens in a window. Longer text gets several.", least=3, stored=True
+    )
+    document_context: bool = setting(
+        False, "Let windows run through a document's sentences.", stored=True
+    )
+    freeze_encoder: bool = setting(
+        False, "Train only a BiLSTM on the last four blocks, as in the paper.", stored=True
+    )

@@ -1,0 +1,110 @@
+"""Lays passages of any length out in windows, so that each word is tagged in exactly one."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from official_bert.batching.examples import Examples
+from official_bert.batching.windows import CONTEXT_WEIGHT, window_starts
+from official_bert.tasks.tagging import entities
+from official_bert.tasks.tagging.conll import Sentence
+from official_bert.tokenization import Tokenizer
+
+
+class Passage(NamedTuple):
+    """Text that the model may see together: a sentence, a document, or a user's string."""
+
+    ids: list[int]
+    first_pieces: list[int]  # of each word
+
+
+@dataclasses.dataclass(frozen=True)
+class TagWindows:
+    """P pieces and W words, numbered through all passages, in the tokens of `examples`."""
+
+    examples: Examples
+    piece_tokens: np.ndarray  # [P]: the token that gives the piece most context
+    first_pieces: np.ndarray  # [W]
+
+    @property
+    def word_tokens(self) -> np.ndarray:
+        return self.piece_tokens[self.first_pieces]
+
+
+def window_stride(max_seq_length: int) -> int:
+    """Windows overlap by half."""
+    return max(1, (max_seq_length - 2) // 2)
+
+
+def passage_of_words(tokenizer: Tokenizer, words: Iterable[str]) -> Passage:
+    """A word that the tokenizer deletes whole becomes `[UNK]`, so that it still gets a tag."""
+    passage = Passage([], [])
+    for word in words:
+        passage.first_pieces.append(len(passage.ids))
+        passage.ids.extend(tokenizer.encode_spaced(word) or [tokenizer.unk_id])
+    return passage
+
+
+def passages_of(
+    tokenizer: Tokenizer, sentences: Sequence[Sentence], document_context: bool
+) -> list[Passage]:
+    if not document_context:
+        return [passage_of_words(tokenizer, sentence.words) for sentence in sentences]
+    return [
+        passage_of_words(tokenizer, (word for sentence in document for word in sentence.words))
+        for _, document in itertools.groupby(sentences, lambda sentence: sentence.document)
+    ]
+
+
+def make_windows(
+    tokenizer: Tokenizer, passages: Sequence[Passage], max_seq_length: int
+) -> TagWindows:
+    room, stride = max_seq_length - 2, window_stride(max_seq_length)
+    segments: list[tuple[list[int], None]] = []
+    piece_tokens = np.zeros(sum(len(passage.ids) for passage in passages), np.int64)
+    best_scores = np.full(len(piece_tokens), -1)
+    first_pieces: list[int] = []
+    origin = token = 0
+    for ids, firsts in passages:
+        for start in window_starts(len(ids), room, stride):
+            segments.append((part := ids[start : start + room], None))
+            left = np.arange(len(part))
+            scores = CONTEXT_WEIGHT * np.minimum(left, left[::-1]) + len(part)
+            better = left[scores > best_scores[origin + start + left]]
+            best_scores[origin + start + better] = scores[better]
+            piece_tokens[origin + start + better] = token + 1 + better
+            token += len(part) + 2
+        first_pieces += (origin + first for first in firsts)
+        origin += len(ids)
+    examples = Examples.from_segments(tokenizer, segments)
+    return TagWindows(examples, piece_tokens, np.array(first_pieces, np.int64))
+
+
+def training_examples(
+    tokenizer: Tokenizer,
+    windows: TagWindows,
+    tags: Iterable[str],
+    labels: Sequence[str],
+    max_seq_length: int,
+) -> Examples:
+    """`tags` has one for each word, and goes to the word's first piece.
+
+    In raw text "U.S." is four words, so the pieces that would start a word there are taught too.
+    """
+    ids = {label: index for index, label in enumerate(labels)}
+    going_on = np.arange(len(labels))
+    if entities.marks_entities(labels):
+        going_on = np.array([ids[f"I{tag[1:]}" if tag[0] == "B" else tag] for tag in labels])
+    word_tags = np.array([ids[tag] for tag in tags])
+    sizes = np.diff(windows.first_pieces, append=len(windows.piece_tokens))
+    piece_tags = np.repeat(going_on[word_tags], sizes)
+    piece_tags[windows.first_pieces] = word_tags
+    examples = windows.examples
+    starts = tokenizer.word_starts(examples.token_ids[windows.piece_tokens].tolist())
+    taught = np.union1d(starts, windows.first_pieces).astype(np.int64)
+    tokens = windows.piece_tokens[taught]
+    targets = examples.token_targets(tokens, piece_tags[taught], max_seq_length)
+    return dataclasses.replace(examples, targets={"tags": targets})

@@ -1,0 +1,257 @@
+"""The life cycle of every task: read, build, train or resume, evaluate, predict."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from official_bert.checkpoints.formats.bundle import Bundle
+from official_bert.checkpoints.resume import RunRecord
+from official_bert.errors import log, require
+from official_bert.io import text_files
+from official_bert.modeling import BertModel
+from official_bert.modeling.heads import Network
+from official_bert.modeling.layers import named_weights
+from official_bert.process import seeded
+from official_bert.report import Report, write_report
+from official_bert.report.content import History
+from official_bert.settings import TrainingSettings
+from official_bert.training import loop
+from official_bert.training.hardware import Hardware
+from official_bert.training.output_dir import OutputDir
+
+if TYPE_CHECKING:
+    from official_bert.tasks.base import Task
+
+
+_UNSET_WEIGHTS = "unset weights"
+
+
+class Evaluation:
+    """A task's dev sets, by the suffix of their scores' names. They are tokenized only once."""
+
+    def __init__(self, task: "Task", dev: Mapping[str, Any], predictor: Callable[..., Any]) -> None:
+        self._task, self._predictor, self.records = task, predictor, dev
+        self.inputs = {suffix: task.encode(records) for suffix, records in dev.items()}
+        self.answers: dict[str, Any] = {}
+
+    def __call__(self, is_last: bool = False) -> dict[str, float]:
+        task, scores = self._task, dict[str, float]()
+        runtime = functools.partial(self._predictor, title="Evaluating" if is_last else None)
+        for suffix, records in self.records.items():
+            inputs = self.inputs[suffix]
+            self.answers[suffix] = task.predict(inputs, runtime)
+            own = task.score(records, self.answers[suffix])
+            own |= task.baselines(records, inputs) if is_last else {}
+            scores |= {name + suffix: value for name, value in own.items()}
+        return scores
+
+
+class Run:
+    """Nothing is written until training starts or a result is ready, and only by the chief."""
+
+    def __init__(self, task_type: "type[Task]", settings: TrainingSettings) -> None:
+        self.hardware = Hardware(settings)
+        self.folder = OutputDir(settings)
+        self.task = task_type.open(settings, self.folder)
+        self.settings = self.task.settings
+        self.scores: dict[str, float] = {}
+
+    def execute(self) -> None:
+        """Every input is read and checked before the long work."""
+        task, settings, predicts = self.task, self.settings, self.settings.given("do_predict")
+        if settings.do_train or predicts:
+            self.folder.refuse_to_overwrite_inputs(task.result_files)
+        train = task.prepare(
+            task.read(settings.train_source, "train") if settings.do_train else None
+        )
+        dev = task.read_dev() if settings.needs_dev else {}
+        test = task.read(settings.predict_file, "test") if predicts else None
+
+        self.model = task.described_model()
+        self.network = self._build()
+        self.evaluation = Evaluation(task, dev, self.predictor("eval"))
+        if settings.do_train:
+            self._train(train)
+        if settings.do_eval:
+            scores = self.evaluation(is_last=True)
+            answers = self.evaluation.answers[""]
+            task.on_evaluated(self, dev[""], self.evaluation.inputs[""], answers)
+            self.write_results(scores, task.report(dev[""], answers, scores))
+        elif settings.do_train:
+            self._write_report(task.training_report())
+        if predicts:
+            task.write(test, self)
+        task.finish(self)
+
+    def _build(self) -> Network:
+        """With the model's weights. Without training, none of them may be new."""
+        settings, model = self.settings, self.model
+        make_encoder = BertModel.for_loading if model.weights else BertModel
+        recompute = settings.recompute_activations
+        with seeded(settings.seed), self.hardware.scope():
+            network = self.task.build(
+                make_encoder(model.require_config(), recompute_activations=recompute)
+            )
+        if model.weights is None:
+            log.info("No --init_checkpoint: starting from random weights.")
+        elif not self.folder.resuming:
+            may_be_new = ("",) if settings.do_train else network.idle_weights
+            model.load_into(network, may_be_new, settings.do_train and settings.grow_embeddings)
+        return network
+
+    def predictor(self, use: str) -> Callable[..., Any]:
+        return self.task.predictor(self.network, self.hardware, use)
+
+    def _train(self, records: Any) -> None:
+        """Starts the run in `output_dir`, or resumes it if its settings are unchanged."""
+        folder, hardware, fresh = self.folder, self.hardware, self.settings.overwrite_output_dir
+        training_set = self.task.training_set(records, self.network)
+        options = self._options(training_set.size)
+        self._record = RunRecord(options.num_steps, self._identity(training_set.digest), History())
+        if not fresh:
+            folder.resume.check(self._record)
+        stream = training_set.open()
+        trainer = loop.Trainer(self.network, options, hardware)
+        with folder.resume.lock(hardware.is_chief):
+            if not fresh:
+                self._record = folder.resume.restore(trainer.state(), self._record)
+            require(
+                hardware.workers_agree(trainer.step),
+                f"The workers find different states in {folder.path}. "
+                "To continue a run, --output_dir must be on storage that they all share.",
+            )
+            finished = loop.is_finished(trainer.step, options, self._record.history)
+            if hardware.is_chief:
+                folder.prepare(self.model, () if finished else self.task.result_files)
+                self.task.on_training_start(self)
+            if not finished:
+                save = functools.partial(self._save, trainer)
+                log_dir = folder.path if hardware.is_chief else None
+                loop.train(trainer, stream, save, self._record.history, log_dir, self.evaluation)
+            else:
+                log.info(f"The run has already ended, at step {trainer.step}.")
+                if hardware.is_chief and folder.resume.states():  # it may have died between writes
+                    self._save_weights(trainer)
+            folder.step = self._restore_best(trainer)
+        self.model = dataclasses.replace(self.model, weights=Bundle(folder.prefix(folder.step)))
+        log.info(f"The model is in {folder.path}.")
+
+    def _options(self, examples: int) -> loop.TrainingOptions:
+        settings = self.settings
+        num_steps, num_warmup_steps = settings.steps(examples)
+        if metric := settings.given("best_metric"):
+            names = sorted(self.evaluation())
+            require(metric in names, f"--best_metric must be one of {', '.join(names)}.")
+        each_epoch = max(1, min(examples // settings.train_batch_size, num_steps // 3))
+        steps_per_call = settings.iterations_per_loop if settings.strategy == "tpu" else 1
+        return loop.TrainingOptions(
+            num_steps,
+            num_warmup_steps,
+            batch_size=settings.train_batch_size,
+            learning_rate=settings.learning_rate,
+            optimizer=settings.optimizer,
+            seed=settings.seed,
+            accumulation_steps=settings.gradient_accumulation_steps,
+            steps_per_call=settings.given("iterations_per_loop", steps_per_call),
+            save_every=settings.save_checkpoints_steps,
+            evaluate_every=settings.eval_steps or (each_epoch if settings.keeps_best else 0),
+            best_metric=metric or self.task.best_metric,
+            keep_best=settings.keeps_best,
+            patience=settings.given("early_stopping_patience", 0),
+        )
+
+    def _identity(self, data_digest: str) -> dict[str, Any]:
+        """What a resumed run may not change. Resume states store these keys."""
+        metadata, network = self.model.metadata, self.network
+        names = ("train_batch_size", "learning_rate", "optimizer", "seed")
+        # Checkpoints leave these out: neither loaded nor trained, they would pass for a head.
+        unset = [
+            name
+            for name in named_weights(network)
+            if (name.startswith(network.idle_weights) and name not in self.model.shapes)
+            or name.startswith(network.training_only_weights)
+        ]
+        return {
+            "task": metadata.task_name or metadata.task,
+            "labels": metadata.labels,
+            "max_seq_length": metadata.max_seq_length,
+            **{name: getattr(self.settings, name) for name in names},
+            "init_checkpoint": self.folder.origin(),
+            **self.model.require_config().to_dict(),
+            _UNSET_WEIGHTS: None if self.folder.resuming else unset,
+            "training data": data_digest,
+            **self.task.identity(),
+        }
+
+    def _best_step(self, trainer: loop.Trainer) -> int | None:
+        options = trainer.options
+        return self._record.history.best_step(options.best_metric) if options.keep_best else None
+
+    def _weights(self) -> dict[str, Any]:
+        unset = self._record.settings.get(_UNSET_WEIGHTS) or ()
+        return {n: weight for n, weight in named_weights(self.network).items() if n not in unset}
+
+    def _save(self, trainer: loop.Trainer) -> None:
+        if not self.hardware.is_chief:
+            return
+        is_best = self._best_step(trainer) == trainer.step
+        if is_best:  # first, because the state will say that these weights are stored
+            self._save_weights(trainer)
+        self.folder.resume.save(trainer.state(), trainer.step, self._record)
+        if not is_best:
+            self._save_weights(trainer)
+
+    def _save_weights(self, trainer: loop.Trainer) -> None:
+        """With keep_best, only better weights are saved, so the newest model is the best one."""
+        if self._best_step(trainer) in (None, trainer.step):
+            self.folder.save_weights(self._weights(), trainer.step)
+
+    def _restore_best(self, trainer: loop.Trainer) -> int:
+        """Returns the step of the weights that the network is left with."""
+        best = self._best_step(trainer)
+        if best is None or best == trainer.step:
+            return trainer.step
+        self.hardware.wait_for_workers()
+        saved = Bundle(self.folder.prefix(best))
+        for name, weight in self._weights().items():
+            weight.assign(saved.read(name))
+        log.info(f"Keeping step {best}, which has the best {trainer.options.best_metric}.")
+        return best
+
+    def write(self, name: str, write: Callable[..., None], *arguments: Any) -> None:
+        """Calls `write(path, *arguments)` for a file in `output_dir`, on the chief only."""
+        if self.hardware.is_chief:
+            write(self.folder.file(name), *arguments)
+            log.info(f"Wrote {self.folder.file(name)}")
+
+    def stream(
+        self, name: str, write: Callable[..., None], answers: Iterable[Any], *more: Any
+    ) -> None:
+        """`write` for answers that are computed as they are read."""
+        self.write(name, write, pending := iter(answers), *more)
+        for _ in pending:  # a worker that writes nothing must still run every batch
+            pass
+
+    def write_results(self, scores: dict[str, float], report: Report | None) -> None:
+        """Writes `eval_results.txt` and shows it, and writes `report.html`."""
+        self.scores = scores
+        lines = [
+            f"{name} = {value if isinstance(value, int) else str(np.float32(value))}"
+            for name, value in sorted({**scores, "global_step": self.folder.step}.items())
+        ]
+        self.write("eval_results.txt", text_files.write_lines, lines)
+        log.info("\n".join(f"  {line}" for line in lines))
+        self._write_report(report)
+
+    def _write_report(self, report: Report | None) -> None:
+        """Adds the curves of the run that made the model, if that is in `output_dir`."""
+        if report:
+            step = self.folder.step
+            model = self.folder.prefix(step) if step else self.settings.init_checkpoint
+            history = self.folder.resume.history() if step else History()
+            facts = {**report.facts, "Model": model}
+            report = dataclasses.replace(report, history=history, step=step, facts=facts)
+            self.write("report.html", write_report, report)
