@@ -34,9 +34,6 @@ _PHRASES = {
     "Add --do_train": "Call official_bert.train",
     "add --do_train": "call official_bert.train",
     "un the same command": "un the same call",
-    "Flags such": "Settings such",
-    "the flags": "the settings",
-    "the flag": "the setting",
 }
 _PROBLEM_TYPES = ("multi_label", "regression")
 
@@ -89,6 +86,11 @@ def _call(
         raise KeyboardInterrupt(reword(message)) from None
 
 
+def _is_path(item: Any) -> bool:
+    """A list of strings is texts, unless they all name files."""
+    return isinstance(item, os.PathLike) or (isinstance(item, str) and os.path.isfile(item))
+
+
 def _settings(
     kind: type[SomeSettings], values: Mapping[str, Any], names: dict[str, str]
 ) -> SomeSettings:
@@ -103,7 +105,7 @@ def _settings(
         if isinstance(value, os.PathLike):
             return os.fspath(value)
         is_list = isinstance(value, list | tuple)
-        if field.type == Source and not (is_list and value and isinstance(value[0], os.PathLike)):
+        if field.type == Source and not (is_list and value and all(map(_is_path, value))):
             return to_table(value, names[name])
         if kind_of(field) is not str:
             return value.item() if getattr(value, "shape", None) == () else value
@@ -162,21 +164,21 @@ def train(task: str, data: Any = None, *, eval_data: Any = None, **settings: Any
             f"There is no task {repr(task)[:40]} to train. Use one of {', '.join(TRAINED_TASKS)}.",
         )
         kind: Any = tasks.settings_type(task)
-        values: dict[str, Any] = {"problem_type": task} if task in _PROBLEM_TYPES else {}
-        values |= {"do_train": True, "do_eval": eval_data is not None, **settings}
-        require(
-            values["do_train"],
-            "train always trains. Drop do_train, or call official_bert.evaluate.",
-        )
-        train_file = tasks.task_type(task).data_setting(kind, values)
-        for name, argument, value in (
-            (train_file, "data", data),
-            ("eval_file", "eval_data", eval_data),
-        ):
+        require(settings.get("do_train", True), "train always trains. Drop do_train.")
+        has_dev = eval_data is not None or settings.get("eval_file") is not None
+        values: dict[str, Any] = {"do_train": True, "do_eval": has_dev}
+        if settings.get("predict_file") is not None and "do_predict" in kind.fields():
+            values["do_predict"] = True
+        if task in _PROBLEM_TYPES and not settings.get("data_dir"):
+            values["problem_type"] = task
+        values |= settings
+        names[tasks.task_type(task).data_setting(kind, values)] = "data"
+        names["eval_file"] = "eval_data"
+        for name, value in zip(list(names), (data, eval_data), strict=True):
             if values.get(name) is None:
-                names[name], values[name] = argument, value
-            else:
-                require(value is None, f"Give {argument} or {name}, but not both.")
+                values[name] = value
+            else:  # the caller has used the setting's own name
+                require(value is None, f"Give {names.pop(name)} or {name}, but not both.")
         checked = _settings(kind, values, names)
         checked.check()
         run = run_task(checked)
@@ -230,10 +232,8 @@ def evaluate(model: "Model | Path", data: Any = None, **settings: Any) -> dict[s
         from official_bert.training.run import Evaluation
 
         model = _as_model(model)
-        weights, name = (
-            model._source.weights,
-            "pretraining" if model._source.metadata.objective else model.task,
-        )
+        weights = model._source.weights
+        name = "pretraining" if model._source.metadata.objective else model.task  # as for ELECTRA
         require(name in TRAINED_TASKS, "The model is an encoder with no head, so it has no scores.")
         own = {
             "do_eval": True,
@@ -262,12 +262,9 @@ def predict(model: "Model | Path", data: Any, **settings: Any) -> Any:
         require(not settings.keys() & {"task_name", "data_dir"}, "predict takes no GLUE folder.")
         task = _inference_task(model, model.task, {}, settings, names)
         task.prepare(None)
-        source = (
-            data if isinstance(data, str) else frames.to_table(data, "data", keep_empty_rows=True)
-        )
-        return frames.with_answers(
-            data, *task.annotate(task.read(source, "test"), _runtime(model, task, "predict"))
-        )
+        source = data if isinstance(data, str) else frames.to_table(data, "data", keep_empty=True)
+        records, runtime = task.read(source, "test"), _runtime(model, task, "predict")
+        return frames.with_answers(data, *task.annotate(records, runtime))
 
 
 def export(model: "Model", **settings: Any) -> list[str]:
@@ -282,10 +279,11 @@ def export(model: "Model", **settings: Any) -> list[str]:
         return commands.export(model._source, checked)
 
 
-if train.__doc__:  # not under python -OO
-    for _name in dict.fromkeys(tasks.FOLDERS[name] for name in TRAINED_TASKS):
-        _names = " or ".join(repr(n) for n, folder in tasks.FOLDERS.items() if folder == _name)
-        _text = _FLAG.sub(lambda found: found[0][2:], tasks.settings_type(_name).help())
-        train.__doc__ += textwrap.indent(
-            f"\n\nThe settings for {_names}\n{'=' * 60}{_text}", "    "
-        )
+def _settings_help() -> Iterator[str]:
+    for folder in dict.fromkeys(tasks.FOLDERS[name] for name in TRAINED_TASKS):
+        names = " or ".join(repr(name) for name, own in tasks.FOLDERS.items() if own == folder)
+        text = _FLAG.sub(lambda found: found[0][2:], tasks.settings_type(folder).help())
+        yield textwrap.indent(f"\n\n=== The settings for {names} ===\n{text}", "    ")
+
+
+train.__doc__ = "".join([train.__doc__ or "", *_settings_help()])

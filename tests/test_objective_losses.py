@@ -5,13 +5,13 @@ import dataclasses
 import numpy as np
 import pytest
 import tensorflow as tf
+from official_bert.tasks.objectives import make_task
 from scipy.special import log_softmax, softmax
 
 from official_bert.batching.layouts import CompactLayout, pack
 from official_bert.corpus import objectives
 from official_bert.modeling import BertConfig, BertModel
 from official_bert.modeling.layers import named_weights
-from official_bert.tasks.objectives import make_task
 from official_bert.tasks.pretraining import electra as replaced_tokens
 from official_bert.tasks.pretraining import masking as fresh_masks
 from official_bert.tasks.pretraining.metrics import score_pretraining

@@ -58,12 +58,12 @@ def listed_rows(data: Any) -> Any:
     return list(data) if is_rows and not is_frame else data
 
 
-def to_table(data: Any, name: str, keep_empty_rows: bool = False) -> Table:
+def to_table(data: Any, name: str, keep_empty: bool = False) -> Table:
     """Cells are text, as they would be in a file. Rows count from 0. Messages call it `name`."""
     columns = _columns(listed_rows(data), name)
     cells = ([as_text(_plain(value)) for value in values] for _, values in columns)
     rows = [Row(index, list(row)) for index, row in enumerate(zip(*cells, strict=True))]
-    rows = [row for row in rows if keep_empty_rows or any(map(str.strip, row.cells))]
+    rows = [row for row in rows if keep_empty or any(map(str.strip, row.cells))]
     require(rows, f"{name} has no rows.")
     return Table(name, [tidy(str(key)) for key, _ in columns], rows.__iter__, unit="row")
 

@@ -1,0 +1,209 @@
+# Written by `python -m tests.stub`, from the settings classes.
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from typing import Any, Literal, TypedDict, Unpack, overload
+
+from official_bert.api import evaluate, load, predict
+from official_bert.errors import BertError
+from official_bert.tasks.model import Model
+
+__version__: str
+__all__ = ["BertError", "evaluate", "load", "predict", "train"]
+
+_Path = str | PathLike[str]
+_Text = str | int | Sequence[str] | Mapping[str, float]
+
+class _ModelSettings(TypedDict, total=False):
+    init_checkpoint: _Path
+    bert_config_file: _Path
+    vocab_file: _Path
+    do_lower_case: bool
+    allow_casing_mismatch: bool
+
+class _HardwareSettings(TypedDict, total=False):
+    distribution_strategy: Literal["auto", "one_device", "mirrored", "multi_worker_mirrored", "tpu"]
+    dtype: Literal["fp32", "fp16", "bf16"]
+    xla: bool
+    use_tpu: bool
+    master: str
+    num_tpu_cores: int
+
+class _EncodingSettings(TypedDict, total=False):
+    encoding: str
+
+class _TaskSettings(_EncodingSettings, total=False):
+    pass
+
+class _TrainingSettings(_ModelSettings, _HardwareSettings, _TaskSettings, total=False):
+    output_dir: _Path
+    do_train: bool
+    overwrite_output_dir: _Path
+    train_batch_size: int
+    learning_rate: float
+    optimizer: Literal["adamw", "lamb"]
+    seed: int
+    save_checkpoints_steps: int
+    eval_steps: int
+    grow_embeddings: bool
+    gradient_accumulation_steps: int
+    recompute_activations: bool
+    tpu_name: str
+    tpu_zone: str
+    gcp_project: str
+    iterations_per_loop: int
+
+class _FineTuningSettings(_TrainingSettings, total=False):
+    train_file: Any
+    eval_file: Any
+    predict_file: Any
+    do_eval: bool
+    do_predict: bool
+    eval_batch_size: int
+    predict_batch_size: int
+    num_train_epochs: float
+    warmup_proportion: float
+    keep_best: bool
+    best_metric: str
+    early_stopping_patience: int
+    export_dir: _Path
+
+class _LabelledTextSettings(_FineTuningSettings, total=False):
+    text_column: _Text
+    text_b_column: _Text
+    label_column: _Text
+    held_out_fraction: float
+    task_name: str
+    data_dir: _Path
+    xnli_language: str
+    xnli_train_language: str
+
+class _ClassificationSettings(_LabelledTextSettings, total=False):
+    problem_type: Literal["auto", "single_label", "multi_label", "regression"]
+    max_seq_length: int
+    doc_stride: int
+    class_weights: _Text
+
+class _QuestionAnsweringSettings(_FineTuningSettings, total=False):
+    n_best_size: int
+    verbose_logging: bool
+    ensemble_checkpoints: _Text
+    max_seq_length: int
+    doc_stride: int
+    max_query_length: int
+    max_answer_length: int
+    version_2_with_negative: bool
+    null_score_diff_threshold: float
+
+class _TaggingSettings(_FineTuningSettings, total=False):
+    predict_format: Literal["auto", "conll", "text"]
+    text_column: _Text
+    label_column: _Text
+    max_seq_length: int
+    document_context: bool
+    freeze_encoder: bool
+
+class _MultipleChoiceSettings(_FineTuningSettings, total=False):
+    text_column: _Text
+    choice_columns: _Text
+    label_column: _Text
+    max_seq_length: int
+
+class _SummarizationSettings(_FineTuningSettings, total=False):
+    text_column: _Text
+    label_column: _Text
+    max_seq_length: int
+    num_sentences: int
+
+class _PretrainingSettings(_TrainingSettings, total=False):
+    objective: Literal[
+        "bert", "roberta", "albert", "spanbert", "electra", "no_next_sentence", "left_to_right"
+    ]
+    generator_size: float
+    input_file: Any
+    eval_file: Any
+    text_column: _Text
+    max_seq_length: int
+    max_predictions_per_seq: int
+    do_eval: bool
+    eval_batch_size: int
+    max_eval_steps: int
+    num_train_steps: int
+    num_warmup_steps: int
+
+class _DistillationSettings(_LabelledTextSettings, total=False):
+    teacher_checkpoint: _Path
+    teacher_config_file: _Path
+    teacher_labels: _Text
+    teacher_cache_dir: _Path
+    recipe: Literal["soft_targets", "distilbert", "tinybert"]
+    temperature: float
+    soft_target_weight: float
+    label_weight: float
+    cosine_weight: float
+    embedding_weight: float
+    hidden_state_weight: float
+    attention_weight: float
+    input_file: Any
+    max_eval_steps: int
+    unlabeled_file: Any
+    max_seq_length: int
+    doc_stride: int
+    num_train_steps: int
+    num_warmup_steps: int
+
+@overload
+def train(
+    task: Literal["classification", "multi_label", "regression"],
+    data: Any = None,
+    *,
+    eval_data: Any = None,
+    **settings: Unpack[_ClassificationSettings],
+) -> Model: ...
+@overload
+def train(
+    task: Literal["question_answering"],
+    data: Any = None,
+    *,
+    eval_data: Any = None,
+    **settings: Unpack[_QuestionAnsweringSettings],
+) -> Model: ...
+@overload
+def train(
+    task: Literal["tagging"],
+    data: Any = None,
+    *,
+    eval_data: Any = None,
+    **settings: Unpack[_TaggingSettings],
+) -> Model: ...
+@overload
+def train(
+    task: Literal["multiple_choice"],
+    data: Any = None,
+    *,
+    eval_data: Any = None,
+    **settings: Unpack[_MultipleChoiceSettings],
+) -> Model: ...
+@overload
+def train(
+    task: Literal["summarization"],
+    data: Any = None,
+    *,
+    eval_data: Any = None,
+    **settings: Unpack[_SummarizationSettings],
+) -> Model: ...
+@overload
+def train(
+    task: Literal["pretraining"],
+    data: Any = None,
+    *,
+    eval_data: Any = None,
+    **settings: Unpack[_PretrainingSettings],
+) -> Model: ...
+@overload
+def train(
+    task: Literal["distillation"],
+    data: Any = None,
+    *,
+    eval_data: Any = None,
+    **settings: Unpack[_DistillationSettings],
+) -> Model: ...

@@ -1,0 +1,71 @@
+"""Writes `official_bert/__init__.pyi`, which shows each task's keywords to type checkers.
+
+Run `python -m tests.stub` after changing a setting. `test_api.py` fails until you do.
+"""
+
+import subprocess
+import sys
+
+from official_bert import api, tasks
+from official_bert.settings import Settings, Source, kind_of
+from tests.support import ROOT
+
+STUB = ROOT / "official_bert" / "__init__.pyi"
+
+HEAD = """# Written by `python -m tests.stub`, from the settings classes.
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from typing import Any, Literal, TypedDict, Unpack, overload
+
+from official_bert.api import evaluate, load, predict
+from official_bert.errors import BertError
+from official_bert.tasks.model import Model
+
+__version__: str
+__all__ = ["BertError", "evaluate", "load", "predict", "train"]
+
+_Path = str | PathLike[str]
+_Text = str | int | Sequence[str] | Mapping[str, float]
+"""
+
+
+def annotation(name, field):
+    if field.type == Source:
+        return "Any"
+    if choices := field.metadata.get("choices"):
+        return f"Literal{list(choices)}"
+    if name.endswith(("_file", "_dir", "_checkpoint")):
+        return "_Path"
+    is_list = name.endswith(("_column", "_columns", "_weights", "_labels", "_checkpoints"))
+    return "_Text" if is_list else kind_of(field).__name__
+
+
+def typed_dicts(group, written):
+    """A TypedDict for a settings class, after those for its bases."""
+    bases = [base for base in group.__bases__ if base is not Settings]
+    for base in bases:
+        yield from typed_dicts(base, written)
+    if group not in written:
+        written.add(group)
+        parents = ", ".join(f"_{base.__name__}" for base in bases) or "TypedDict"
+        inherited = {name for base in bases for name in base.fields()}
+        own = {name: field for name, field in group.fields().items() if name not in inherited}
+        yield f"class _{group.__name__}({parents}, total=False):"
+        yield from [f"    {name}: {annotation(name, f)}" for name, f in own.items()] or ["    pass"]
+
+
+def stub():
+    by_settings, written = {}, set()
+    for name in api.TRAINED_TASKS:
+        by_settings.setdefault(tasks.settings_type(name), []).append(name)
+    lines = [HEAD, *(line for group in by_settings for line in typed_dicts(group, written))]
+    for group, names in by_settings.items():
+        data = "data: Any = None, *, eval_data: Any = None"
+        settings = f"**settings: Unpack[_{group.__name__}]"
+        lines += ["@overload", f"def train(task: Literal{names}, {data}, {settings}) -> Model: ..."]
+    command = [sys.executable, "-m", "ruff", "format", "--stdin-filename", STUB]
+    return subprocess.check_output(command, input="\n".join(lines), text=True, cwd=ROOT)
+
+
+if __name__ == "__main__":
+    STUB.write_text(stub())
