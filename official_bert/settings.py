@@ -67,7 +67,7 @@ def _checked(field: Field, name: str, value: Any) -> Any:
     if choices := options.get("choices"):
         require((value := value.lower()) in choices, f"{fault} one of {', '.join(choices)}.")
     # A shell leaves the ~ of --name=~/path as it is.
-    return os.path.expanduser(value) if name.endswith(_PATH_ENDINGS) else value
+    return os.path.expanduser(value) if kind is str and name.endswith(_PATH_ENDINGS) else value
 
 
 def unknown_setting(name: str, names: Iterable[str], noun: str = "setting") -> BertError:
