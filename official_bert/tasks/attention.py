@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from official_bert.batching.examples import Examples
 from official_bert.batching.layouts import CompactLayout, pack
-from official_bert.errors import BertError
+from official_bert.errors import require
 from official_bert.modeling import BertModel
 from official_bert.tokenization import Tokenizer
 
@@ -29,8 +29,8 @@ class AttentionMaps:
         from matplotlib.figure import Figure
 
         depth, heads, count, _ = self.weights.shape
-        if not -depth <= layer < depth:
-            raise BertError(f"layer is {layer}, but the model has layers 0 to {depth - 1}.")
+        last = depth - 1
+        require(-depth <= layer < depth, f"layer is {layer}, but the model has layers 0 to {last}.")
         columns = min(heads, _HEADS_PER_ROW)
         rows, inches = math.ceil(heads / columns), 2 + 0.13 * min(count, _MOST_LABELLED_TOKENS)
         figure = Figure((columns * inches + 1, rows * inches + 0.4), layout="constrained")
@@ -52,13 +52,11 @@ class AttentionMaps:
 
 def attention_maps(bert: BertModel, tokenizer: Tokenizer, example: Examples) -> AttentionMaps:
     """Of one example."""
-    layout = bert.lay_out(
-        tf.nest.map_structure(tf.constant, pack(example, 1).tokens), CompactLayout
-    )
+    batch = tf.nest.map_structure(tf.constant, pack(example, 1).tokens)
+    layout = bert.lay_out(batch, CompactLayout)
     weights = [
         tf.nn.softmax(block.attention_scores(hidden, layout)[0])
         for block, hidden in zip(bert.blocks, bert.hidden_states(layout)[:-1], strict=True)
     ]
-    return AttentionMaps(
-        tokenizer.convert_ids_to_tokens(example.token_ids.tolist()), np.stack(weights)
-    )
+    tokens = tokenizer.convert_ids_to_tokens(example.token_ids.tolist())
+    return AttentionMaps(tokens, np.stack(weights))

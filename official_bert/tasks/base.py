@@ -6,12 +6,13 @@ Records are a task's plain data, such as texts with labels. Inputs are records a
 
 import dataclasses
 import functools
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from official_bert import tasks
 from official_bert.batching.examples import Examples, ShuffledStream, TrainingSet
-from official_bert.batching.windows import report_truncation
+from official_bert.batching.windows import TextPair, encode_texts, report_truncation
 from official_bert.checkpoints.metadata import METADATA_FILE, Metadata
 from official_bert.checkpoints.source import ModelSource, Overrides
 from official_bert.errors import BertError, log
@@ -47,11 +48,26 @@ def load_network(model: ModelSource, build: Callable[[BertModel], Network]) -> A
     return network
 
 
+def predicting(run: "Run") -> Runtime:
+    """The runtime for `TEST` records that are all in memory. It shows progress."""
+    return functools.partial(run.predictor("predict"), title="Predicting")
+
+
+def in_chunks(table: Table, count: int) -> Iterator[list[Row]]:
+    """The `count` rows of a table to predict on, with progress."""
+    with Progress("Predicting", count, "rows") as progress:
+        for rows in sources.chunks(table):
+            yield rows
+            progress.update(len(rows))
+
+
 class Task:
     """`model` is what the task starts from, and `metadata` is what the result will record."""
 
     names: ClassVar[tuple[str, ...]]  # as models store them; the first is the usual one
     model_type: Any  # the subclass of `Model` that `load` returns
+    network_type: Callable[[BertModel, int], Network]  # for `build`: takes an encoder and a length
+    usual_length = sys.maxsize  # of a loaded model that records none, if it has as many positions
     text_columns: Sequence[str] = sources.TEXT_COLUMNS  # where `read` looks for raw text
     takes_pairs = False
     best_metric = "eval_accuracy"  # the default of `--best_metric`
@@ -80,8 +96,8 @@ class Task:
     @classmethod
     def completed(cls, model: ModelSource) -> ModelSource:
         """For `load`: the model with a default for each setting that it does not record."""
-        positions = model.require_config().max_position_embeddings
-        return model.with_metadata(max_seq_length=model.metadata.max_seq_length or positions)
+        usual = min(cls.usual_length, model.require_config().max_position_embeddings)
+        return model.with_metadata(max_seq_length=model.metadata.max_seq_length or usual)
 
     def _with_recorded(self, settings: Any, model: ModelSource) -> Any:
         """What a model of this task records replaces each default."""
@@ -127,7 +143,7 @@ class Task:
 
     def build(self, encoder: BertModel) -> Network:
         """The encoder with this task's head and loss."""
-        raise NotImplementedError
+        return self.network_type(encoder, self.length)
 
     def predictor(self, network: Network, hardware: Hardware, use: str) -> Callable[..., Any]:
         """The runtime for the use "eval" or "predict"."""
@@ -193,10 +209,8 @@ class Task:
         return self.answers([row.cells[texts.column] for row in rows], runtime)
 
     def _row_answers(self, texts: sources.Texts, runtime: Runtime) -> Iterator[tuple[Row, Any]]:
-        with Progress("Predicting", texts.count, "rows") as progress:
-            for rows in sources.chunks(texts.table):
-                yield from zip(rows, self.answer_rows(texts, rows, runtime), strict=True)
-                progress.update(len(rows))
+        for rows in in_chunks(texts.table, texts.count):
+            yield from zip(rows, self.answer_rows(texts, rows, runtime), strict=True)
 
     def write(self, records: Any, run: "Run") -> None:
         """Predicts the `TEST` records, and writes the answers to files."""
@@ -230,8 +244,14 @@ class Task:
         every = (tasks.settings_type(name).result_files for name in tasks.FOLDERS)
         return {"eval_results.txt", "report.html"}.union(*every)
 
-    def answers(self, records: Any, runtime: Runtime) -> Any:
-        return self.predict(self.encode(records), runtime)
+    def answers(self, records: Any, runtime: Runtime, *options: Any) -> Any:
+        """`options` are for a task whose `predict` takes more."""
+        return self.predict(self.encode(records), runtime, *options)
+
+    def encode_texts(self, texts: Sequence[TextPair]) -> Examples:
+        examples, truncated = encode_texts(self.tokenizer, texts, self.length)
+        self.note_truncation("", truncated, len(texts))
+        return examples
 
     def note_truncation(self, path: str, truncated: int, total: int, advice: str = "") -> None:
         """Without a `path`, as for the calls of a loaded model, there is only one warning."""

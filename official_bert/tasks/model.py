@@ -2,17 +2,14 @@
 
 import dataclasses
 import functools
-import itertools
 import os
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
 import official_bert.api
 from official_bert import tasks
-from official_bert.batching.examples import Examples
-from official_bert.batching.windows import TextPair, encode_texts
 from official_bert.checkpoints import metadata
 from official_bert.checkpoints.source import ModelSource
 from official_bert.checkpoints.weights import LiveWeights
@@ -23,7 +20,7 @@ from official_bert.tasks.attention import AttentionMaps, attention_maps
 from official_bert.tasks.base import load_network
 from official_bert.training.predictor import Predictor
 
-Texts: TypeAlias = str | Iterable[str]
+Texts = str | Iterable[str]
 
 # Inputs are sorted by length within a chunk, and only one chunk's tensors are in memory.
 _ROWS_PER_CHUNK = 1024
@@ -32,10 +29,8 @@ _ROWS_PER_CHUNK = 1024
 def _task_name(model: ModelSource) -> str:
     """What the model records. A 2018 checkpoint records nothing, so its heads decide."""
     if name := model.metadata.task:
-        require(
-            name in tasks.FOLDERS,
-            f"The model's task, {name}, is not supported. Fine-tune it first.",
-        )
+        remedy = "Fine-tune it first."
+        require(name in tasks.FOLDERS, f"The model's task, {name}, is not supported. {remedy}")
         return name
     if model.has_span_head:
         return metadata.QUESTION_ANSWERING
@@ -68,8 +63,6 @@ class Model:
       encoder: the `BertModel`, for use in a Keras model of your own.
     """
 
-    _task: Any
-
     def __init__(self, stored: StoredTask) -> None:
         self._task, self._network, source = stored
         self.task = str(source.metadata.task)
@@ -94,17 +87,16 @@ class Model:
 
         A sentence-transformers model pools and normalises in its own way. Any other gives the mean.
         """
-        vectors = for_each(
-            lambda rows: list(self._embedder(self._encode(rows))["vectors"]), text=text, text_b=None
-        )
+        vectors = for_each(self._vectors, text=text)
         shape = [] if isinstance(text, str) else [-1]
         return np.asarray(vectors, np.float32).reshape(*shape, self.encoder.config.hidden_size)
 
     def attention(self, text: str, text_b: str | None = None) -> AttentionMaps:
         """`.tokens`, `.weights` [layers, heads, tokens, tokens], and `.plot(path, layer)`."""
-        if not isinstance(text, str) or not isinstance(text_b, str | None):
-            raise BertError("attention takes one string, or two for a pair.")
-        return attention_maps(self.encoder, self.tokenizer, self._encode([(text, text_b)]))
+        is_one = isinstance(text, str) and isinstance(text_b, str | None)
+        require(is_one, "attention takes one string, or two for a pair.")
+        example = self._task.encode_texts([(text, text_b)])
+        return attention_maps(self.encoder, self.tokenizer, example)
 
     def export(
         self, export_dir: str | os.PathLike[str], format: str = "serving", **settings: Any
@@ -123,13 +115,11 @@ class Model:
             SentenceVectors(self.encoder, self.max_seq_length, own.pooling, own.normalize)
         )
 
-    def _encode(self, texts: Sequence[TextPair]) -> Examples:
-        examples, truncated = encode_texts(self.tokenizer, texts, self.max_seq_length)
-        self._task.note_truncation("", truncated, len(texts))
-        return examples
+    def _vectors(self, texts: list[str]) -> np.ndarray:
+        return self._embedder(self._task.encode_texts([(text, None) for text in texts]))["vectors"]
 
-    def _answers(self, records: Any) -> Any:
-        return self._task.answers(records, self._predictor)
+    def _answers(self, records: Any, *options: Any) -> Any:
+        return self._task.answers(records, self._predictor, *options)
 
 
 def _strings(name: str, texts: Any) -> list[str]:
@@ -144,8 +134,8 @@ def _strings(name: str, texts: Any) -> list[str]:
     return strings
 
 
-def for_each(answer: Callable[[list[Any]], Sequence[Any]], **columns: Texts | None) -> Any:
-    """Calls `answer` on lists of rows, each a tuple with a value from every column.
+def for_each(answer: Callable[..., Iterable[Any]], **columns: Texts | None) -> Any:
+    """Calls `answer` on each chunk of rows, with a list for each column.
 
     A lone string, or a `text_b` of None, is repeated in every row. If no column is a list, there is
     one row, and its result is returned bare.
@@ -158,11 +148,9 @@ def for_each(answer: Callable[[list[Any]], Sequence[Any]], **columns: Texts | No
     if len({len(texts) for texts in lists.values()}) > 1:
         counts = " and ".join(f"{name} has {len(texts)}" for name, texts in lists.items())
         raise BertError(f"The lists differ in length: {counts}.")
-    if not lists:
-        return answer([tuple(columns.values())])[0]
-    cells = (lists.get(name, itertools.repeat(texts)) for name, texts in columns.items())
-    rows = zip(*cells, strict=False)
+    count = max(map(len, lists.values()), default=1)
+    cells = [lists.get(name, [texts] * count) for name, texts in columns.items()]
     results: list[Any] = []
-    while chunk := list(itertools.islice(rows, _ROWS_PER_CHUNK)):
-        results.extend(answer(chunk))
-    return results
+    for first in range(0, count, _ROWS_PER_CHUNK):
+        results.extend(answer(*(column[first : first + _ROWS_PER_CHUNK] for column in cells)))
+    return results if lists else results[0]

@@ -5,9 +5,10 @@ import itertools
 import re
 import statistics
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from official_bert.batching.windows import TextPair
-from official_bert.errors import BertError
+from official_bert.errors import BertError, require
 from official_bert.io.sources import open_source
 from official_bert.io.tables import Row, Table
 from official_bert.io.tables.cells import looks_numeric, name_key, tidy
@@ -46,11 +47,16 @@ _SAMPLED_ROWS = 500
 
 @dataclasses.dataclass(frozen=True)
 class ColumnNames:
-    """None is for what is not said. `label` may list several columns, parted by commas."""
+    """None is for what is not given. `label` may list several columns, separated by commas."""
 
     text: str | None = None
     text_b: str | None = None
     label: str | None = None
+
+    @classmethod
+    def of(cls, holder: Any) -> "ColumnNames":
+        """Those that settings give, or that a model's metadata records."""
+        return cls(holder.text_column, holder.text_b_column, holder.label_column)
 
     def each(self) -> list[str]:
         names = (self.text, self.text_b, self.label, *(self.label or "").split(","))
@@ -88,8 +94,7 @@ class _Guesses:
     def __init__(self, table: Table) -> None:
         self._table = table
         rows = [row.cells for row in itertools.islice(table, _SAMPLED_ROWS)]
-        if not rows:
-            raise BertError(f"{table.path} has a header but no rows. Add some.")
+        require(rows, f"{table.path} has a header but no rows. Add some.")
         self._cells = [[*filter(None, map(tidy, column))] for column in zip(*rows, strict=True)]
 
     def _present(self, names: Sequence[str]) -> list[int]:
@@ -147,10 +152,6 @@ def _label_names(table: Table, names: str) -> list[str]:
     return [names] if whole else [name.strip() for name in names.split(",")]
 
 
-def _given(table: Table, names: Sequence[str | None], flag: str) -> list[int]:
-    return [table.column(name, flag) for name in names if name]
-
-
 def _recorded_or_guessed(
     table: Table, names: Sequence[str | None], guess: Callable[[], list[int]]
 ) -> list[int]:
@@ -187,11 +188,12 @@ def open_text_table(
 
     labels: list[int] = []
     if labelled and given.label:
-        labels = _given(table, _label_names(table, given.label), "label_column")
-    texts = _given(table, [given.text], "text_column")
-    if texts:
-        texts += _given(table, [given.text_b], "text_b_column")
-        if pair and len(texts) == 1:
+        labels = [table.column(n, "label_column") for n in _label_names(table, given.label) if n]
+    if given.text:
+        texts = [table.column(given.text, "text_column")]
+        if given.text_b:
+            texts.append(table.column(given.text_b, "text_b_column"))
+        elif pair:
             texts += _recorded_or_guessed(table, [recorded.text_b], list)
     else:
         names = [recorded.text, recorded.text_b]

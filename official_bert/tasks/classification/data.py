@@ -8,19 +8,14 @@ from typing import Any
 import numpy as np
 
 from official_bert.batching.windows import TextPair
-from official_bert.errors import BertError, log
+from official_bert.errors import BertError, log, require
 from official_bert.io.sources import write_json_lines
 from official_bert.io.tables import Row, numbers
 from official_bert.io.tables.cells import looks_numeric
 from official_bert.io.tables.table import listed
+from official_bert.tasks.classification import label_cells
 from official_bert.tasks.classification.columns import TextTable
-from official_bert.tasks.classification.label_cells import (
-    from_multi_hot,
-    label_key,
-    label_name,
-    split_labels,
-    yes_or_no,
-)
+from official_bert.tasks.classification.label_cells import label_key, label_name, split_labels
 from official_bert.tasks.classification.metrics import MultiLabel, Problem, Score
 
 _TOTALS = {"total", "totals", "grand total", "sum", "average", "mean"}
@@ -44,10 +39,6 @@ class Rows:
         return Rows(self.path, texts, labels, self.lines[indices], self.unit)
 
 
-class _BadLabel(Exception):
-    """The cause. The caller knows the line."""
-
-
 @dataclasses.dataclass(frozen=True)
 class UnparsedRows:
     source: TextTable
@@ -68,9 +59,9 @@ class UnparsedRows:
         for cell in distinct:
             try:
                 if not cell.strip() and not isinstance(problem, MultiLabel):
-                    raise _BadLabel("the label is empty. Fill it in, or remove the row.")
+                    raise BertError("the label is empty. Fill it in, or remove the row.")
                 values[cell] = parse(cell)
-            except _BadLabel as fault:
+            except BertError as fault:  # a parser knows the cause, but not the line
                 raise BertError(f"{self.where(self.cells.index(cell))}: {fault}") from None
         if not isinstance(problem, MultiLabel):
             return np.array([values[cell] for cell in self.cells], dtype)
@@ -90,7 +81,7 @@ def _score_parser(cells: list[str], delimiter: str | None) -> Callable[[str], An
     def parse(cell: str) -> float:
         found = numbers.readings(cell)
         if not found:
-            raise _BadLabel(
+            raise BertError(
                 f"the score {cell[:40]!r} is not a number such as 3.5, of at most 15 digits. "
                 "Correct it, or remove the row."
             )
@@ -98,7 +89,7 @@ def _score_parser(cells: list[str], delimiter: str | None) -> Callable[[str], An
             return found.popitem()[1]
         if mark is None:
             small, large = sorted(found.values(), key=abs)
-            raise _BadLabel(
+            raise BertError(
                 f"the score {cell!r} could be {small:g} or {large:g}. Save the table with commas "
                 "between columns, decimal points and no marks between thousands."
             )
@@ -112,7 +103,7 @@ def _label_parser(problem: Problem) -> Callable[[str], Any]:
 
     def class_id(name: str) -> int:
         if label_key(name) not in ids:
-            raise _BadLabel(
+            raise BertError(
                 f"the label {name[:40]!r} was not seen in training, which had "
                 f"{listed(problem.labels)}. Correct it, or remove the row."
             )
@@ -130,7 +121,7 @@ def _label_cell(source: TextTable, row: Row) -> str:
         return row.cells[source.labels[0]]
     chosen = []
     for index in source.labels:
-        name, applies = source.table.columns[index], yes_or_no(row.cells[index])
+        name, applies = source.table.columns[index], label_cells.yes_or_no(row.cells[index])
         if applies is None:
             raise BertError(
                 f"{source.table.where(row)}: the label column {name!r} has "
@@ -141,24 +132,22 @@ def _label_cell(source: TextTable, row: Row) -> str:
 
 
 def read_labelled(source: TextTable) -> UnparsedRows:
-    rows = UnparsedRows(source, [], [], [])
+    rows, path = UnparsedRows(source, [], [], []), source.table.path
     for row in source.table:
         rows.texts.append(source.text_pair(row))
         rows.cells.append(_label_cell(source, row))
         rows.lines.append(row.line)
-    log.info(f"{source.table.path}: {len(rows.texts):,} rows. {source}")
+    log.info(f"{path}: {len(rows.texts):,} rows. {source}")
     if empty := [index for index, (text, _) in enumerate(rows.texts) if not text.strip()]:
-        if len(empty) == len(rows.texts):
-            raise BertError(f"{source.table.path}: every text is empty. Check --text_column.")
-        log.warning(
-            f"{rows.where(empty[0])}: the text is empty, as it is in {len(empty):,} row(s)."
-        )
+        first, count = rows.where(empty[0]), len(empty)
+        require(count < len(rows.texts), f"{path}: every text is empty. Check --text_column.")
+        log.warning(f"{first}: the text is empty, as it is in {count:,} row(s).")
     last_row = {label_key(cell).rstrip(":") for cell in row.cells}
     if last_row & _TOTALS and looks_numeric(rows.cells[-1]):
         log.warning(f"{source.table.where(row)} is read as data. If it is a total, remove it.")
     if len(source.labels) > 1:
         return rows
-    return dataclasses.replace(rows, cells=from_multi_hot(rows.cells))
+    return dataclasses.replace(rows, cells=label_cells.from_multi_hot(rows.cells))
 
 
 def _strata(targets: np.ndarray) -> np.ndarray:
@@ -182,8 +171,7 @@ def hold_out(rows: Rows, proportion: float) -> tuple[Rows, Rows]:
         _, classes, sizes = np.unique(strata, return_inverse=True, return_counts=True)
         order = order[sizes[classes[order]] > 1]
     count = min(max(1, round(len(strata) * proportion)), len(order) // 2)
-    if not count:
-        raise BertError(f"{rows.path} has too few rows to hold any out. Give --eval_file.")
+    require(count, f"{rows.path} has too few rows to hold any out. Give --eval_file.")
     # Steps are at least 2, so no two neighbours are taken and no class is taken whole.
     chosen = np.zeros(len(strata), bool)
     chosen[order[(2 * np.arange(count) + 1) * len(order) // (2 * count)]] = True
@@ -193,13 +181,8 @@ def hold_out(rows: Rows, proportion: float) -> tuple[Rows, Rows]:
 def write_held_out(path: str, rows: Rows, problem: Problem) -> None:
     """A table like any other, with the columns `line`, `text`, perhaps `text_b`, and `label`."""
     assert rows.labels is not None
-    objects = (
-        {
-            "line": int(line),
-            "text": a,
-            **({} if b is None else {"text_b": b}),
-            "label": problem.value(y),
-        }
-        for line, (a, b), y in zip(rows.lines, rows.texts, rows.labels, strict=True)
-    )
+    objects = []
+    for line, (text, text_b), target in zip(rows.lines, rows.texts, rows.labels, strict=True):
+        texts = {"text": text} if text_b is None else {"text": text, "text_b": text_b}
+        objects.append({"line": int(line), **texts, "label": problem.value(target)})
     write_json_lines(path, objects)

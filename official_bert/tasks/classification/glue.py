@@ -19,7 +19,7 @@ from official_bert.checkpoints.source import ModelSource
 from official_bert.errors import BertError, require
 from official_bert.io import files, text_files
 from official_bert.settings import Source
-from official_bert.tasks.base import TRAIN, Scores
+from official_bert.tasks.base import TRAIN, Scores, predicting
 from official_bert.tasks.classification import glue_tasks, labels
 from official_bert.tasks.classification.data import Rows
 from official_bert.tasks.classification.glue_tasks import Table
@@ -68,10 +68,7 @@ def _is_header(
     if names[0] or (any(names) and _number(first[0]) is None):
         return True
     # Names above numbers.
-    return any(
-        _number(above) is None and _number(below) is not None
-        for above, below in zip(first[:1], second[:1], strict=False)
-    ) and not any(_number(cell) is not None for cell in first)
+    return _number(second[0]) is not None and all(_number(cell) is None for cell in first)
 
 
 def _check_label_column(where: str, header: list[str], table: Table) -> None:
@@ -110,10 +107,9 @@ def _data_rows(
     if _is_header(first, head[-1][1], table, labels):
         _check_label_column(f"{path}, line {first_line}", first, table)
         del head[0]
+    least = len(first) if table.label == -1 else needed
     for number, cells in itertools.chain(head, rows):
-        if len(cells) < (len(first) if table.label == -1 else needed) or any(
-            cell.strip() for cell in cells[len(first) :]
-        ):
+        if len(cells) < least or any(cell.strip() for cell in cells[len(first) :]):
             raise BertError(
                 f"{path}, line {number}: {len(cells)} column(s), but line {first_line} has "
                 f"{len(first)}. Look for a missing or stray tab, or a line break inside a text."
@@ -126,8 +122,7 @@ def read_table(
 ) -> Rows:
     """`labels` gives the order of the class ids, and is None for a regression."""
     path = os.path.join(data_dir, table.file)
-    if not files.exists(path):
-        raise BertError(f"{path} does not exist. Check --data_dir and --task_name.")
+    require(files.exists(path), f"{path} does not exist. Check --data_dir and --task_name.")
     texts: list[TextPair] = []
     values, lines, languages = [], [], set()
     for number, cells in _data_rows(path, table, labels, encoding):
@@ -150,8 +145,7 @@ def read_table(
             f"{path} has no rows in {table.language!r}. "
             f"Use --xnli_language= one of {', '.join(sorted(languages)[:20])}."
         )
-    if not texts:
-        raise BertError(f"{path} has no examples. Add rows, or check --data_dir.")
+    require(texts, f"{path} has no examples. Add rows, or check --data_dir.")
     if labels is None and _is_total(cells, table):  # a total is no class, but passes for a score
         raise BertError(f"{path}, line {lines[-1]} has no text. If it is a total, remove it.")
     dtype = np.float32 if labels is None else np.int32
@@ -179,9 +173,8 @@ class GlueClassification(ClassificationTask):
             f"The model gives several labels a text, but {glue.name} has one. Add --do_train.",
         )
         if glue.labels:
-            self.problem = SingleLabel(
-                labels.head_labels(recorded, glue.name, glue.labels, training)
-            )
+            names = labels.head_labels(recorded, glue.name, glue.labels, training)
+            self.problem = SingleLabel(names)
         else:
             self.problem = labels.problem_of(recorded) if recorded.task == REGRESSION else Score()
         self.best_metric = glue.metric
@@ -189,7 +182,7 @@ class GlueClassification(ClassificationTask):
             task_name=glue.name, text_pair=glue.text_pair, xnli_language=glue.dev[""].language
         )
 
-    def _read(self, tables: Mapping[str, glue_tasks.Table]) -> dict[str, Rows]:
+    def _read(self, tables: Mapping[str, Table]) -> dict[str, Rows]:
         """MNLI's mismatched files may be absent, since the 2018 release did not read them."""
         folder, names = self.settings.data_dir, self.problem.labels or None
         return {
@@ -199,18 +192,17 @@ class GlueClassification(ClassificationTask):
         }
 
     def read(self, source: Source, split: str) -> Any:
-        return (
-            self._read({"": self._glue.train})[""]
-            if split == TRAIN
-            else self._read(self._glue.test)
-        )
+        glue = self._glue
+        return self._read({"": glue.train})[""] if split == TRAIN else self._read(glue.test)
 
     def prepare(self, records: Any) -> Any:
         self.train_rows = records
         return records
 
     def read_dev(self) -> dict[str, Any]:
-        return self._read(self._glue.dev)
+        dev = self._read(self._glue.dev)
+        self.dev_rows = dev[""]
+        return dev
 
     def write_records(self, run: Run, name: str, examples: Any) -> None:
         count, dtype = len(examples), np.int32 if self.problem.labels else np.float32
@@ -223,26 +215,24 @@ class GlueClassification(ClassificationTask):
 
     def score(self, records: Any, answers: np.ndarray) -> Scores:
         """No GLUE task is scored by macro F1."""
-        return {
-            k: value for k, value in super().score(records, answers).items() if "macro" not in k
-        }
+        scores = super().score(records, answers)
+        return {name: value for name, value in scores.items() if "macro" not in name}
 
     def on_evaluated(self, run: Run, records: Any, inputs: Any, answers: np.ndarray) -> None:
         self.write_records(run, "eval", inputs.examples)
         super().on_evaluated(run, records, inputs, answers)
 
     def write(self, records: Any, run: Run) -> None:
-        glue, predictor = self._glue, run.predictor("predict")
+        glue, runtime = self._glue, predicting(run)
         for suffix, rows in records.items():
             windows = self.encode(rows)
             if not suffix:
                 self.write_records(run, "predict", windows.examples)
-            logits = self.predict(windows, lambda examples: predictor(examples, "Predicting"))
+            logits = self.predict(windows, runtime)
             if glue.labels:
                 logits = logits[:, [self.problem.labels.index(label) for label in glue.labels]]
             lines = result_lines(self.problem.outputs(logits))
             run.write(f"test_results{suffix}.tsv", text_files.write_lines, lines)
             if submission := glue.test[suffix].submission:
-                run.write(
-                    submission, text_files.write_lines, _submission_lines(logits, glue.labels)
-                )
+                lines = _submission_lines(logits, glue.labels)
+                run.write(submission, text_files.write_lines, lines)

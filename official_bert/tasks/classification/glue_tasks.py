@@ -1,7 +1,7 @@
 """Where each GLUE and XNLI task keeps its texts and labels."""
 
-import dataclasses
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from official_bert.errors import BertError
 
@@ -10,8 +10,7 @@ _ENTAILMENT = ("entailment", "not_entailment")
 _INFERENCE = ("contradiction", "entailment", "neutral")
 
 
-@dataclasses.dataclass(frozen=True)
-class Table:
+class Table(NamedTuple):
     """One tab-separated file. Columns count from 0, and -1 is the last."""
 
     file: str
@@ -22,8 +21,7 @@ class Table:
     submission: str | None = None  # the GLUE server's name for this file's predictions
 
 
-@dataclasses.dataclass(frozen=True)
-class GlueTask:
+class GlueTask(NamedTuple):
     name: str
     labels: tuple[str, ...] | None  # None for a regression
     train: Table
@@ -42,31 +40,26 @@ class GlueTask:
 
 
 def _usual(
-    name: str,
-    labels: tuple[str, ...] | None,
-    texts: tuple[int, ...],
-    label: int,
-    test_texts: tuple[int, ...] | None = None,
-    has_header: bool = True,
+    name: str, labels: tuple[str, ...] | None, train: Table, test_texts: tuple[int, ...] = ()
 ) -> GlueTask:
-    train, dev = (Table(f"{part}.tsv", texts, label, has_header) for part in ("train", "dev"))
-    test = Table("test.tsv", test_texts or texts, submission=f"{name}.tsv")
-    return GlueTask(name, labels, train, {"": dev}, {"": test})
+    test = Table("test.tsv", test_texts or train.texts, submission=f"{name}.tsv")
+    return GlueTask(name, labels, train, {"": train._replace(file="dev.tsv")}, {"": test})
 
 
+_TRAIN = "train.tsv"
 _GLUE = (
-    _usual("CoLA", _BINARY, texts=(3,), label=1, test_texts=(1,), has_header=False),
-    _usual("SST-2", _BINARY, texts=(0,), label=1, test_texts=(1,)),
-    _usual("MRPC", _BINARY, texts=(3, 4), label=0),
-    _usual("STS-B", None, texts=(7, 8), label=9),
-    _usual("QQP", _BINARY, texts=(3, 4), label=5, test_texts=(1, 2)),
-    _usual("QNLI", _ENTAILMENT, texts=(1, 2), label=3),
-    _usual("RTE", _ENTAILMENT, texts=(1, 2), label=3),
-    _usual("WNLI", _BINARY, texts=(1, 2), label=3),
+    _usual("CoLA", _BINARY, Table(_TRAIN, texts=(3,), label=1, has_header=False), test_texts=(1,)),
+    _usual("SST-2", _BINARY, Table(_TRAIN, texts=(0,), label=1), test_texts=(1,)),
+    _usual("MRPC", _BINARY, Table(_TRAIN, texts=(3, 4), label=0)),
+    _usual("STS-B", None, Table(_TRAIN, texts=(7, 8), label=9)),
+    _usual("QQP", _BINARY, Table(_TRAIN, texts=(3, 4), label=5), test_texts=(1, 2)),
+    _usual("QNLI", _ENTAILMENT, Table(_TRAIN, texts=(1, 2), label=3)),
+    _usual("RTE", _ENTAILMENT, Table(_TRAIN, texts=(1, 2), label=3)),
+    _usual("WNLI", _BINARY, Table(_TRAIN, texts=(1, 2), label=3)),
     GlueTask(
         "MNLI",
         _INFERENCE,
-        train=Table("train.tsv", (8, 9), -1),
+        train=Table(_TRAIN, (8, 9), -1),
         dev={
             "": Table("dev_matched.tsv", (8, 9), -1),
             "_mismatched": Table("dev_mismatched.tsv", (8, 9), -1),

@@ -15,16 +15,14 @@ from official_bert.tasks.classification.metrics import Problem, Score, SingleLab
 # The 2018 classifier used this rate whatever the config said.
 _POOLED_DROPOUT = 0.1
 
+Weights = Sequence[float] | None
+
 
 class Classification(Network):
     """Target `labels`: [B] int. Output `logits`: [B, labels]."""
 
     def __init__(
-        self,
-        bert: BertModel,
-        max_seq_length: int,
-        num_labels: int,
-        class_weights: Sequence[float] | None = None,
+        self, bert: BertModel, max_seq_length: int, num_labels: int, class_weights: Weights = None
     ) -> None:
         super().__init__(bert, max_seq_length)
         self._class_weights = None if class_weights is None else np.array(class_weights, np.float32)
@@ -32,10 +30,8 @@ class Classification(Network):
 
     def call(self, batch: Batch, *, layout_type: LayoutType, seed: Seed = None) -> Tensors:
         encoder_seed, head_seed = split_seed(seed, 2)
-        pooled = self.bert.encode_and_pool(
-            self.bert.lay_out(batch.tokens, layout_type), encoder_seed
-        )
-        return self.outputs_of(pooled, head_seed)
+        layout = self.bert.lay_out(batch.tokens, layout_type)
+        return self.outputs_of(self.bert.encode_and_pool(layout, encoder_seed), head_seed)
 
     def outputs_of(self, pooled: tf.Tensor, seed: Seed = None) -> Tensors:
         return {"logits": self.head(dropout(pooled, _POOLED_DROPOUT, seed))}
@@ -92,17 +88,9 @@ class Regression(Classification):
 
 
 def network_for(
-    problem: Problem,
-    bert: BertModel,
-    max_seq_length: int,
-    class_weights: Sequence[float] | None = None,
-    train_set: Examples | None = None,
+    problem: Problem, bert: BertModel, max_seq_length: int, class_weights: Weights = None
 ) -> Classification:
     if isinstance(problem, Score):
         return Regression(bert, max_seq_length, problem.mean, problem.scale)
-    if isinstance(problem, SingleLabel):
-        return Classification(bert, max_seq_length, problem.size, class_weights)
-    network = MultiLabelClassification(bert, max_seq_length, problem.size, class_weights)
-    if train_set is not None:
-        network.start_at_base_rates(train_set.targets["labels"])
-    return network
+    kind = Classification if isinstance(problem, SingleLabel) else MultiLabelClassification
+    return kind(bert, max_seq_length, problem.size, class_weights)

@@ -35,18 +35,14 @@ def placeholder_among(keys: Collection[str]) -> str | None:
     """A key that stands for a missing label. Among words, "n/a" may well be a class."""
     others = [key for key in keys if key not in _MISSING_NUMBERS]
     numbered = len(others) > 1 and all(map(looks_numeric, others))
-    return next(
-        (k for k in keys if _SPREADSHEET_ERROR.fullmatch(k) or (numbered and k not in others)), None
-    )
+    gaps = (k for k in keys if _SPREADSHEET_ERROR.fullmatch(k) or (numbered and k not in others))
+    return next(gaps, None)
 
 
 def split_labels(cell: str) -> list[str]:
     parts = as_list(cell)
-    return [
-        name
-        for p in (_SEPARATORS.split(cell) if parts is None else parts)
-        if (name := label_name(p))
-    ]
+    names = map(label_name, _SEPARATORS.split(cell) if parts is None else parts)
+    return [name for name in names if name]
 
 
 def from_multi_hot(cells: list[str]) -> list[str]:

@@ -1,7 +1,6 @@
 """Which problem, labels and class weights a training table or a stored head has."""
 
 import collections
-import dataclasses
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -12,17 +11,13 @@ from official_bert.batching.examples import Examples
 from official_bert.checkpoints import metadata
 from official_bert.checkpoints.metadata import Metadata
 from official_bert.checkpoints.source import ModelSource
-from official_bert.errors import BertError, log
+from official_bert.errors import BertError, log, require
 from official_bert.io.tables import as_list, numbers
 from official_bert.io.tables.cells import name_key
 from official_bert.io.tables.table import listed
+from official_bert.tasks.classification import label_cells
 from official_bert.tasks.classification.data import UnparsedRows
-from official_bert.tasks.classification.label_cells import (
-    label_key,
-    label_name,
-    placeholder_among,
-    split_labels,
-)
+from official_bert.tasks.classification.label_cells import label_key, label_name, split_labels
 from official_bert.tasks.classification.metrics import MultiLabel, Problem, Score, SingleLabel
 
 MAX_LABELS = 10_000
@@ -83,9 +78,8 @@ def _problem_type(rows: UnparsedRows) -> str:
         return MULTI_LABEL
     if len(counts) > 2 * _FEW_VALUES and len(counts) > 0.9 * len(rows.cells):
         numeric = sum(bool(numbers.readings(cell)) for cell in counts)
-        if numeric < len(counts) / 2 and not any(
-            "," in cell and " " not in cell for cell in counts
-        ):
+        has_lists = any("," in cell and " " not in cell for cell in counts)
+        if numeric < len(counts) / 2 and not has_lists:
             raise BertError(
                 f"{rows.source.table.path}: nearly every row has a label of its own, such as "
                 f"{rows.cells[0][:40]!r}. Check --label_column, or give --problem_type."
@@ -116,7 +110,7 @@ def _labels(rows: UnparsedRows, several: bool) -> list[str]:
         where = rows.where(rows.cells.index(first_cells[key]))
         return f"{where}: the label {next(iter(spellings[key]))[:40]!r}"
 
-    if placeholder := placeholder_among(spellings):
+    if placeholder := label_cells.placeholder_among(spellings):
         raise BertError(f"{first_use(placeholder)} marks a gap. Fill it in, or remove the row.")
     if lone := [key for key, names in spellings.items() if names.total() == 1]:
         more = f", and so are {len(lone) - 1:,} more" if lone[1:] else ""
@@ -134,6 +128,13 @@ def _labels(rows: UnparsedRows, several: bool) -> list[str]:
     return [spellings[key].most_common(1)[0][0] for key in keys]
 
 
+def places(names: Sequence[str], among: Sequence[str]) -> list[int] | None:
+    """Where each name stands in the other list, if both hold the same labels."""
+    keys, others = [*map(label_key, names)], {label_key(n): i for i, n in enumerate(among)}
+    is_same = len(names) == len(among) and sorted(keys) == sorted(others)
+    return [others[key] for key in keys] if is_same else None
+
+
 def discover_problem(rows: UnparsedRows, problem_type: str, stored: list[str] | None) -> Problem:
     """`problem_type` may be "auto". Labels that are those of a `stored` head keep its order."""
     path = rows.source.table.path
@@ -146,16 +147,14 @@ def discover_problem(rows: UnparsedRows, problem_type: str, stored: list[str] | 
         problem_type = _problem_type(rows)
     if problem_type == REGRESSION:
         scores = rows.targets(Score()).astype(np.float64)
-        if not np.ptp(scores):
-            raise BertError(f"{path}: every score is {scores[0]:g}. Check --label_column.")
+        require(np.ptp(scores), f"{path}: every score is {scores[0]:g}. Check --label_column.")
         return Score(float(scores.mean()), float(scores.std()))
     labels = _labels(rows, several=problem_type == MULTI_LABEL)
     if len(labels) < (1 if problem_type == MULTI_LABEL else 2):
         found = f"only the label {labels[0][:40]!r}" if labels else "no labels"
         raise BertError(f"{path} has {found}, so there is nothing to learn. Check --label_column.")
-    if stored and sorted(map(label_key, stored)) == sorted(map(label_key, labels)):
-        ours = {label_key(label): label for label in labels}
-        labels = [ours[label_key(label)] for label in stored]
+    if order := places(stored or [], labels):
+        labels = [labels[index] for index in order]
     return MultiLabel(labels) if problem_type == MULTI_LABEL else SingleLabel(labels)
 
 
@@ -174,8 +173,7 @@ def class_weights(
     """`setting` is "balanced", or such as "spam=5,ham=0.5". A label that it leaves out has 1."""
     if not setting or train_set is None:
         return None
-    if isinstance(problem, Score):
-        raise BertError("A regression has no classes. Drop --class_weights.")
+    require(not isinstance(problem, Score), "A regression has no classes. Drop --class_weights.")
     if setting.lower() == "balanced":
         return _balanced(problem, train_set.targets["labels"])
     if _ENTRY.sub("", setting):
@@ -183,9 +181,8 @@ def class_weights(
     weights = {label_key(label): 1.0 for label in problem.labels}
     for name, number in _ENTRY.findall(setting):
         if label_key(name) not in weights:
-            raise BertError(
-                f"--class_weights names {name!r}, but the labels are {listed(problem.labels)}."
-            )
+            labels = listed(problem.labels)
+            raise BertError(f"--class_weights names {name!r}, but the labels are {labels}.")
         try:
             weight = float(number)
         except ValueError:
@@ -203,21 +200,15 @@ def problem_of(recorded: Metadata) -> Problem:
     """For one of `TEXT_TASKS`, with its labels filled in."""
     if recorded.task == metadata.REGRESSION:
         return Score(recorded.score_mean or 0.0, recorded.score_scale or 1.0)
-    return (MultiLabel if recorded.task == metadata.MULTI_LABEL else SingleLabel)(
-        recorded.labels or []
-    )
+    kind = MultiLabel if recorded.task == metadata.MULTI_LABEL else SingleLabel
+    return kind(recorded.labels or [])
 
 
 def with_problem(recorded: Metadata, problem: Problem) -> Metadata:
-    recorded = dataclasses.replace(recorded, labels=None, score_mean=None, score_scale=None)
-    if isinstance(problem, Score):
-        if problem != Score():
-            recorded = dataclasses.replace(
-                recorded, score_mean=problem.mean, score_scale=problem.scale
-            )
-        return dataclasses.replace(recorded, task=metadata.REGRESSION)
-    task = metadata.MULTI_LABEL if isinstance(problem, MultiLabel) else metadata.CLASSIFICATION
-    return dataclasses.replace(recorded, task=task, labels=list(problem.labels))
+    recorded = recorded.updated(task=problem.task, labels=list(problem.labels) or None)
+    if isinstance(problem, Score) and problem != Score():
+        return recorded.updated(score_mean=problem.mean, score_scale=problem.scale)
+    return recorded.updated(score_mean=None, score_scale=None)
 
 
 def stored_problem(model: ModelSource) -> Problem:
@@ -230,7 +221,12 @@ def stored_problem(model: ModelSource) -> Problem:
         )
     task = recorded.task or (metadata.CLASSIFICATION if outputs > 1 else metadata.REGRESSION)
     labels = recorded.labels or [str(index) for index in range(outputs)]
-    return problem_of(dataclasses.replace(recorded, task=task, labels=labels))
+    return problem_of(recorded.updated(task=task, labels=labels))
+
+
+def stored_metadata(model: ModelSource) -> Metadata:
+    """With the task and the labels filled in."""
+    return with_problem(model.metadata, stored_problem(model))
 
 
 def head_labels(

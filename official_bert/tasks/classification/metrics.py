@@ -13,11 +13,13 @@ import scipy.special
 import scipy.stats
 import sklearn.metrics
 
+from official_bert.checkpoints.metadata import CLASSIFICATION, MULTI_LABEL, REGRESSION
 from official_bert.errors import first_few
 
 
 class Problem:
     labels: Sequence[str]
+    task: ClassVar[str]  # as a model stores it
     summary: ClassVar[str]
     # F1 at a threshold is flat early in training, and a ranking can be right while values are not.
     best_metric: ClassVar[str] = "eval_loss"
@@ -66,6 +68,7 @@ class SingleLabel(Problem):
     """Targets are [N] class ids."""
 
     labels: Sequence[str]
+    task = CLASSIFICATION
     summary = "Each text has one of the labels"
     best_metric = "eval_macro_f1"
 
@@ -109,6 +112,7 @@ class MultiLabel(Problem):
     """Targets are [N, labels] of 0 and 1. A label applies if its probability is over a half."""
 
     labels: Sequence[str]
+    task = MULTI_LABEL
     summary = "Each text has any number of the labels"
 
     def _join(self, logits: np.ndarray, firsts: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -159,6 +163,7 @@ class Score(Problem):
     mean: float = 0.0
     scale: float = 1.0
     labels = ()
+    task = REGRESSION
 
     def describe(self) -> str:
         return "Each text has a score."

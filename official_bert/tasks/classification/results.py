@@ -16,15 +16,15 @@ from official_bert.report.content import MAX_MISTAKES, ClassScores, Confusion, M
 from official_bert.tasks.classification.data import Rows
 from official_bert.tasks.classification.metrics import MultiLabel, Problem, Score, SingleLabel
 
+Chunks = Iterable[tuple[list[Row], np.ndarray]]  # rows, and their logits
+
 
 def result_lines(outputs: np.ndarray) -> Iterator[str]:
     """Of the 2018 `test_results.tsv`: probabilities in label order, or a regressor's one score."""
     return ("\t".join(map(str, row)) for row in outputs)
 
 
-def write_predictions(
-    path: str, chunks: Iterable[tuple[list[Row], np.ndarray]], columns: list[str], problem: Problem
-) -> None:
+def write_predictions(path: str, chunks: Chunks, columns: list[str], problem: Problem) -> None:
     """The user's rows with `prediction` and `confidence`, and `test_results.tsv` beside them."""
     added = ["prediction"] if isinstance(problem, Score) else ["prediction", "confidence"]
     results_path = os.path.join(os.path.dirname(path), "test_results.tsv")
@@ -48,9 +48,7 @@ def with_predictions(report: Report, problem: Problem, rows: Rows, logits: np.nd
         report = dataclasses.replace(report, classes=confusion.class_scores(), confusion=confusion)
     elif isinstance(problem, MultiLabel):
         counts = (one.sum(axis=0) for one in (guesses & (truth > 0), guesses, truth))
-        classes = [
-            ClassScores.from_counts(*row) for row in zip(problem.labels, *counts, strict=True)
-        ]
+        classes = list(map(ClassScores.from_counts, problem.labels, *counts))
         report = dataclasses.replace(report, classes=classes)
     if confidences is None:
         badness = np.abs(guesses - truth)

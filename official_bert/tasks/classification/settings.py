@@ -85,13 +85,10 @@ class ClassificationSettings(LabelledTextSettings):
                 self.data_dir or not (self.do_train or self.do_eval or self.do_predict),
                 "Missing --data_dir, the folder with the task's .tsv files.",
             )
-            require(
-                self.problem_type == "auto", "A GLUE task has its own type. Drop --problem_type."
-            )
+            is_auto = self.problem_type == "auto"
+            require(is_auto, "A GLUE task has its own type. Drop --problem_type.")
             return
         or_glue = "or --task_name and --data_dir."
         require(self.train_file or not self.do_train, f"--do_train needs --train_file, {or_glue}")
-        require(
-            self.predict_file or not self.do_predict,
-            f"--do_predict needs --predict_file, {or_glue}",
-        )
+        can_predict = self.predict_file or not self.do_predict
+        require(can_predict, f"--do_predict needs --predict_file, {or_glue}")

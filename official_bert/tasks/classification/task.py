@@ -9,23 +9,21 @@ from typing import Any
 import numpy as np
 
 from official_bert.batching.examples import Examples
-from official_bert.batching.windows import TextPair, TextWindows, check_windows, encode_windows
+from official_bert.batching.windows import TextWindows, check_windows, encode_windows
 from official_bert.checkpoints.formats.bundle import Bundle
 from official_bert.checkpoints.metadata import TEXT_TASKS, Metadata
 from official_bert.checkpoints.source import ModelSource
-from official_bert.errors import BertError, log, require
-from official_bert.io import files, sources
-from official_bert.io.tables import Row
+from official_bert.errors import log, require
+from official_bert.io import files
 from official_bert.modeling import BertModel
 from official_bert.modeling.heads import Network
-from official_bert.progress import Progress
 from official_bert.report import Report
 from official_bert.settings import Source
-from official_bert.tasks.base import DEV, TEST, TRAIN, Annotated, Scores, Task
+from official_bert.tasks.base import DEV, TEST, TRAIN, Annotated, Scores, Task, in_chunks
 from official_bert.tasks.classification import data, labels, results, serving
 from official_bert.tasks.classification.columns import ColumnNames, TextTable, open_text_table
 from official_bert.tasks.classification.data import HELD_OUT_FILE, Rows, UnparsedRows
-from official_bert.tasks.classification.head import network_for
+from official_bert.tasks.classification.head import MultiLabelClassification, network_for
 from official_bert.tasks.classification.metrics import MultiLabel, Problem, Score
 from official_bert.tasks.model import Model, Texts, for_each
 from official_bert.training.output_dir import OutputDir
@@ -36,12 +34,12 @@ _LENGTH_IN_2018 = 128
 
 
 class _TextScorer(Model):
-    def _logits(self, texts: list[TextPair]) -> np.ndarray:
+    def _logits(self, texts: list[str], texts_b: list[str | None]) -> np.ndarray:
         takes_pairs = self._source.metadata.text_pair
-        if takes_pairs not in (None, texts[0][1] is not None):
-            wanted = "pairs: give text and text_b" if takes_pairs else "single texts"
-            raise BertError(f"This model was trained on {wanted}.")
-        return self._answers(Rows("", texts))
+        wanted = "pairs: give text and text_b" if takes_pairs else "single texts"
+        fits = takes_pairs in (None, texts_b[0] is not None)
+        require(fits, f"This model was trained on {wanted}.")
+        return self._answers(Rows("", list(zip(texts, texts_b, strict=True))))
 
 
 class Classifier(_TextScorer):
@@ -53,17 +51,11 @@ class Classifier(_TextScorer):
         problem = self._task.problem
         key = "labels" if isinstance(problem, MultiLabel) else "label"
 
-        def answer(texts: list[TextPair]) -> list[dict[str, Any]]:
-            logits = self._logits(texts)
-            return [
-                {
-                    key: problem.value(guess),
-                    "probabilities": dict(zip(problem.labels, row, strict=True)),
-                }
-                for guess, row in zip(
-                    problem.decide(logits), problem.outputs(logits).tolist(), strict=True
-                )
-            ]
+        def answer(texts: list[str], texts_b: list[str | None]) -> Iterator[dict[str, Any]]:
+            logits = self._logits(texts, texts_b)
+            for guess, row in zip(problem.decide(logits), problem.outputs(logits), strict=True):
+                probabilities = dict(zip(problem.labels, row.tolist(), strict=True))
+                yield {key: problem.value(guess), "probabilities": probabilities}
 
         return for_each(answer, text=text, text_b=text_b)
 
@@ -73,7 +65,7 @@ class Classifier(_TextScorer):
 class Regressor(_TextScorer):
     def score(self, text: Texts, text_b: Texts | None = None) -> Any:
         """A float, or a list of them."""
-        return for_each(lambda rows: self._logits(rows)[:, 0].tolist(), text=text, text_b=text_b)
+        return for_each(lambda *both: self._logits(*both)[:, 0].tolist(), text=text, text_b=text_b)
 
     __call__ = score
 
@@ -84,13 +76,14 @@ class ClassificationTask(Task):
     names = TEXT_TASKS
     signatures = serving.signatures
     problem: Problem
+    train_rows: Rows | None = None
+    dev_rows: Rows | None = None
+    held_out: Rows | None = None  # the dev rows, if they were taken from the training file
 
     def __init__(self, settings: Any, model: ModelSource) -> None:
         super().__init__(settings, model)
         self.stride = self.settings.doc_stride or None
         self.metadata = model.metadata if model.metadata.task in TEXT_TASKS else Metadata()
-        self.train_rows: Rows | None = None
-        self.held_out: Rows | None = None
 
     @classmethod
     def create(cls, settings: Any, model: ModelSource) -> Task:
@@ -110,20 +103,13 @@ class ClassificationTask(Task):
         if model.metadata.max_seq_length is None and isinstance(model.weights, Bundle):
             length = min(_LENGTH_IN_2018, length)
         check_windows(length, model.metadata.doc_stride)
-        metadata = labels.with_problem(model.metadata, labels.stored_problem(model))
-        return dataclasses.replace(model, metadata=metadata.updated(max_seq_length=length))
+        return model.described_as(labels.stored_metadata(model).updated(max_seq_length=length))
 
-    def open_table(
-        self, source: Source, labelled: bool, names: ColumnNames | None = None
-    ) -> TextTable:
+    def open_table(self, source: Source, labelled: bool) -> TextTable:
         """The first table decides whether the model takes pairs, if nothing has yet."""
         settings, own = self.settings, self.metadata
-        given = ColumnNames(settings.text_column, settings.text_b_column, settings.label_column)
-        recorded = ColumnNames(own.text_column, own.text_b_column, own.label_column)
-        encoding = None if names else settings.encoding
-        table = open_text_table(
-            source, names or given, names or recorded, own.text_pair, labelled, encoding
-        )
+        names = ColumnNames.of(settings), ColumnNames.of(own)
+        table = open_text_table(source, *names, own.text_pair, labelled, settings.encoding)
         self.metadata = own.updated(text_pair=len(table.texts) == 2)
         return table
 
@@ -141,9 +127,8 @@ class ClassificationTask(Task):
     def find_problem(self, train: UnparsedRows | None) -> Problem:
         if train is None:
             return labels.stored_problem(self.model)
-        return labels.discover_problem(
-            train, self.settings.problem_type, self.model.metadata.labels
-        )
+        stored = self.model.metadata.labels
+        return labels.discover_problem(train, self.settings.problem_type, stored)
 
     def prepare(self, records: Any) -> Any:
         self.problem = self.find_problem(records)
@@ -172,6 +157,7 @@ class ClassificationTask(Task):
                 f"{shared:,} of the {len(dev.texts):,} dev texts are among the training texts too, "
                 "so the dev scores will be too high."
             )
+        self.dev_rows = dev
         return {"": dev}
 
     def _stored_held_out(self) -> Rows:
@@ -179,14 +165,15 @@ class ClassificationTask(Task):
             files.exists(path := os.path.join(self.settings.output_dir, HELD_OUT_FILE)),
             "No rows were held out from training. Give --eval_file, or --data_dir for GLUE.",
         )
-        names = ColumnNames("text", "text_b" if self.metadata.text_pair else None, "label")
-        return data.read_labelled(self.open_table(path, True, names)).parsed(self.problem)
+        pair = self.metadata.text_pair
+        names = ColumnNames("text", "text_b" if pair else None, "label")
+        table = open_text_table(path, names, names, pair, labelled=True)
+        return data.read_labelled(table).parsed(self.problem)
 
     def described_model(self) -> ModelSource:
         self.takes_pairs = bool(self.metadata.text_pair)
-        self.metadata = labels.with_problem(self.metadata, self.problem).updated(
-            doc_stride=self.stride
-        )
+        metadata = labels.with_problem(self.metadata, self.problem)
+        self.metadata = metadata.updated(doc_stride=self.stride)
         check_windows(self.length, self.stride)
         return super().described_model()
 
@@ -195,14 +182,13 @@ class ClassificationTask(Task):
         """Needed early: class weights and a new head's biases come from them."""
         return self.encode(self.train_rows).examples if self.train_rows else None
 
-    @functools.cached_property
-    def _class_weights(self) -> list[float] | None:
-        return labels.class_weights(self.settings.class_weights, self.problem, self.train_examples)
-
     def build(self, encoder: BertModel) -> Network:
-        return network_for(
-            self.problem, encoder, self.length, self._class_weights, self.train_examples
-        )
+        problem, examples = self.problem, self.train_examples
+        self._class_weights = labels.class_weights(self.settings.class_weights, problem, examples)
+        network = network_for(problem, encoder, self.length, self._class_weights)
+        if examples is not None and isinstance(network, MultiLabelClassification):
+            network.start_at_base_rates(examples.targets["labels"])
+        return network
 
     def encode(self, records: Rows) -> TextWindows:
         """Each window has the target of its text."""
@@ -211,9 +197,8 @@ class ClassificationTask(Task):
         if records.labels is None:
             return windows
         targets = {"labels": np.repeat(records.labels, np.diff(windows.bounds), axis=0)}
-        return dataclasses.replace(
-            windows, examples=dataclasses.replace(windows.examples, targets=targets)
-        )
+        examples = dataclasses.replace(windows.examples, targets=targets)
+        return dataclasses.replace(windows, examples=examples)
 
     def _note_truncation(self, path: str, truncated: int, total: int) -> None:
         offer = f", or add --doc_stride={self.length // 2} to read all of each in windows"
@@ -242,6 +227,9 @@ class ClassificationTask(Task):
         return self.problem.scores(answers, records.labels, self.settings.eval_batch_size)
 
     def on_evaluated(self, run: Run, records: Any, inputs: Any, answers: np.ndarray) -> None:
+        self.warn_of_one_answer(records, answers)
+
+    def warn_of_one_answer(self, records: Any, answers: np.ndarray) -> None:
         guesses, truth = self.problem.decide(answers), records.labels
         alike = (guesses == guesses[0]).all() and (truth != truth[0]).any()
         if alike and not isinstance(self.problem, Score):
@@ -252,46 +240,38 @@ class ClassificationTask(Task):
                 + (" If labels are rare, add --class_weights." if can_weigh else "")
             )
 
-    def _report(self, scores: Scores, dev: Rows | None = None) -> Report:
-        named = ("Training rows", self.train_rows), ("Dev rows", dev)
+    def _report(self, scores: Scores) -> Report:
+        named = ("Training rows", self.train_rows), ("Dev rows", self.dev_rows)
         facts = {name: f"{len(rows.texts):,} of {rows.path}" for name, rows in named if rows}
         kind = "Regression" if isinstance(self.problem, Score) else "Classification"
         return Report(": ".join(filter(None, (kind, self.metadata.task_name))), scores, facts=facts)
 
     def report(self, records: Rows, answers: np.ndarray, scores: Scores) -> Report | None:
-        return results.with_predictions(
-            self._report(scores, records), self.problem, records, answers
-        )
+        return results.with_predictions(self._report(scores), self.problem, records, answers)
 
     def training_report(self) -> Report | None:
         return self._report({})
 
-    def _logits_by_chunk(
-        self, table: TextTable, count: int, runtime: Runtime
-    ) -> Iterator[tuple[list[Row], np.ndarray]]:
+    def _logits_by_chunk(self, table: TextTable, count: int, runtime: Runtime) -> results.Chunks:
         truncated = 0
-        with Progress("Predicting", count, "rows") as progress:
-            for rows in sources.chunks(table.table):
-                texts = map(table.text_pair, rows)
-                windows = encode_windows(self.tokenizer, texts, self.length, self.stride)
-                truncated += windows.truncated
-                yield rows, self.predict(windows, runtime)
-                progress.update(len(rows))
+        for rows in in_chunks(table.table, count):
+            texts = map(table.text_pair, rows)
+            windows = encode_windows(self.tokenizer, texts, self.length, self.stride)
+            truncated += windows.truncated
+            yield rows, self.predict(windows, runtime)
         self._note_truncation(table.table.path, truncated, count)
 
     def write(self, records: Any, run: Run) -> None:
         table, count = records
         chunks = self._logits_by_chunk(table, count, run.predictor("predict"))
-        run.stream(
-            "predictions.csv", results.write_predictions, chunks, table.table.columns, self.problem
-        )
+        columns = table.table.columns
+        run.stream("predictions.csv", results.write_predictions, chunks, columns, self.problem)
 
     def annotate(self, records: Any, runtime: Runtime) -> Annotated:
         (table, count), problem = records, self.problem
         logits = np.concatenate([part for _, part in self._logits_by_chunk(table, count, runtime)])
         answers = [{"prediction": problem.value(guess)} for guess in problem.decide(logits)]
         if (confidences := problem.confidences(logits)) is not None:
-            answers = [
-                a | {"confidence": c} for a, c in zip(answers, confidences.tolist(), strict=True)
-            ]
+            for answer, confidence in zip(answers, confidences.tolist(), strict=True):
+                answer["confidence"] = confidence
         return table.table, answers

@@ -1,1 +1,1 @@
-"""A student that learns from a frozen teacher. `recipes.py` says which losses count."""
+"""A student that learns from a frozen teacher, with the losses of a recipe in `settings.py`."""

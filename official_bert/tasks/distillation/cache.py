@@ -6,6 +6,7 @@ several runs can share a folder.
 
 import hashlib
 import io
+import itertools
 import os
 import uuid
 import zipfile
@@ -30,10 +31,8 @@ _TOKENS_PER_FILE = 1 << 16  # of each replica: the most work that an interruptio
 def keys_of(examples: Examples) -> list[bytes]:
     """A hash of each sequence's token ids and segment ids."""
     pairs = np.stack([examples.token_ids, examples.segment_ids], axis=1).astype("<i4")
-    bounds = zip(examples.offsets[:-1].tolist(), examples.offsets[1:].tolist(), strict=True)
-    return [
-        hashlib.blake2b(pairs[a:b].tobytes(), digest_size=_KEY_BYTES).digest() for a, b in bounds
-    ]
+    parts = (pairs[a:b].tobytes() for a, b in itertools.pairwise(examples.offsets.tolist()))
+    return [hashlib.blake2b(part, digest_size=_KEY_BYTES).digest() for part in parts]
 
 
 class LogitCache:

@@ -14,12 +14,7 @@ from official_bert.modeling.heads import MaskedLMHead, Network, Tensors
 from official_bert.modeling.layers import Seed, split_seed
 from official_bert.tasks.classification.head import network_for
 from official_bert.tasks.classification.metrics import MultiLabel, Problem, Score
-from official_bert.tasks.distillation.losses import (
-    LayerMatching,
-    Pass,
-    class_divergence,
-    label_divergence,
-)
+from official_bert.tasks.distillation.losses import LayerMatching, Pass, divergence
 from official_bert.tasks.distillation.settings import Recipe
 from official_bert.tasks.pretraining.head import MaskFilling, Slots
 
@@ -43,27 +38,27 @@ class Distillation(Network):
         return {**self.student.parts(), PROJECTIONS: self.matching}
 
     def call(self, batch: Batch, *, layout_type: LayoutType, seed: Seed = None) -> Tensors:
-        student = Pass.of(self.bert, batch.tokens, layout_type, seed)
-        return self.matching.losses(student, Pass.of(self.teacher, batch.tokens, layout_type))
+        return self.matching.losses(*self._passes(batch, layout_type, seed))
+
+    def _passes(self, batch: Batch, layout_type: LayoutType, seed: Seed) -> tuple[Pass, Pass]:
+        """The student's, and the teacher's."""
+        ours = Pass.of(self.bert, batch, layout_type, seed)
+        return ours, Pass.of(self.teacher, batch, layout_type)
 
     def losses_of(self, outputs: Tensors, batch: Batch) -> Tensors:
-        weights = self.recipe.head_losses | self.recipe.layer_losses
-        return {name: weight * outputs[name] for name, weight in weights.items()}
+        return {name: weight * outputs[name] for name, weight in self.recipe.losses.items()}
 
     def weights_of(self, examples: Examples) -> dict[str, np.ndarray]:
         """Every token counts alike."""
         return dict.fromkeys(self.recipe.layer_losses, examples.lengths.astype(np.float32))
 
-    def mean_losses(
-        self, outputs: Mapping[str, np.ndarray], examples: Examples
-    ) -> dict[str, float]:
+    def mean_losses(self, outputs: dict[str, np.ndarray], examples: Examples) -> dict[str, float]:
         """A predictor's outputs to each loss, and to `loss`, the total that training lowers."""
         means = {
             name: float((outputs[name] * counts).sum(dtype=np.float64) / max(counts.sum(), 1e-5))
             for name, counts in self.weights_of(examples).items()
         }
-        weights = self.recipe.head_losses | self.recipe.layer_losses
-        return {**means, "loss": sum(weights[name] * mean for name, mean in means.items())}
+        return {**means, "loss": sum(self.recipe.losses[n] * mean for n, mean in means.items())}
 
 
 def training_set(
@@ -72,17 +67,17 @@ def training_set(
     """Both as one, with the target `is_labelled`. An unlabelled text's label is zero."""
     parts = []
     if labelled is not None:
-        parts.append(_with_labels(labelled, labelled.targets["labels"], known=True))
+        parts.append(_with_labels(labelled, labelled.targets["labels"], is_labelled=True))
     if unlabelled is not None:
         shape = (len(unlabelled), *[problem.size] * isinstance(problem, MultiLabel))
         dtype = np.float32 if isinstance(problem, Score) else np.uint8
-        parts.append(_with_labels(unlabelled, np.zeros(shape, dtype), known=False))
+        parts.append(_with_labels(unlabelled, np.zeros(shape, dtype), is_labelled=False))
     return Examples.concatenate(parts)
 
 
-def _with_labels(examples: Examples, labels: np.ndarray, known: bool) -> Examples:
+def _with_labels(examples: Examples, labels: np.ndarray, is_labelled: bool) -> Examples:
     labels = labels.astype(np.int32) if labels.ndim == 1 and labels.dtype.kind != "f" else labels
-    targets = {"labels": labels, IS_LABELLED: np.full(len(examples), known, np.float32)}
+    targets = {"labels": labels, IS_LABELLED: np.full(len(examples), is_labelled, np.float32)}
     return dataclasses.replace(examples, targets=targets)
 
 
@@ -95,21 +90,16 @@ class ClassifierDistillation(Distillation):
     training_only_weights = (f"{PROJECTIONS}/",)
 
     def __init__(
-        self,
-        bert: BertModel,
-        max_seq_length: int,
-        problem: Problem,
-        teacher: BertModel,
-        recipe: Recipe,
+        self, bert: BertModel, length: int, problem: Problem, teacher: BertModel, recipe: Recipe
     ) -> None:
-        super().__init__(network_for(problem, bert, max_seq_length), teacher, recipe)
+        super().__init__(network_for(problem, bert, length), teacher, recipe)
         self._problem = problem
 
     def call(self, batch: Batch, *, layout_type: LayoutType, seed: Seed = None) -> Tensors:
         if self.recipe.layer_losses:
             encoder_seed, head_seed = split_seed(seed, 2)
-            ours = Pass.of(self.bert, batch.tokens, layout_type, encoder_seed)
-            losses = self.matching.losses(ours, Pass.of(self.teacher, batch.tokens, layout_type))
+            ours, theirs = self._passes(batch, layout_type, encoder_seed)
+            losses = self.matching.losses(ours, theirs)
             pooled = self.bert.pooled_output(ours.layout, ours.states[-1])
             outputs = self.student.outputs_of(pooled, head_seed)
         else:
@@ -117,16 +107,17 @@ class ClassifierDistillation(Distillation):
         label_loss = self.student.losses_of(outputs, batch)["loss"]
         losses["label_loss"] = label_loss * batch.targets[IS_LABELLED]
         if self.recipe.soft_target_weight:
-            theirs = batch.targets[TEACHER_LOGITS]
-            losses["soft_target_loss"] = self._soft_target_loss(outputs["logits"], theirs)
+            targets = batch.targets[TEACHER_LOGITS]
+            losses["soft_target_loss"] = self._soft_target_loss(outputs["logits"], targets)
         return losses
 
     def _soft_target_loss(self, ours: tf.Tensor, theirs: tf.Tensor) -> tf.Tensor:
         if isinstance(self._problem, Score):
             return tf.square((ours - theirs)[:, 0] / self._problem.scale)
-        if isinstance(self._problem, MultiLabel):
-            return label_divergence(ours, theirs, self.recipe.temperature)
-        return class_divergence(ours, theirs, self.recipe.temperature)
+        if isinstance(self._problem, MultiLabel):  # the mean over labels, each a yes or no
+            ours, theirs = (tf.stack([each, tf.zeros_like(each)], -1) for each in (ours, theirs))
+            return tf.reduce_mean(divergence(ours, theirs, self.recipe.temperature), -1)
+        return divergence(ours, theirs, self.recipe.temperature)
 
     def weights_of(self, examples: Examples) -> dict[str, np.ndarray]:
         """Labels are averaged over all texts, or one among many unlabelled would dominate."""
@@ -145,10 +136,7 @@ class MaskedLMDistillation(Distillation):
         self.teacher_head = teacher.head
 
     def call(self, batch: Batch, *, layout_type: LayoutType, seed: Seed = None) -> Tensors:
-        ours, theirs = (
-            Pass.of(self.bert, batch.tokens, layout_type, seed),
-            Pass.of(self.teacher, batch.tokens, layout_type),
-        )
+        ours, theirs = self._passes(batch, layout_type, seed)
         slots = Slots(ours.layout, batch.targets)
         # Either table may have spare rows after the vocabulary's last.
         size = min(self.bert.config.vocab_size, self.teacher.config.vocab_size)
@@ -158,14 +146,14 @@ class MaskedLMDistillation(Distillation):
             return head(masked, word_embeddings=work.bert.embeddings.words)
 
         logits = logits_of(ours, self.student.head)
-        taught = tf.stop_gradient(logits_of(theirs, self.teacher_head))
+        targets = tf.stop_gradient(logits_of(theirs, self.teacher_head))
         outputs = self.matching.losses(ours, theirs)
         outputs |= slots.outputs("masked_lm", logits, training=seed is not None)
         outputs["label_loss"] = outputs["masked_lm_loss"]
-        divergence = class_divergence(logits[:, :size], taught[:, :size], self.recipe.temperature)
-        outputs["soft_target_loss"] = slots.spread(divergence)
+        losses = divergence(logits[:, :size], targets[:, :size], self.recipe.temperature)
+        outputs["soft_target_loss"] = slots.spread(losses)
         if seed is None:
-            outputs |= slots.outputs("teacher_masked_lm", taught, training=False)
+            outputs |= slots.outputs("teacher_masked_lm", targets, training=False)
         return outputs
 
     def weights_of(self, examples: Examples) -> dict[str, np.ndarray]:

@@ -14,7 +14,7 @@ from official_bert.io.tables.table import listed
 from official_bert.tasks.classification.columns import ColumnNames, TextTable, open_text_table
 from official_bert.tasks.classification.data import Rows, UnparsedRows
 from official_bert.tasks.classification.label_cells import label_key, split_labels
-from official_bert.tasks.classification.labels import stored_problem, with_problem
+from official_bert.tasks.classification.labels import places, stored_problem, with_problem
 from official_bert.tasks.classification.metrics import MultiLabel, Problem, Score
 from official_bert.tasks.distillation.settings import DistillationSettings
 
@@ -46,14 +46,6 @@ def with_labels(teacher: ModelSource, name: str, new_names: str | None) -> Model
 
 def renamed(problem: Problem, labels: list[str]) -> Problem:
     return dataclasses.replace(problem, labels=labels)  # type: ignore[type-var]
-
-
-def places(names: Sequence[str], among: Sequence[str]) -> list[int] | None:
-    """Where each name stands in the other list, if both hold the same labels."""
-    keys, others = [*map(label_key, names)], [*map(label_key, among)]
-    if sorted(keys) != sorted(others) or len(set(keys)) < len(keys):
-        return None
-    return [others.index(key) for key in keys]
 
 
 def check_fit(teacher: Problem, wanted: Problem) -> None:
@@ -101,7 +93,7 @@ def as_in_table(problem: Problem, rows: UnparsedRows) -> Problem:
     )
 
 
-def read(settings: DistillationSettings, model: Metadata) -> list[Rows]:
+def read_unlabelled(settings: DistillationSettings, model: Metadata) -> list[Rows]:
     """Empty texts are left out, and a column of labels is ignored. Pairs need a table."""
     given = ColumnNames(settings.text_column, settings.text_b_column)
     recorded, pair = ColumnNames(model.text_column, model.text_b_column), model.text_pair
@@ -115,9 +107,8 @@ def read(settings: DistillationSettings, model: Metadata) -> list[Rows]:
         path, pair = table.table.path, len(table.texts) == 2
         require(rows, f"{path} has no texts. Check the path.")
         log.info(f"{path}: {len(rows):,} texts without labels.")
-        parts.append(
-            Rows(path, [*map(table.text_pair, rows)], None, np.array([r.line for r in rows]))
-        )
+        lines = np.array([row.line for row in rows])
+        parts.append(Rows(path, [*map(table.text_pair, rows)], None, lines))
     return parts
 
 

@@ -1,29 +1,27 @@
-"""How far a student's layers and logits are from its teacher's. `layouts.py` has the shapes."""
+"""How far a student's layers and logits are from its teacher's, in `layouts.py`'s shapes."""
 
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import tensorflow as tf
 
-from official_bert.batching.layouts import MASKED_SCORE, GridLayout, LayoutType, TokenBatch
+from official_bert.batching.layouts import MASKED_SCORE, Batch, GridLayout, LayoutType
 from official_bert.modeling import BertConfig, BertModel
 from official_bert.modeling.layers import Dense, Part, Seed
 from official_bert.tasks.distillation.settings import Recipe
 
 
 class Pass(NamedTuple):
-    """One model's work on a batch. Any two models list the T tokens in the same order."""
+    """One model's forward pass on a batch. Any two models list the T tokens in the same order."""
 
     bert: BertModel
     layout: GridLayout
     states: list[tf.Tensor]  # the embeddings, then each block's output: [T, hidden]
 
     @classmethod
-    def of(
-        cls, bert: BertModel, tokens: TokenBatch, layout_type: LayoutType, seed: Seed = None
-    ) -> "Pass":
-        layout = bert.lay_out(tokens, layout_type)
+    def of(cls, bert: BertModel, batch: Batch, layout_type: LayoutType, seed: Seed = None) -> Self:
+        layout = bert.lay_out(batch.tokens, layout_type)
         return cls(bert, layout, bert.hidden_states(layout, seed))
 
     def attention(self, layer: int, groups: int) -> tf.Tensor:
@@ -36,6 +34,14 @@ class Pass(NamedTuple):
 
 def _fixed(values: tf.Tensor) -> tf.Tensor:
     return tf.stop_gradient(tf.cast(values, tf.float32))
+
+
+def _projected(state: tf.Tensor, projection: Dense | None) -> tf.Tensor:
+    return tf.cast(state if projection is None else projection(state), tf.float32)
+
+
+def _squared_error(ours: tf.Tensor, theirs: tf.Tensor, projection: Dense | None) -> tf.Tensor:
+    return tf.reduce_mean(tf.square(_projected(ours, projection) - _fixed(theirs)), -1)
 
 
 class LayerMatching(Part):
@@ -77,25 +83,16 @@ class LayerMatching(Part):
         }
         return {name: tf.reduce_sum(values, [1, 2]) / lengths for name, values in padded.items()}
 
-    @staticmethod
-    def _projected(state: tf.Tensor, projection: Dense | None) -> tf.Tensor:
-        return tf.cast(state if projection is None else projection(state), tf.float32)
-
-    def _squared_error(
-        self, ours: tf.Tensor, theirs: tf.Tensor, through: Dense | None
-    ) -> tf.Tensor:
-        return tf.reduce_mean(tf.square(self._projected(ours, through) - _fixed(theirs)), -1)
-
     def _cosine(self, student: Pass, teacher: Pass) -> tf.Tensor:
-        ours = tf.math.l2_normalize(self._projected(student.states[-1], self.hidden), -1)
+        ours = tf.math.l2_normalize(_projected(student.states[-1], self.hidden), -1)
         return 1 - tf.reduce_sum(ours * tf.math.l2_normalize(_fixed(teacher.states[-1]), -1), -1)
 
     def _embeddings(self, student: Pass, teacher: Pass) -> tf.Tensor:
-        return self._squared_error(student.states[0], teacher.states[0], self.embedding)
+        return _squared_error(student.states[0], teacher.states[0], self.embedding)
 
     def _hidden_states(self, student: Pass, teacher: Pass) -> tf.Tensor:
         return sum(
-            self._squared_error(student.states[ours], teacher.states[theirs], self.hidden)
+            _squared_error(student.states[ours], teacher.states[theirs], self.hidden)
             for ours, theirs in self._layer_pairs
         )
 
@@ -111,17 +108,10 @@ class LayerMatching(Part):
         return student.layout.flatten(tf.add_n(per_layer))
 
 
-# The divergences take two [N, outputs] logits and give [N]. A temperature divides the gradient by
-# its square, so the losses are multiplied by that (Hinton et al., 2015).
+def divergence(student: tf.Tensor, teacher: tf.Tensor, temperature: float) -> tf.Tensor:
+    """The Kullback-Leibler divergence between two sets of logits, over the last dimension.
 
-
-def class_divergence(student: tf.Tensor, teacher: tf.Tensor, temperature: float) -> tf.Tensor:
-    """The Kullback-Leibler divergence over the last dimension."""
+    A temperature divides the gradient by its square, so that is undone (Hinton et al., 2015).
+    """
     ours, theirs = (tf.nn.log_softmax(logits / temperature) for logits in (student, teacher))
     return tf.reduce_sum(tf.exp(theirs) * (theirs - ours), -1) * temperature**2
-
-
-def label_divergence(student: tf.Tensor, teacher: tf.Tensor, temperature: float) -> tf.Tensor:
-    """The mean over labels, each a choice of yes or no."""
-    choices = (tf.stack([logits, tf.zeros_like(logits)], -1) for logits in (student, teacher))
-    return tf.reduce_mean(class_divergence(next(choices), next(choices), temperature), -1)

@@ -17,23 +17,15 @@ from official_bert.modeling import BertModel
 from official_bert.modeling.heads import Network, SentenceVectors
 from official_bert.report import Report
 from official_bert.settings import Source
-from official_bert.tasks.base import TRAIN, Scores
+from official_bert.tasks.base import Scores
 from official_bert.tasks.classification.data import Rows, UnparsedRows, read_labelled
 from official_bert.tasks.classification.glue import GlueClassification
-from official_bert.tasks.classification.head import MultiLabelClassification, network_for
-from official_bert.tasks.classification.labels import problem_of, stored_problem, with_problem
-from official_bert.tasks.classification.metrics import Problem, Score, SingleLabel
+from official_bert.tasks.classification.head import network_for
+from official_bert.tasks.classification.labels import places, problem_of, stored_metadata
+from official_bert.tasks.classification.metrics import MultiLabel, Problem, Score, SingleLabel
 from official_bert.tasks.classification.task import ClassificationTask
-from official_bert.tasks.distillation import labels
+from official_bert.tasks.distillation import head, labels
 from official_bert.tasks.distillation.cache import CachedPredictor, LogitCache
-from official_bert.tasks.distillation.head import (
-    IS_LABELLED,
-    TEACHER_LOGITS,
-    ClassifierDistillation,
-    Distillation,
-    training_set,
-)
-from official_bert.tasks.distillation.labels import hold_out, read
 from official_bert.tasks.distillation.settings import Recipe
 from official_bert.tasks.distillation.spaced_layers import SpacedLayers
 from official_bert.tasks.distillation.student import TEACHER, StudentTask, compare
@@ -44,58 +36,64 @@ from official_bert.training.run import Run
 CACHE_FOLDER = "teacher_cache"
 
 
-class _TaskDistillation(StudentTask, ClassificationTask):
+class _WithModelLabels(ClassificationTask):
+    """Reads tables with the model's labels, since a few rows need not show them all."""
+
+    def read(self, source: Source, split: str) -> Any:
+        return super().read(source, split) if source else None  # --train_file is optional here
+
+    def find_problem(self, train: UnparsedRows | None) -> Problem:
+        problem = problem_of(self.model.metadata)
+        if train is None and self.settings.eval_file and not isinstance(problem, Score):
+            train = read_labelled(self.open_table(self.settings.eval_file, labelled=True))
+        return labels.as_in_table(problem, train) if train else problem
+
+
+class _TaskDistillation(StudentTask):
     """A student in training takes the teacher's task, and its labels in the teacher's order.
 
-    With layer losses alone the student has no head, and its answers are its losses.
+    `classifier` reads, encodes and scores the texts, as it does for `run_classifier.py`.
     """
+
+    names = TEXT_TASKS
+    student: Any  # the network that is kept, without the losses
 
     def __init__(
         self, settings: Any, model: ModelSource, teacher: ModelSource, recipe: Recipe
     ) -> None:
         teacher = labels.with_labels(teacher, settings.teacher_checkpoint, settings.teacher_labels)
-        self._taught, metadata = problem_of(teacher.metadata), teacher.metadata
-        # A head that comes from the teacher is in its order, whatever names the outputs get.
-        self._initial_labels = (
-            None if isinstance(model.weights, SpacedLayers) else model.metadata.labels
-        )
-        if not settings.do_train and model.metadata.task in TEXT_TASKS:
-            metadata = with_problem(model.metadata, stored_problem(model))
-        by_name = labels.places(metadata.labels or [], self._taught.labels)
-        self._columns = by_name or list(range(self._taught.size))
-        self._has_head = bool(recipe.head_losses)
+        super().__init__(settings, model, teacher, recipe)
+        self.teacher_problem = problem_of(teacher.metadata)
+        is_finished = not settings.do_train and model.metadata.task in TEXT_TASKS
+        metadata = stored_metadata(model) if is_finished else teacher.metadata
+        kind = GlueClassification if settings.names_glue else _WithModelLabels
+        self.classifier = kind(settings, model.described_as(metadata))
+        self.length = self.classifier.length
+        self._encode_dev = functools.cache(self.classifier.encode)
         self._unlabelled: list[Rows] = []
-        self._dev_sets: dict[Rows, Any] = {}  # to their inputs, the main set first
-        super().__init__(settings, model.described_as(metadata), teacher, recipe)
+
+    def read(self, source: Source, split: str) -> Any:
+        return self.classifier.read(source, split)
 
     def prepare(self, records: Any) -> Any:
-        records, own = super().prepare(records), self.metadata
-        labels.check_fit(self._taught, self.problem)
-        if self._holds_out_unlabelled:
-            self.best_metric = "agreement"
+        classifier = self.classifier
+        records, self.problem = classifier.prepare(records), classifier.problem
+        labels.check_fit(self.teacher_problem, self.problem)
         if self.settings.unlabeled_file:
-            self._unlabelled = read(self.settings, own)
-            self.metadata = own.updated(text_pair=self._unlabelled[0].texts[0][1] is not None)
-        if not self._has_head:
-            self.best_metric = "loss"
+            self._unlabelled = labels.read_unlabelled(self.settings, classifier.metadata)
+            is_pair = self._unlabelled[0].texts[0][1] is not None
+            classifier.metadata = classifier.metadata.updated(text_pair=is_pair)
         return records
 
-    @property
-    def _holds_out_unlabelled(self) -> bool:
-        settings = self.settings
-        has_labels = settings.train_file or settings.eval_file or settings.names_glue
-        return bool(settings.unlabeled_file and not has_labels)
-
     def read_dev(self) -> dict[str, Any]:
-        if self._holds_out_unlabelled:
-            self._unlabelled, held_out = hold_out(self._unlabelled, self.settings.held_out_fraction)
-        dev = {"": held_out} if self._holds_out_unlabelled else super().read_dev()
-        dev = dev if self._has_head else {"": dev[""]}
-        self._dev_sets = dict.fromkeys(dev.values())
-        return dev
+        settings = self.settings
+        if settings.train_file or settings.eval_file or settings.names_glue or not self._unlabelled:
+            return self.classifier.read_dev()
+        self._unlabelled, held_out = labels.hold_out(self._unlabelled, settings.held_out_fraction)
+        return {"": held_out}
 
     def described_model(self) -> ModelSource:
-        ours, theirs = self.metadata, self.teacher.metadata
+        ours, theirs = self.classifier.metadata, self.teacher.metadata
         wanted, found = ("pairs", "single texts")[:: 1 if theirs.text_pair else -1]
         require(
             None in (ours.text_pair, theirs.text_pair) or ours.text_pair == theirs.text_pair,
@@ -105,147 +103,149 @@ class _TaskDistillation(StudentTask, ClassificationTask):
         if ours.task_name and theirs.task_name not in (None, ours.task_name):
             log.warning(f"The teacher was trained on {theirs.task_name}, not on {ours.task_name}.")
         self.teacher.check_input(self.length, bool(ours.text_pair))
-        model = super().described_model()
-        headless = Metadata(EMBEDDING, max_seq_length=self.length)
-        return model if self._has_head else model.described_as(headless)
+        return self.classifier.described_model()
 
     def build_teacher(self, encoder: BertModel) -> Network:
-        return network_for(self._taught, encoder, self.length)
-
-    def build(self, encoder: BertModel) -> Network:
-        teacher, network = self.teacher_network.bert, None
-        if not self._has_head:
-            network = Distillation(SentenceVectors(encoder, self.length), teacher, self.recipe)
-        elif self.settings.do_train:
-            network = ClassifierDistillation(
-                encoder, self.length, self.problem, teacher, self.recipe
-            )
-        self._network: Any = network or network_for(self.problem, encoder, self.length)
-        self._student: Any = network.student if network else self._network
-        return self._network
-
-    def predictor(self, network: Network, hardware: Hardware, use: str) -> Callable[..., Any]:
-        self._hardware = hardware
-        return super().predictor(self._student if self._has_head else network, hardware, use)
-
-    @functools.cached_property
-    def _teacher_predictor(self) -> CachedPredictor:
-        settings, size = self.settings, self.settings.batch_size("eval")
-        root = settings.teacher_cache_dir or os.path.join(settings.output_dir, CACHE_FOLDER)
-        cache = LogitCache(root, f"{self.teacher_key}-{settings.dtype}", self._taught.size)
-        return CachedPredictor(self.teacher_network, self._hardware, size, cache, self._columns)
+        return network_for(self.teacher_problem, encoder, self.length)
 
     def encode(self, records: Rows) -> TextWindows:
-        inputs = super().encode(records)
-        if records in self._dev_sets:
-            self._dev_sets[records] = inputs
-        return inputs
+        return self._encode_dev(records)
 
     @functools.cached_property
     def _train_set(self) -> Examples:
-        parts = [self.encode(rows).examples for rows in self._unlabelled]
-        return training_set(
-            self.problem, self.train_examples, Examples.concatenate(parts) if parts else None
-        )
+        parts = [self.classifier.encode(rows).examples for rows in self._unlabelled]
+        unlabelled = Examples.concatenate(parts) if parts else None
+        return head.training_set(self.problem, self.classifier.train_examples, unlabelled)
+
+    def training_examples(self, records: Any) -> Examples:
+        return self._train_set
+
+    def on_training_start(self, run: Run) -> None:
+        super().on_training_start(run)
+        if not self.settings.names_glue:  # a student writes no train.tf_record
+            self.classifier.on_training_start(run)
+
+    def finish(self, run: Run) -> None:
+        dev = run.evaluation.inputs.get("")
+        compare(run, self.teacher_network, self.student, dev.examples if dev else self._train_set)
+
+
+class LayerDistillation(_TaskDistillation):
+    """With layer losses alone the student has no head, and its answers are its losses."""
+
+    def read_dev(self) -> dict[str, Any]:
+        return {"": super().read_dev()[""]}
+
+    def described_model(self) -> ModelSource:
+        headless = Metadata(EMBEDDING, max_seq_length=self.length)
+        return super().described_model().described_as(headless)
+
+    def build(self, encoder: BertModel) -> Network:
+        self.student = SentenceVectors(encoder, self.length)
+        self._network = head.Distillation(self.student, self.teacher_network.bert, self.recipe)
+        return self._network
+
+    def predict(self, inputs: TextWindows, runtime: Runtime) -> Scores:
+        return self._network.mean_losses(runtime(inputs.examples), inputs.examples)
+
+    def score(self, records: Rows, answers: Scores) -> Scores:
+        return answers
+
+
+class LogitDistillation(_TaskDistillation):
+    """The student is a classifier or regressor, and its answers are logits."""
+
+    def read_dev(self) -> dict[str, Any]:
+        dev = super().read_dev()
+        self._dev, self._teacher_logits = dev[""], functools.cache(self._predict_as_teacher)
+        self.best_metric = "agreement" if dev[""].labels is None else self.classifier.best_metric
+        return dev
+
+    def build(self, encoder: BertModel) -> Network:
+        teacher, length = self.teacher_network.bert, self.length
+        if not self.settings.do_train:
+            self.student = network_for(self.problem, encoder, length)
+            return self.student
+        network = head.ClassifierDistillation(encoder, length, self.problem, teacher, self.recipe)
+        self.student = network.student
+        return network
+
+    def predictor(self, network: Network, hardware: Hardware, use: str) -> Callable[..., Any]:
+        self._hardware = hardware
+        return super().predictor(self.student, hardware, use)
+
+    @functools.cached_property
+    def _teacher_predictor(self) -> CachedPredictor:
+        """Its logits are in the order of the student's labels."""
+        settings, problem = self.settings, self.teacher_problem
+        root = settings.teacher_cache_dir or os.path.join(settings.output_dir, CACHE_FOLDER)
+        cache = LogitCache(root, f"{self.teacher_key}-{settings.dtype}", problem.size)
+        by_name = places(self.classifier.model.metadata.labels or [], problem.labels)
+        columns, size = by_name or list(range(problem.size)), settings.batch_size("eval")
+        return CachedPredictor(self.teacher_network, self._hardware, size, cache, columns)
 
     def training_set(self, records: Any, network: Network) -> TrainingSet:
         # A student that was fine-tuned on the same labels in another order keeps what it knew.
-        if self._has_head and (
-            rows := labels.places(self._taught.labels, self._initial_labels or [])
-        ):
-            for weight in (self._student.head.matrix, self._student.head.bias):
+        # A head that comes from the teacher is in its order, whatever names the outputs get.
+        rows = places(self.teacher_problem.labels, self.model.metadata.labels or [])
+        if rows and not isinstance(self.model.weights, SpacedLayers):
+            for weight in (self.student.head.matrix, self.student.head.bias):
                 weight.assign(weight.numpy()[rows])
-        return TrainingSet(len(self._train_set), self._train_set.digest(), self._taught_stream)
+        plain = super().training_set(records, network)
+        return plain._replace(open=self._soft_targets) if self.recipe.soft_target_weight else plain
 
-    def _taught_stream(self) -> Stream:
+    def _soft_targets(self) -> Stream:
         examples, problem = self._train_set, self.problem
-        if self.recipe.soft_target_weight:
-            logits = self._teacher_predictor(examples, "The teacher's predictions")["logits"]
-            require(
-                np.isfinite(logits).all(),
-                "Some of the teacher's predictions are not finite. Try --dtype=fp32.",
-            )
-            if isinstance(problem, SingleLabel):
-                labelled = examples.targets[IS_LABELLED] > 0
-                guesses, truth = (
-                    problem.decide(logits[labelled]),
-                    examples.targets["labels"][labelled],
-                )
-                labels.warn_of_another_order(problem.labels, guesses, truth)
-            is_new_head = self.model.classifier_outputs != problem.size
-            if isinstance(self._student, MultiLabelClassification) and is_new_head:
-                self._student.start_at_base_rates(problem.decide(logits))
-            examples = dataclasses.replace(
-                examples, targets={**examples.targets, TEACHER_LOGITS: logits}
-            )
+        logits = self._teacher_predictor(examples, "The teacher's predictions")["logits"]
+        is_finite = np.isfinite(logits).all()
+        require(is_finite, "Some of the teacher's predictions are not finite. Try --dtype=fp32.")
+        if isinstance(problem, SingleLabel):
+            labelled = examples.targets[head.IS_LABELLED] > 0
+            guesses, truth = problem.decide(logits[labelled]), examples.targets["labels"][labelled]
+            labels.warn_of_another_order(problem.labels, guesses, truth)
+        if isinstance(problem, MultiLabel) and self.model.classifier_outputs != problem.size:
+            self.student.start_at_base_rates(problem.decide(logits))  # the head is new
+        targets = {**examples.targets, head.TEACHER_LOGITS: logits}
+        examples = dataclasses.replace(examples, targets=targets)
         return ShuffledStream.in_memory(examples, self.settings.seed)
 
-    def predict(self, inputs: TextWindows, runtime: Runtime) -> Any:
-        if self._has_head:
-            return super().predict(inputs, runtime)
-        return self._network.mean_losses(runtime(inputs.examples), inputs.examples)
+    def predict(self, inputs: TextWindows, runtime: Runtime) -> np.ndarray:
+        return self.classifier.predict(inputs, runtime)
 
-    @functools.cached_property
-    def _teacher_logits(self) -> dict[Rows, np.ndarray]:
+    def _predict_as_teacher(self, records: Rows) -> np.ndarray:
         runtime = functools.partial(self._teacher_predictor, title="The teacher's dev predictions")
-        return {rows: self.predict(inputs, runtime) for rows, inputs in self._dev_sets.items()}
+        return self.answers(records, runtime)
 
     def _label_scores(self, records: Rows, logits: np.ndarray) -> Scores:
-        return {} if records.labels is None else super().score(records, logits)
+        return {} if records.labels is None else self.classifier.score(records, logits)
 
-    def score(self, records: Rows, answers: Any) -> Scores:
-        """`agreement` is the share of the teacher's answers given too, or a correlation."""
-        if not self._has_head:
-            return answers
+    def score(self, records: Rows, answers: np.ndarray) -> Scores:
+        """`agreement` is the fraction of answers that equal the teacher's, or a correlation."""
         scores = self._label_scores(records, answers)
-        if records is not next(iter(self._dev_sets)):
+        if records is not self._dev:
             return scores
-        ours, theirs = map(self.problem.decide, (answers, self._teacher_logits[records]))
+        ours, theirs = map(self.problem.decide, (answers, self._teacher_logits(records)))
         if isinstance(self.problem, Score):
             agreement = np.corrcoef(ours, theirs)[0, 1] if np.ptp(ours) and np.ptp(theirs) else 0
         else:
             agreement = (ours == theirs).reshape(len(ours), -1).all(axis=1).mean()
         return scores | {"agreement": float(agreement)}
 
-    def baselines(self, records: Rows, inputs: Any) -> Scores:
-        scores = (
-            self._label_scores(records, self._teacher_logits[records]) if self._has_head else {}
-        )
+    def baselines(self, records: Rows, inputs: TextWindows) -> Scores:
+        scores = self._label_scores(records, self._teacher_logits(records))
         return {TEACHER + name: value for name, value in scores.items()}
 
-    def on_evaluated(self, run: Run, records: Any, inputs: Any, answers: Any) -> None:
-        if self._has_head and records.labels is not None:
-            ClassificationTask.on_evaluated(self, run, records, inputs, answers)
-
-    def report(self, records: Rows, answers: Any, scores: Scores) -> Report | None:
-        if not self._has_head or records.labels is None:
+    def report(self, records: Rows, answers: np.ndarray, scores: Scores) -> Report | None:
+        if records.labels is None:
             return self.training_report()
-        return super().report(records, answers, scores)
+        return self.classifier.report(records, answers, scores)
+
+    def on_evaluated(self, run: Run, records: Rows, inputs: Any, answers: np.ndarray) -> None:
+        if records.labels is not None:
+            self.classifier.warn_of_one_answer(records, answers)
 
     def training_report(self) -> Report | None:
-        return super().training_report() if self._has_head else None
+        return self.classifier.training_report()
 
-    def finish(self, run: Run) -> None:
-        dev = run.evaluation.inputs.get("")
-        compare(run, self.teacher_network, self._student, dev.examples if dev else self._train_set)
-
-
-class GlueDistillation(_TaskDistillation, GlueClassification):
-    pass
-
-
-class TableDistillation(_TaskDistillation):
-    """The labels are the model's, since a few rows need not show them all."""
-
-    def read(self, source: Source, split: str) -> Any:
-        return super().read(source, split) if source or split != TRAIN else None
-
-    def find_problem(self, train: UnparsedRows | None) -> Problem:
-        problem = problem_of(self.model.metadata)
-        if train is None and self.settings.eval_file and not isinstance(problem, Score):
-            train = read_labelled(self.open_table(self.settings.eval_file, labelled=True))
-        return labels.as_in_table(problem, train) if train else problem
-
-    def on_training_start(self, run: Run) -> None:
-        super().on_training_start(run)
-        ClassificationTask.on_training_start(self, run)
+    def write(self, records: Any, run: Run) -> None:
+        self.classifier.write(records, run)

@@ -26,7 +26,6 @@ from official_bert.training.run import Run
 
 class GeneralDistillation(StudentTask):
     names = (PRETRAINING,)
-    best_metric = "loss"
 
     def __init__(
         self, settings: Any, model: ModelSource, teacher: ModelSource, recipe: Recipe
@@ -34,8 +33,7 @@ class GeneralDistillation(StudentTask):
         super().__init__(settings, model, teacher, recipe)
         self._files = files = RecordFiles(settings, {"student": model, "teacher": teacher})
         self.length, self._fills_masks = files.shape.max_seq_length, bool(recipe.head_losses)
-        count = settings.max_eval_steps * settings.eval_batch_size
-        self._dev = self._shown(files.open(files.held_out).first(count))  # also the timed sample
+        self._dev = self._shown(files.dev_examples())  # also the timed sample
         # The student of a sentence-transformers model pools as its teacher does.
         own = teacher.metadata
         self.metadata = Metadata(EMBEDDING, pooling=own.pooling, normalize=own.normalize)
@@ -57,7 +55,7 @@ class GeneralDistillation(StudentTask):
         return examples if self._fills_masks else without_masks(examples)
 
     def read(self, source: Source, split: str) -> PretrainingRecords:
-        return self._files.open(self._files.train)
+        return self._files.training_records()
 
     def read_dev(self) -> dict[str, Any]:
         if self._files.overlap:

@@ -34,6 +34,10 @@ class Recipe:
     def layer_losses(self) -> dict[str, float]:
         return self._used("cosine", "embedding", "hidden_state", "attention")
 
+    @property
+    def losses(self) -> dict[str, float]:
+        return self.head_losses | self.layer_losses
+
     def _used(self, *names: str) -> dict[str, float]:
         weights = {f"{name}_loss": getattr(self, f"{name}_weight") for name in names}
         return {name: weight for name, weight in weights.items() if weight}
@@ -114,9 +118,8 @@ class DistillationSettings(LabelledTextSettings):
 
     @property
     def names_a_task(self) -> bool:
-        return any(map(self.given, _TASK_SETTINGS)) or bool(
-            self.text_column and not self.input_file
-        )
+        names_a_column = self.text_column and not self.input_file
+        return bool(names_a_column) or any(map(self.given, _TASK_SETTINGS))
 
     def check_actions(self) -> None:
         require(
@@ -125,14 +128,10 @@ class DistillationSettings(LabelledTextSettings):
             "for run_classifier.py and export_model.py.",
         )
         require(self.temperature != 0, "--temperature must be more than 0.")
-        for pair in (
-            ("num_train_steps", "num_train_epochs"),
-            ("num_warmup_steps", "warmup_proportion"),
-        ):
-            require(
-                not self.given_names.issuperset(pair),
-                "Give --{} or --{}, but not both.".format(*pair),
-            )
+        rivals = {"num_train_steps": "num_train_epochs", "num_warmup_steps": "warmup_proportion"}
+        for one, other in rivals.items():
+            has_both = one in self.given_names and other in self.given_names
+            require(not has_both, f"Give --{one} or --{other}, but not both.")
 
     def check_files(self) -> None:
         """Unlike a classifier, a student may read unlabelled texts beside a GLUE task."""

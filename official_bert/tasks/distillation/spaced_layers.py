@@ -25,10 +25,9 @@ def with_depth(config: BertConfig, depth: int) -> BertConfig:
 def cut_down(deep: BertConfig, wanted: BertConfig) -> BertConfig | None:
     """`deep` with the depth and dropout of `wanted`; None if its layers do not fit `wanted`."""
     same_widths = all(getattr(deep, key) == getattr(wanted, key) for key in _WIDTHS)
-    same_kind = wanted.is_plain or (
-        wanted.family == deep.family and wanted.word_size == deep.word_size
-    )
-    if not same_widths or not same_kind or wanted.num_hidden_layers > deep.num_hidden_layers:
+    same_family = wanted.family == deep.family and wanted.word_size == deep.word_size
+    is_deeper = wanted.num_hidden_layers > deep.num_hidden_layers
+    if is_deeper or not same_widths or not (wanted.is_plain or same_family):
         return None
     free = {key: getattr(wanted, key) for key in _FREE_KEYS}
     return dataclasses.replace(with_depth(deep, wanted.num_hidden_layers), **free)

@@ -31,12 +31,6 @@ _TIMED_TOKENS = 4096  # of each replica
 _LEAST_SECONDS = 0.2
 
 
-def _timed_sample(examples: Examples, tokens: int) -> Examples:
-    """Spread over all of them, in case they are sorted."""
-    count = min(len(examples), math.ceil(tokens / examples.lengths.mean()))
-    return examples.take(np.arange(count) * len(examples) // count)
-
-
 def _speed(hardware: Hardware, predictor: Predictor, sample: Examples) -> float:
     """Examples a second, by the clock. A first call does the tracing."""
     predictor.predict(sample if hardware.static_shapes else sample.take(np.arange(1)))
@@ -48,16 +42,16 @@ def _speed(hardware: Hardware, predictor: Predictor, sample: Examples) -> float:
     return done / (time.perf_counter() - started)
 
 
-def _parameters(network: Network) -> int:
-    weights = named_weights(network).items()
-    return sum(
-        math.prod(w.shape) for name, w in weights if not name.startswith(network.idle_weights)
-    )
+def _used_weights(network: Network) -> list[Any]:
+    weights = sorted(named_weights(network).items())
+    return [weight for name, weight in weights if not name.startswith(network.idle_weights)]
 
 
 def compare(run: Run, teacher: Network, student: Network, examples: Examples) -> None:
     """Writes `comparison.txt`, and shows it. Speed is measured on some of `examples`."""
-    sample = _timed_sample(examples, _TIMED_TOKENS * run.hardware.replicas)
+    total, tokens = len(examples), _TIMED_TOKENS * run.hardware.replicas
+    count = min(total, math.ceil(tokens / examples.lengths.mean()))
+    sample = examples.take(np.arange(count) * total // count)  # spread out, in case they are sorted
     both, rows = (teacher, student), [["", "teacher", "student", "student/teacher"]]
 
     def speed(network: Network) -> float:
@@ -76,8 +70,9 @@ def compare(run: Run, teacher: Network, student: Network, examples: Examples) ->
             add(name, ".4f", run.scores.get(TEACHER + name), value)
     add("layers", "d", *(one.bert.config.num_hidden_layers for one in both))
     add("hidden size", "d", *(one.bert.config.hidden_size for one in both))
-    add("parameters", ",d", *map(_parameters, both))
-    add("megabytes", ",.1f", *(_parameters(one) * 4e-6 for one in both))
+    sizes = [sum(math.prod(weight.shape) for weight in _used_weights(one)) for one in both]
+    add("parameters", ",d", *sizes)
+    add("megabytes", ",.1f", *(size * 4e-6 for size in sizes))
     add("examples a second", ",.1f", *map(speed, both))
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     lines = [
@@ -89,6 +84,7 @@ def compare(run: Run, teacher: Network, student: Network, examples: Examples) ->
 
 
 class StudentTask(Task):
+    best_metric = "loss"
     settings: DistillationSettings
 
     def __init__(
@@ -111,15 +107,14 @@ class StudentTask(Task):
         network, own = self.teacher_network, self.teacher.metadata
         described = network.bert.config.to_json_string(), own.score_mean, own.score_scale
         digest = hashlib.sha256(repr(described).encode())
-        for name, weight in sorted(named_weights(network).items()):
-            if not name.startswith(network.idle_weights):
-                digest.update(weight.numpy().data)
+        for weight in _used_weights(network):
+            digest.update(weight.numpy().data)
         return digest.hexdigest()[:16]
 
     def identity(self) -> dict[str, Any]:
         settings = self.settings
         sizes = None if settings.init_checkpoint else settings.bert_config_file
-        return Task.identity(self) | {
+        return super().identity() | {
             "teacher_checkpoint": self.teacher_key,
             "bert_config_file": huggingface.read_config(sizes).to_json_string() if sizes else None,
             "num_warmup_steps": settings.given("num_warmup_steps", "unset"),

@@ -10,14 +10,10 @@ from official_bert.checkpoints.source import ModelSource, Overrides, open_model
 from official_bert.errors import log, require
 from official_bert.tasks.base import Task
 from official_bert.tasks.classification.data import HELD_OUT_FILE
-from official_bert.tasks.distillation.on_a_task import GlueDistillation, TableDistillation
+from official_bert.tasks.distillation.on_a_task import LayerDistillation, LogitDistillation
 from official_bert.tasks.distillation.on_records import GeneralDistillation
-from official_bert.tasks.distillation.settings import (
-    ON_A_TASK,
-    ON_RECORDS,
-    DistillationSettings,
-    Recipe,
-)
+from official_bert.tasks.distillation.settings import ON_A_TASK, ON_RECORDS, Recipe
+from official_bert.tasks.distillation.settings import DistillationSettings as Settings
 from official_bert.tasks.distillation.spaced_layers import SpacedLayers, cut_down, with_depth
 from official_bert.training.output_dir import OutputDir
 
@@ -32,7 +28,7 @@ def _with_vocabulary(model: ModelSource, lender: ModelSource) -> ModelSource:
     return model.with_metadata(do_lower_case=lender.metadata.do_lower_case)
 
 
-def _open_teacher(settings: DistillationSettings, student: ModelSource) -> ModelSource:
+def _open_teacher(settings: Settings, student: ModelSource) -> ModelSource:
     """The vocabulary and casing settings only fill in what the teacher does not record."""
     teacher = open_model(settings.teacher_checkpoint)
     require(
@@ -48,7 +44,7 @@ def _open_teacher(settings: DistillationSettings, student: ModelSource) -> Model
     return _with_vocabulary(teacher, student).resolved(overrides)
 
 
-def _from_teacher(settings: DistillationSettings, teacher: ModelSource) -> ModelSource:
+def _from_teacher(settings: Settings, teacher: ModelSource) -> ModelSource:
     """Some of the teacher's layers if they fit the config, and otherwise no weights."""
     deep = teacher.require_config()
     wanted = with_depth(deep, max(1, deep.num_hidden_layers // 2))
@@ -58,9 +54,8 @@ def _from_teacher(settings: DistillationSettings, teacher: ModelSource) -> Model
         if teacher.vocabulary:
             wanted = dataclasses.replace(wanted, vocab_size=deep.vocab_size)
         return _with_vocabulary(ModelSource(config=wanted), teacher)
-    return dataclasses.replace(
-        teacher, weights=SpacedLayers(teacher.weights, deep, config), config=config
-    )
+    weights = SpacedLayers(teacher.weights, deep, config)
+    return dataclasses.replace(teacher, weights=weights, config=config)
 
 
 def _check_alike(student: ModelSource, teacher: ModelSource, name: str) -> None:
@@ -76,19 +71,19 @@ def _check_alike(student: ModelSource, teacher: ModelSource, name: str) -> None:
     )
 
 
-def _recipe(settings: DistillationSettings, on_records: bool) -> Recipe:
-    recipes = ON_RECORDS if on_records else ON_A_TASK
+def _recipe(settings: Settings, recipes: Mapping[str, Recipe]) -> Recipe:
     name = settings.recipe or next(iter(recipes))
     weights = {key: settings.given(key, usual) for key, usual in vars(recipes[name]).items()}
     has_labels = settings.train_source or settings.data_dir or not settings.do_train
     recipe = Recipe(**weights | ({} if has_labels else {"label_weight": 0.0}))
-    losses = recipe.head_losses | recipe.layer_losses
-    require(losses, "Every loss has the weight 0, or has no labels. Raise one of the weights.")
+    require(
+        recipe.losses, "Every loss has the weight 0, or has no labels. Raise one of the weights."
+    )
     require(
         recipe.head_losses or not settings.do_predict,
         "With layer losses alone, the student has no head. Drop --do_predict.",
     )
-    listed = " + ".join(f"{weight:g} * {loss}" for loss, weight in losses.items())
+    listed = " + ".join(f"{weight:g} * {loss}" for loss, weight in recipe.losses.items())
     log.info(f"Recipe {name}: {listed}, at temperature {recipe.temperature:g}.")
     return recipe
 
@@ -99,10 +94,9 @@ class DistillationTask(Task):
     @classmethod
     def data_setting(cls, settings_type: Any, values: Mapping[str, Any]) -> str:
         name = values.get("teacher_checkpoint")
-        is_pretrained = (
-            isinstance(name, str | os.PathLike) and not open_model(name).classifier_outputs
-        )
-        return "input_file" if is_pretrained else "train_file"
+        if isinstance(name, str | os.PathLike) and not open_model(name).classifier_outputs:
+            return "input_file"
+        return "train_file"
 
     @classmethod
     def open(cls, settings: Any, output_dir: OutputDir) -> Task:
@@ -127,20 +121,17 @@ class DistillationTask(Task):
                 "and has its embeddings and its head."
             )
         # BERT-Base's rate is too low for a narrow student.
-        rate = min(
-            settings.learning_rate * _BASE_WIDTH / student.require_config().hidden_size,
-            _HIGHEST_RATE,
-        )
+        width = student.require_config().hidden_size
+        rate = min(settings.learning_rate * _BASE_WIDTH / width, _HIGHEST_RATE)
         rate = settings.given("learning_rate", float(f"{rate:.2g}"))
         settings = dataclasses.replace(settings, learning_rate=rate)
         # `--eval_file` alone could be either kind of data, so then the teacher's head decides.
         if settings.input_file or not (settings.names_a_task or teacher.classifier_outputs):
-            require(
-                settings.input_file or settings.eval_file,
-                "Missing --eval_file, the records to score on.",
-            )
-            return GeneralDistillation(settings, student, teacher, _recipe(settings, True))
+            has_records = settings.input_file or settings.eval_file
+            require(has_records, "Missing --eval_file, the records to score on.")
+            return GeneralDistillation(settings, student, teacher, _recipe(settings, ON_RECORDS))
         if settings.do_train and not settings.names_glue:
             output_dir.refuse_to_overwrite_inputs([HELD_OUT_FILE])
-        kind = GlueDistillation if settings.names_glue else TableDistillation
-        return kind(settings, student, teacher, _recipe(settings, False))
+        recipe = _recipe(settings, ON_A_TASK)
+        kind = LogitDistillation if recipe.head_losses else LayerDistillation
+        return kind(settings, student, teacher, recipe)

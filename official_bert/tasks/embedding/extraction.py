@@ -102,9 +102,8 @@ def extract_features(settings: FeatureSettings) -> None:
     length, chosen_layers = settings.max_seq_length, settings.layers
     pooling = own.pooling if settings.pooling == "auto" else settings.pooling
     if pools:
-        length = settings.given(
-            "max_seq_length", own.max_seq_length or config.max_position_embeddings
-        )
+        own_length = own.max_seq_length or config.max_position_embeddings
+        length = settings.given("max_seq_length", own_length)
         chosen_layers = settings.given("layers", "-1")
     model.check_input(length)
     if pools and pooling == "cls":
@@ -125,38 +124,36 @@ def extract_features(settings: FeatureSettings) -> None:
     def build(encoder: BertModel) -> Network:
         if not pools:
             return HiddenStates(encoder, length, layers)
-        return SentenceVectors(
-            encoder, length, pooling, settings.given("normalize", own.normalize), layers
-        )
+        normalize = settings.given("normalize", own.normalize)
+        return SentenceVectors(encoder, length, pooling, normalize, layers)
 
     with hardware.scope():
         network = load_network(model, build)
     predictor = Predictor(network, hardware, settings.given("batch_size"))
 
-    def chunks(progress: Progress) -> Iterator[tuple[Examples, dict[str, np.ndarray]]]:
+    def chunks() -> Iterator[tuple[Examples, dict[str, np.ndarray]]]:
         unread, done, truncated = read_texts(path, settings.encoding), 0, 0
         size = _POOLED_LINES_PER_CHUNK if pools else _LINES_PER_CHUNK
-        while chunk := list(itertools.islice(unread, size)):
-            examples, cut = encode_texts(tokenizer, chunk, length)
-            model.check_input(length, text_pair=bool(examples.segment_ids.any()))
-            yield examples, predictor.predict(examples, progress.update)
-            done, truncated = done + len(chunk), truncated + cut
-        report_truncation(path, truncated, done, length)
+        with Progress("Extracting", total, "lines") as progress:
+            while chunk := list(itertools.islice(unread, size)):
+                examples, cut = encode_texts(tokenizer, chunk, length)
+                model.check_input(length, text_pair=bool(examples.segment_ids.any()))
+                yield examples, predictor.predict(examples, progress.update)
+                done, truncated = done + len(chunk), truncated + cut
+            report_truncation(path, truncated, done, length)
 
-    def output_lines(progress: Progress) -> Iterator[str]:
+    def output_lines() -> Iterator[str]:
         indices = itertools.count()
-        for examples, outputs in chunks(progress):
+        for examples, outputs in chunks():
             for start, end in itertools.pairwise(examples.offsets):
                 tokens = tokenizer.convert_ids_to_tokens(examples.token_ids[start:end].tolist())
-                yield feature_line(
-                    next(indices), tokens, layers, outputs["hidden_states"][start:end]
-                )
+                states = outputs["hidden_states"][start:end]
+                yield feature_line(next(indices), tokens, layers, states)
 
-    with Progress("Extracting", total, "lines") as progress:
-        output_file = settings.output_file if hardware.is_chief else os.devnull
-        if pools:
-            vectors = (outputs["vectors"] for _, outputs in chunks(progress))
-            write_vectors(output_file, vectors, len(layers) * config.hidden_size)
-        else:
-            text_files.write_lines(output_file, output_lines(progress))
+    output_file = settings.output_file if hardware.is_chief else os.devnull
+    if pools:
+        vectors = (outputs["vectors"] for _, outputs in chunks())
+        write_vectors(output_file, vectors, len(layers) * config.hidden_size)
+    else:
+        text_files.write_lines(output_file, output_lines())
     log.info(f"Wrote {settings.output_file}")

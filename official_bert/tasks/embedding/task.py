@@ -3,7 +3,6 @@
 from typing import Any
 
 from official_bert.batching.examples import Examples
-from official_bert.batching.windows import encode_texts
 from official_bert.export import sequences
 from official_bert.export.sequences import Tensors
 from official_bert.export.signatures import Served, Signatures
@@ -21,16 +20,11 @@ class EmbeddingTask(Task):
     def build(self, encoder: BertModel) -> Network:
         """A model whose pooling is not supported still loads, and can be fine-tuned."""
         own = self.model.metadata
-        return SentenceVectors(
-            encoder, self.length, own.pooling if own.pooling in POOLINGS else None, own.normalize
-        )
+        pooling = own.pooling if own.pooling in POOLINGS else None
+        return SentenceVectors(encoder, self.length, pooling, own.normalize)
 
     def encode(self, records: list[str]) -> Examples:
-        examples, truncated = encode_texts(
-            self.tokenizer, ((t, None) for t in records), self.length
-        )
-        self.note_truncation("", truncated, len(records))
-        return examples
+        return self.encode_texts([(text, None) for text in records])
 
     def predict(self, inputs: Examples, runtime: Runtime) -> Any:
         check_pooling(self.model.metadata.pooling)
@@ -48,9 +42,9 @@ class EmbeddingTask(Task):
             segments = sequences.truncate([served.segment(text)], self.length)
             return {"vector": served.segment_outputs(segments, shapes)["vectors"]}
 
+        def from_ids(inputs: Tensors) -> Tensors:
+            return {"vector": served.row_outputs(inputs, shapes)["vectors"]}
+
         return served.signatures(
-            lambda: served.text_signature(from_text, "text"),
-            served.ids_signature(
-                lambda ids: {"vector": served.row_outputs(ids, shapes)["vectors"]}
-            ),
+            lambda: served.text_signature(from_text, "text"), served.ids_signature(from_ids)
         )

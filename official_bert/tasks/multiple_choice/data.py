@@ -1,16 +1,18 @@
 """Multiple-choice questions from a table: SWAG's CSV, or any other with two or more choices."""
 
+import contextlib
+import itertools
 import json
 import re
 import string
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from official_bert.batching.examples import Examples
 from official_bert.batching.windows import encode_texts
-from official_bert.errors import BertError, log
+from official_bert.errors import BertError, log, require
 from official_bert.io.sources import Dataset, open_source
 from official_bert.io.tables import Row, Table, as_list
 from official_bert.io.tables.cells import tidy
@@ -35,13 +37,9 @@ class Question(NamedTuple):
     line: int = 0
 
 
-def _numbered_columns(table: Table, stem: str, marks: Iterable[object]) -> list[int]:
-    columns = []
-    for mark in marks:
-        if (column := table.find(f"{stem}{mark}")) is None:
-            break
-        columns.append(column)
-    return columns
+def _numbered_columns(table: Table, stem: str, marks: Iterable[object]) -> list[Any]:
+    columns = (table.find(f"{stem}{mark}") for mark in marks)
+    return list(itertools.takewhile(lambda column: column is not None, columns))
 
 
 def _choice_columns(table: Table, given: str | None) -> list[int]:
@@ -62,14 +60,10 @@ def _choice_columns(table: Table, given: str | None) -> list[int]:
 
 def _listed_choices(cell: str) -> list[str]:
     """A list of texts. As in ARC, they may stand under the key `text`."""
-    try:
+    with contextlib.suppress(ValueError, TypeError, KeyError, RecursionError):
         content = json.loads(cell)
-        if isinstance(content, dict):
-            cell = json.dumps(content["text"])
-        else:
-            cell = json.dumps([choice["text"] for choice in content])
-    except (ValueError, TypeError, KeyError, RecursionError):
-        pass
+        texts = content["text"] if isinstance(content, dict) else [c["text"] for c in content]
+        cell = json.dumps(texts)
     return as_list(cell) or []
 
 
@@ -160,12 +154,10 @@ def read_questions(
         choices = [f"{start} {choice}".strip() for choice in _choices(table, row, columns)]
         questions.append(Question(context, choices, line=row.line))
         cells.append(tidy(row.cells[label]))
-    if not questions:
-        raise BertError(f"{table.path} has no questions. Check the path.")
+    require(questions, f"{table.path} has no questions. Check the path.")
     if bare := [question.line for question in questions if not question.context.strip()]:
-        log.warning(
-            f"{table.path}: {len(bare):,} questions are empty, as at {table.unit} {bare[0]}."
-        )
+        first = f"{table.unit} {bare[0]}"
+        log.warning(f"{table.path}: {len(bare):,} questions are empty, as at {first}.")
     if labelled:
         labels = zip(questions, _labels(table, cells, questions), strict=True)
         questions = [question._replace(label=right) for question, right in labels]

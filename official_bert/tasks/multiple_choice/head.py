@@ -24,9 +24,8 @@ class MultipleChoice(Network):
     def call(self, batch: Batch, *, layout_type: LayoutType, seed: Seed = None) -> Tensors:
         lengths = batch.targets["choice_lengths"]
         scores = self.score(self._one_choice_a_row(batch.tokens, lengths), layout_type, seed)
-        return {
-            "logits": tf.where(lengths > 0, tf.reshape(scores, tf.shape(lengths)), MASKED_SCORE)
-        }
+        scores = tf.reshape(scores, tf.shape(lengths))
+        return {"logits": tf.where(lengths > 0, scores, MASKED_SCORE)}
 
     def score(self, choices: TokenBatch, layout_type: LayoutType, seed: Seed = None) -> tf.Tensor:
         """One logit for each sequence."""

@@ -52,10 +52,8 @@ def _choose(served: Served, context: tf.Tensor, choices: tf.Tensor) -> Tensors:
 
 
 def signatures(task: Any, served: Served) -> Signatures:
-    specs = [
-        tf.TensorSpec([None], tf.string, "context"),
-        tf.TensorSpec([None, None], tf.string, "choices"),
-    ]
+    shapes = {"context": [None], "choices": [None, None]}
+    specs = [tf.TensorSpec(shape, tf.string, name) for name, shape in shapes.items()]
     return served.signatures(
         lambda: saved_model.signature(lambda **texts: _choose(served, **texts), specs),
         served.ids_signature(lambda inputs: _from_ids(served, inputs), rank=3),

@@ -1,6 +1,5 @@
 """Multiple choice, as on SWAG."""
 
-import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,15 +14,10 @@ from official_bert.modeling import BertModel
 from official_bert.modeling.heads import Network
 from official_bert.report import Mistake, Report
 from official_bert.settings import Source
-from official_bert.tasks.base import TEST, Annotated, Scores, Task
+from official_bert.tasks.base import TEST, Annotated, Scores, Task, predicting
 from official_bert.tasks.model import Model, Texts, for_each
-from official_bert.tasks.multiple_choice import serving
-from official_bert.tasks.multiple_choice.data import (
-    MAX_CHOICES,
-    Question,
-    encode_questions,
-    read_questions,
-)
+from official_bert.tasks.multiple_choice import data, serving
+from official_bert.tasks.multiple_choice.data import MAX_CHOICES, Question
 from official_bert.tasks.multiple_choice.head import MultipleChoice
 from official_bert.tasks.multiple_choice.settings import MultipleChoiceSettings
 from official_bert.training.predictor import Runtime
@@ -34,11 +28,8 @@ def _decoded(questions: Dataset[Question], logits: np.ndarray) -> Iterable[dict[
     for question, row in zip(questions.records, logits, strict=True):
         probabilities = scipy.special.softmax(row[: len(question.choices)])
         best = int(probabilities.argmax())
-        yield {
-            "label": best,
-            "choice": question.choices[best],
-            "probabilities": probabilities.tolist(),
-        }
+        choice = question.choices[best]
+        yield {"label": best, "choice": choice, "probabilities": probabilities.tolist()}
 
 
 def _checked(choices: Any) -> list[str]:
@@ -56,7 +47,7 @@ class MultipleChoiceModel(Model):
 
         A list of contexts takes a list of choices for each, and gives a list of answers.
         """
-        contexts = for_each(lambda rows: [text for (text,) in rows], context=context)
+        contexts = for_each(list, context=context)
         if isinstance(contexts, str):
             return self.choose([contexts], [_checked(choices)])[0]
         lists = [_checked(own) for own in (choices if isinstance(choices, Iterable) else [choices])]
@@ -80,10 +71,6 @@ class MultipleChoiceTask(Task):
     settings: MultipleChoiceSettings
     _most_choices = 1  # of any question that was read
 
-    def __init__(self, settings: Any, model: ModelSource) -> None:
-        super().__init__(settings, model)
-        self.metadata = self.metadata.updated(text_pair=True)
-
     @classmethod
     def completed(cls, model: ModelSource) -> ModelSource:
         return super().completed(model).with_metadata(text_pair=True)
@@ -91,15 +78,18 @@ class MultipleChoiceTask(Task):
     def read(self, source: Source, split: str) -> Dataset[Question]:
         settings = self.settings
         columns = settings.text_column, settings.choice_columns, settings.label_column
-        questions = read_questions(source, *columns, split != TEST, settings.encoding)
+        questions = data.read_questions(source, *columns, split != TEST, settings.encoding)
         self._most_choices = max(self._most_choices, *(len(q.choices) for q in questions.records))
         return questions
+
+    def described_model(self) -> ModelSource:
+        return super().described_model().with_metadata(text_pair=True)
 
     def build(self, encoder: BertModel) -> Network:
         return MultipleChoice(encoder, self.length, self._most_choices)
 
     def encode(self, records: Dataset[Question]) -> Examples:
-        examples, truncated = encode_questions(self.tokenizer, records.records, self.length)
+        examples, truncated = data.encode_questions(self.tokenizer, records.records, self.length)
         self.note_truncation(records.path, truncated, sum(len(q.choices) for q in records.records))
         return examples
 
@@ -116,17 +106,12 @@ class MultipleChoiceTask(Task):
 
     def report(self, records: Dataset[Question], answers: np.ndarray, scores: Scores) -> Report:
         dev: list[Any] = records.records
-        mistakes = [
-            Mistake(
-                q.context,
-                q.choices[q.label],
-                a["choice"],
-                max(a["probabilities"]),
-                records.where(q.line),
-            )
-            for q, a in zip(dev, _decoded(records, answers), strict=True)
-            if a["label"] != q.label
-        ]
+        mistakes = []
+        for question, answer in zip(dev, _decoded(records, answers), strict=True):
+            if answer["label"] != question.label:
+                texts = question.context, question.choices[question.label], answer["choice"]
+                confidence = max(answer["probabilities"])
+                mistakes.append(Mistake(*texts, confidence, records.where(question.line)))
         facts = {
             "Dev file": records.path,
             "Questions": f"{len(dev):,}",
@@ -135,18 +120,14 @@ class MultipleChoiceTask(Task):
         return Report("Multiple choice", scores, mistakes=mistakes, facts=facts)
 
     def write(self, records: Dataset[Question], run: Run) -> None:
-        logits = self.answers(
-            records, functools.partial(run.predictor("predict"), title="Predicting")
-        )
+        logits = self.answers(records, predicting(run))
         found = zip(records.records, _decoded(records, logits), strict=True)
         run.write("predictions.jsonl", write_json_lines, ({"line": q.line, **a} for q, a in found))
 
+    def columns(self, answer: dict[str, Any]) -> dict[str, Any]:
+        best, confidence = answer["label"], max(answer["probabilities"])
+        return {"prediction": answer["choice"], "choice_index": best, "confidence": confidence}
+
     def annotate(self, records: Dataset[Question], runtime: Runtime) -> Annotated:
-        return records.table, [
-            {
-                "prediction": a["choice"],
-                "choice_index": a["label"],
-                "confidence": max(a["probabilities"]),
-            }
-            for a in _decoded(records, self.answers(records, runtime))
-        ]
+        answers = _decoded(records, self.answers(records, runtime))
+        return records.table, list(map(self.columns, answers))

@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Mapping
 from typing import Any
 
+from official_bert.batching.examples import Examples
 from official_bert.checkpoints.source import ModelSource
 from official_bert.corpus.commands import create_pretraining_data
 from official_bert.corpus.objectives import BERT, Objective
@@ -17,6 +18,7 @@ from official_bert.settings import Source
 from official_bert.tasks.pretraining.records import PretrainingRecords, common_shape
 
 _TEXT_SUFFIXES = (".txt", *sources.TABLE_SUFFIXES)
+_SHAPE_SETTINGS = ("max_seq_length", "max_predictions_per_seq")
 
 
 def _is_text(source: Source) -> bool:
@@ -28,7 +30,7 @@ def _is_text(source: Source) -> bool:
 
 
 class RecordFiles:
-    """`models` are by the names that messages give them. They all cut text alike.
+    """`models` are by the names that messages give them. They all tokenize alike.
 
     Texts become temporary records for `objective`, with `create_pretraining_data.py`'s defaults.
     """
@@ -37,50 +39,50 @@ class RecordFiles:
         self, settings: Any, models: Mapping[str, ModelSource], objective: Objective = BERT
     ) -> None:
         self._settings, self._models = settings, list(models.values())
-        self.train = self._paths(settings.input_file, objective) if settings.input_file else []
-        self.held_out = (
-            self._paths(settings.eval_file, objective) if settings.eval_file else self.train
-        )
-        self.overlap = not set(self.train).isdisjoint(self.held_out)
-        paths = list(dict.fromkeys(self.train + self.held_out))
+        self._train = self._paths(settings.input_file, objective)
+        self._dev = self._paths(settings.eval_file, objective) or self._train
+        self.overlap = not set(self._train).isdisjoint(self._dev)
+        paths = list(dict.fromkeys(self._train + self._dev))
         self.first, self.shape = paths[0], common_shape(paths)
-        for name in ("max_seq_length", "max_predictions_per_seq"):
+        for name in _SHAPE_SETTINGS:
             require(
                 settings.given(name, found := getattr(self.shape, name)) == found,
                 f"{self.first} has {name} {found}, but --{name} is {settings.given(name)}. "
                 "Drop it: it is read from the records.",
             )
         for role, model in models.items():
+            limit = model.require_config().max_position_embeddings
             require(
-                self.shape.max_seq_length
-                <= (limit := model.require_config().max_position_embeddings),
+                self.shape.max_seq_length <= limit,
                 f"{self.first} has max_seq_length {self.shape.max_seq_length}, but the {role} "
                 f"has {limit} positions. Make shorter records.",
             )
 
     def _paths(self, source: Source, objective: Objective) -> list[str]:
-        if not _is_text(source):
-            return files.expand(str(source))
+        if not source or not _is_text(source):
+            return files.expand(str(source)) if source else []
         settings, folder = self._settings, tempfile.mkdtemp(prefix="official_bert-")
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-        values = {
-            n: settings.given(n) for n in ("max_seq_length", "max_predictions_per_seq", "encoding")
-        }
+        values = {name: settings.given(name) for name in (*_SHAPE_SETTINGS, "encoding")}
         if sources.is_table(source):  # each row is a document
-            texts = sources.Texts(
-                source, settings.text_column, sources.TEXT_COLUMNS, values.pop("encoding")
-            )
+            encoding = values.pop("encoding")
+            texts = sources.Texts(source, settings.text_column, sources.TEXT_COLUMNS, encoding)
             source = os.path.join(folder, f"{os.path.basename(texts.table.path)}.jsonl")
-            sources.write_json_lines(
-                source, ({"text": row.cells[texts.column]} for row in texts.table)
-            )
+            sources.write_json_lines(source, ({"text": r.cells[texts.column]} for r in texts.table))
         values |= {"input_file": source, "output_file": os.path.join(folder, "records")}
         own = RecordSettings.of(values | {"objective": objective.name})
         self._models[0].check_input(own.max_seq_length)
         create_pretraining_data(own, self._models[0].tokenizer())
         return [own.output_file]
 
-    def open(self, paths: list[str], objective: Objective = BERT) -> PretrainingRecords:
+    def training_records(self, objective: Objective = BERT) -> PretrainingRecords:
+        return self._open(self._train, objective)
+
+    def dev_examples(self, objective: Objective = BERT) -> Examples:
+        count = self._settings.max_eval_steps * self._settings.eval_batch_size
+        return self._open(self._dev, objective).first(count)
+
+    def _open(self, paths: list[str], objective: Objective) -> PretrainingRecords:
         """Their ids must fit every model."""
         configs = [model.require_config() for model in self._models]
         limits = min(c.vocab_size for c in configs), min(c.segment_limit for c in configs)

@@ -17,11 +17,11 @@ from official_bert.tasks.pretraining.masking import SAMPLING_DRAWS
 from official_bert.tasks.pretraining.metrics import REPLACED_TOKEN_WEIGHT
 
 
-def generator_config(config: BertConfig, share: float) -> BertConfig:
-    """As deep as `config`, with `share` of its width and heads, on embeddings of its size."""
-    heads = max(1, round(config.num_attention_heads * share))
+def generator_config(config: BertConfig, fraction: float) -> BertConfig:
+    """As deep as `config`, with `fraction` of its width and heads, on embeddings of its size."""
+    heads = max(1, round(config.num_attention_heads * fraction))
     # Rotary positions need heads of an even size.
-    hidden_size = 2 * heads * max(1, round(config.hidden_size * share / (2 * heads)))
+    hidden_size = 2 * heads * max(1, round(config.hidden_size * fraction / (2 * heads)))
     return dataclasses.replace(
         config,
         hidden_size=hidden_size,
@@ -34,13 +34,11 @@ def generator_config(config: BertConfig, share: float) -> BertConfig:
 class _Generator(Part):
     """A masked language model that reads and predicts with another encoder's embeddings."""
 
-    def __init__(self, bert: BertModel, share: float, **kwargs: Any) -> None:
+    def __init__(self, bert: BertModel, fraction: float, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        config = generator_config(bert.config, share)
-        self.encoder = BertModel(
-            dataclasses.replace(config, vocab_size=1),  # its own table is never used
-            recompute_activations=bert.recompute_activations,
-        )
+        config = generator_config(bert.config, fraction)
+        no_table = dataclasses.replace(config, vocab_size=1)  # its own table is never used
+        self.encoder = BertModel(no_table, recompute_activations=bert.recompute_activations)
         self.encoder.embeddings = bert.embeddings
         self.head = MaskedLMHead(config, name="masked_lm")
 

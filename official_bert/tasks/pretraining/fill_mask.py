@@ -7,8 +7,6 @@ import numpy as np
 
 from official_bert.batching.examples import Examples
 from official_bert.errors import require
-from official_bert.modeling import BertModel
-from official_bert.modeling.heads import Network
 from official_bert.tasks.base import Task
 from official_bert.tasks.model import Model, Texts, for_each
 from official_bert.tasks.pretraining.head import MaskFilling
@@ -27,16 +25,9 @@ class MaskFiller(Model):
 
         The model's own mask token, such as `<mask>`, means the same.
         """
-        require(
-            type(top_k) is int and top_k > 0, f"top_k is {top_k!r}. Give a whole number above 0."
-        )
-
-        def answer(rows: list[tuple[str]]) -> list[Any]:
-            return self._task.predict(
-                self._task.encode([t for (t,) in rows]), self._predictor, top_k
-            )
-
-        return for_each(answer, text=text)
+        is_valid = type(top_k) is int and top_k > 0
+        require(is_valid, f"top_k is {top_k!r}. Give a whole number above 0.")
+        return for_each(lambda texts: self._answers(texts, top_k), text=text)
 
     __call__ = fill_mask
 
@@ -44,9 +35,7 @@ class MaskFiller(Model):
 class FillMaskTask(Task):
     names = ("pretraining",)
     model_type = MaskFiller
-
-    def build(self, encoder: BertModel) -> Network:
-        return MaskFilling(encoder, self.length)
+    network_type = MaskFilling
 
     def _queries(self, text: str) -> list[Query]:
         masks = map(re.escape, (MASK, self.tokenizer.vocabulary.spelling(MASK)))

@@ -9,15 +9,9 @@ import dataclasses
 import numpy as np
 
 from official_bert.batching.examples import Examples
+from official_bert.corpus import objectives
 from official_bert.corpus.masking import prediction_features, prediction_quotas
-from official_bert.corpus.objectives import (
-    CONTINUES_WORD,
-    NOT_TEXT,
-    OPENS_WORD,
-    WORD_MARKS,
-    Header,
-    Masking,
-)
+from official_bert.corpus.objectives import CONTINUES_WORD, NOT_TEXT, OPENS_WORD, Header, Masking
 
 # Targets beside the masked-LM ones, each [N, predictions].
 LEFT_BOUNDARIES = "left_boundaries"  # the position before the span of predicted tokens
@@ -29,7 +23,7 @@ _STREAM_KEY = 1  # separates these draws from the others that the seed decides
 
 
 def _draws(seed: int, position: int, count: int, length: int) -> np.ndarray:
-    """[draws a token, count, length], uniform. Each position owns a stretch of one long series."""
+    """[draws a token, count, length], uniform. Each position owns a slice of one long series."""
     bits = np.random.PCG64(np.random.SeedSequence(seed, spawn_key=[_STREAM_KEY]))
     bits.advance(int(position) * _DRAWS_PER_TOKEN * length)
     return np.random.Generator(bits).random((count, _DRAWS_PER_TOKEN, length)).swapaxes(0, 1)
@@ -59,7 +53,7 @@ def _choose_spans(
 ) -> list[tuple[int, int]]:
     """Ranges of tokens in one sequence, at least `gap` apart, with up to `quota` tokens in all.
 
-    Spans take their numbers of words from `lengths` in turn. Each tries first words in the order
+    Spans take their numbers of words from `lengths` in order. Each tries first words in the order
     of `priorities` until it meets no other span, and is cut short at a separator or by the quota.
     """
     word_starts, word_ends = _words(marks, quota)
@@ -86,7 +80,7 @@ def mask_afresh(
 ) -> Examples:
     """Unmasked `examples`, the first of which stands at `position` in the stream, masked."""
     targets = dict(examples.targets)
-    marks, most = targets.pop(WORD_MARKS), header.max_predictions_per_seq
+    marks, most = targets.pop(objectives.WORD_MARKS), header.max_predictions_per_seq
     ids, real = _padded_ids(examples, marks.shape[1])
     priorities, for_lengths, treatments, for_ids, for_sampling = _draws(seed, position, *ids.shape)
 
@@ -112,11 +106,8 @@ def mask_afresh(
     shown[replaced] = for_ids[replaced] * header.vocab_size
 
     targets |= prediction_features(ids, chosen, most)
-    per_token = {
-        LEFT_BOUNDARIES: left,
-        RIGHT_BOUNDARIES: right,
-        SAMPLING_DRAWS: for_sampling.astype(np.float32),
-    }
+    draws = for_sampling.astype(np.float32)
+    per_token = {LEFT_BOUNDARIES: left, RIGHT_BOUNDARIES: right, SAMPLING_DRAWS: draws}
     for name, values in per_token.items():
         targets[name] = np.take_along_axis(values, targets["masked_lm_positions"], axis=1)
     return dataclasses.replace(examples, token_ids=shown[real], targets=targets)

@@ -24,8 +24,8 @@ def score_pretraining(
     batch_losses = np.add.reduceat(losses, firsts) / (np.add.reduceat(totals, firsts) + 1e-5)
     scores = {
         "loss": batch_losses.mean(),
-        "masked_lm_accuracy": hits.sum() / max(totals.sum(), 1e-5),
-        "masked_lm_loss": losses.sum() / max(totals.sum(), 1e-5),
+        "masked_lm_accuracy": _ratio(hits.sum(), totals.sum()),
+        "masked_lm_loss": _ratio(losses.sum(), totals.sum()),
     }
     if "next_sentence_loss" in outputs:
         right = outputs["next_sentence_guess"] == targets["next_sentence_labels"]
@@ -35,7 +35,7 @@ def score_pretraining(
     if "span_boundary_loss" in outputs:
         right = outputs["span_boundary_guess"] == targets["masked_lm_ids"]
         for name, values in (("accuracy", right), ("loss", outputs["span_boundary_loss"])):
-            scores[f"span_boundary_{name}"] = _share((values * weights)[order].sum(), totals.sum())
+            scores[f"span_boundary_{name}"] = _ratio((values * weights)[order].sum(), totals.sum())
         scores["loss"] += scores["span_boundary_loss"]
     if "replaced_token_loss" in outputs:
         scores |= _replaced_token_scores({name: values[order] for name, values in outputs.items()})
@@ -43,7 +43,7 @@ def score_pretraining(
     return {name: float(value) for name, value in scores.items()}
 
 
-def _share(part: float, whole: float) -> float:
+def _ratio(part: float, whole: float) -> float:
     return part / max(whole, 1e-5)
 
 
@@ -51,12 +51,11 @@ def _replaced_token_scores(outputs: Arrays) -> dict[str, float]:
     tokens, replaced, flagged, found = (
         outputs[name].sum(dtype=np.float64) for name in ("tokens", "replaced", "flagged", "found")
     )
+    losses = outputs["replaced_token_loss"]
     return {
-        "replaced_token_loss": np.average(
-            outputs["replaced_token_loss"], weights=outputs["tokens"]
-        ),
+        "replaced_token_loss": np.average(losses, weights=outputs["tokens"]),
         "replaced_token_accuracy": 1 - (replaced + flagged - 2 * found) / tokens,
-        "replaced_token_precision": _share(found, flagged),
-        "replaced_token_recall": _share(found, replaced),
+        "replaced_token_precision": _ratio(found, flagged),
+        "replaced_token_recall": _ratio(found, replaced),
         "replaced_token_share": replaced / tokens,
     }

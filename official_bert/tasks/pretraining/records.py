@@ -12,19 +12,9 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 
 from official_bert.batching.examples import Examples, ShuffledStream, StagedStream, Stream
-from official_bert.corpus.objectives import (
-    BERT,
-    CONTINUES_WORD,
-    HEADER,
-    NOT_TEXT,
-    SENTENCE_ORDER,
-    WORD_MARKS,
-    Header,
-    Objective,
-    RecordKind,
-    vocabulary_checksum,
-)
-from official_bert.errors import BertError
+from official_bert.corpus import objectives
+from official_bert.corpus.objectives import HEADER, SENTENCE_ORDER, WORD_MARKS, Header, RecordKind
+from official_bert.errors import BertError, require
 from official_bert.io import files
 from official_bert.progress import Progress
 from official_bert.tasks.pretraining import masking
@@ -107,14 +97,12 @@ def _shape_of(path: str) -> RecordShape | None:
 
 def common_shape(paths: Sequence[str]) -> RecordShape:
     shapes = {path: shape for path in paths if (shape := _shape_of(path))}
-    if not shapes:
-        raise BertError(f"{paths[0]} holds no records. Make them with create_pretraining_data.py.")
+    require(shapes, f"{paths[0]} holds no records. Make them with create_pretraining_data.py.")
     first_path, first = next(iter(shapes.items()))
     for path, shape in shapes.items():
         if shape != first:
-            raise BertError(
-                f"{path} has {shape}, but {first_path} has {first}. Use one kind in a run."
-            )
+            remedy = "Use one kind in a run."
+            raise BertError(f"{path} has {shape}, but {first_path} has {first}. {remedy}")
     return first
 
 
@@ -129,7 +117,7 @@ class PretrainingRecords:
         paths: Sequence[str],
         vocab_size: int,
         type_vocab_size: int,
-        objective: Objective = BERT,
+        objective: objectives.Objective = objectives.BERT,
     ) -> None:
         self.paths = list(paths)
         self.shape = common_shape(paths)
@@ -147,14 +135,16 @@ class PretrainingRecords:
             "masked_lm_positions": self.shape.max_seq_length,
             NEXT_SENTENCE: 2,
             SENTENCE_ORDER: 2,
-            WORD_MARKS: CONTINUES_WORD + 1,
+            WORD_MARKS: objectives.CONTINUES_WORD + 1,
         }
 
     def check_vocabulary(self, vocabulary: Vocabulary | None) -> None:
         """Unmasked records name theirs, which may have grown since. Others show only `[CLS]`."""
         if header := self.shape.header:
             tokens = vocabulary.tokens[: header.vocab_size] if vocabulary else None
-            fits = not tokens or vocabulary_checksum(tokens) == header.vocabulary_checksum
+            fits = (
+                not tokens or objectives.vocabulary_checksum(tokens) == header.vocabulary_checksum
+            )
         else:  # with a vocab.txt, records may start as they like, as in 2018
             fits = not isinstance(vocabulary, Pipeline) or (
                 self.first(1).token_ids[0] == vocabulary.special_id(CLS)
@@ -222,9 +212,9 @@ class PretrainingRecords:
                 features[HEADER] != header.to_integers(),
                 "it was made with other settings than the first. Use one kind in a run.",
             )
+            is_special = (mask == 0) | (np.arange(mask.shape[1]) == 0)
             refuse(
-                (features[WORD_MARKS] != NOT_TEXT)
-                & ((mask == 0) | (np.arange(mask.shape[1]) == 0)),
+                (features[WORD_MARKS] != objectives.NOT_TEXT) & is_special,
                 f"{WORD_MARKS} marks padding or [CLS] as text. Make the records again.",
             )
 

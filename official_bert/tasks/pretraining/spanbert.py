@@ -65,10 +65,8 @@ class SpanPretraining(Pretraining):
         places = slots.take(targets["masked_lm_positions"] - targets[LEFT_BOUNDARIES] - 1)
         from_inside = self.masked_lm_head(masked, word_embeddings=words)
         from_around = self.boundary_head(left, right, places, words=words)
-        return {
-            **slots.outputs("masked_lm", from_inside, training),
-            **slots.outputs("span_boundary", from_around, training),
-        }
+        outputs = slots.outputs("masked_lm", from_inside, training)
+        return outputs | slots.outputs("span_boundary", from_around, training)
 
     def weights_of(self, examples: Examples) -> dict[str, np.ndarray]:
         weights = examples.targets["masked_lm_weights"]

@@ -8,6 +8,7 @@ import numpy as np
 from official_bert.batching.examples import Examples, TrainingSet
 from official_bert.checkpoints.metadata import EMBEDDING, PRETRAINING, Metadata
 from official_bert.checkpoints.source import ModelSource, Overrides
+from official_bert.corpus import objectives
 from official_bert.corpus.commands import refuse_crowded_spans
 from official_bert.corpus.objectives import (
     ALBERT,
@@ -15,9 +16,7 @@ from official_bert.corpus.objectives import (
     ELECTRA,
     LEFT_TO_RIGHT,
     OBJECTIVES,
-    SPANBERT,
     Objective,
-    RecordKind,
 )
 from official_bert.errors import BertError, log, require
 from official_bert.modeling import BertModel
@@ -43,7 +42,7 @@ def network_for(
 ) -> Network:
     if objective is ELECTRA:
         return ReplacedTokenDetection(bert, shape.max_seq_length, generator_size)
-    if objective is SPANBERT:
+    if objective is objectives.SPANBERT:
         return SpanPretraining(bert, shape.max_seq_length)
     return Pretraining(bert, shape.max_seq_length, objective.pair_loss and shape.has_next_sentence)
 
@@ -63,7 +62,7 @@ class PretrainingTask(Task):
         self._files = RecordFiles(settings, {"model": model}, OBJECTIVES.get(name, BERT))
         shape, self.length = self._files.shape, self._files.shape.max_seq_length
         # A new run inherits its model's objective, unless its records are already masked.
-        if is_new_run and shape.kind == RecordKind.MASKED and not named and not left_to_right:
+        if is_new_run and not shape.header and not named and not left_to_right:
             name = BERT.name
         require(
             name in OBJECTIVES,
@@ -76,13 +75,11 @@ class PretrainingTask(Task):
             self.model = model.resolved(Overrides(left_to_right=objective.left_to_right))
             way = "from left to right" if objective.left_to_right else "both ways"
             log.info(f"With --objective={name}, the model attends {way}.")
-        self._generator_size = settings.given(
-            "generator_size", model.metadata.generator_size or settings.generator_size
-        )
+        usual_size = model.metadata.generator_size or settings.generator_size
+        self._generator_size = settings.given("generator_size", usual_size)
+        fills_masks = objective not in (ELECTRA, LEFT_TO_RIGHT)
         self.metadata = Metadata(
-            EMBEDDING
-            if objective in (ELECTRA, LEFT_TO_RIGHT)
-            else PRETRAINING,  # cannot fill masks
+            PRETRAINING if fills_masks else EMBEDDING,
             objective=None if objective is BERT else name,  # so that earlier releases open it
             generator_size=self._generator_size if objective is ELECTRA else None,
         )
@@ -113,16 +110,14 @@ class PretrainingTask(Task):
         )
 
     def read(self, source: Source, split: str) -> PretrainingRecords:
-        return self._files.open(self._files.train, self.objective)
+        return self._files.training_records(self.objective)
 
     def read_dev(self) -> dict[str, Any]:
-        settings, files = self.settings, self._files
-        if settings.do_train and files.overlap:
+        if self.settings.do_train and self._files.overlap:
             log.warning("Evaluating on the training files. Give held-out records as --eval_file.")
-        elif not settings.eval_file:
+        elif not self.settings.eval_file:
             log.info("Evaluating on --input_file. If those are training files, give --eval_file.")
-        count = settings.max_eval_steps * settings.eval_batch_size
-        return {"": files.open(files.held_out, self.objective).first(count)}
+        return {"": self._files.dev_examples(self.objective)}
 
     def build(self, encoder: BertModel) -> Network:
         return network_for(encoder, self.objective, self._files.shape, self._generator_size)
@@ -135,9 +130,8 @@ class PretrainingTask(Task):
                 f"learning rate only rises. A tenth of the run is {settings.num_train_steps // 10}."
             )
         if self.model.vocabulary is None:
-            log.warning(
-                "The model will have no vocabulary. Give --vocab_file to store one with it."
-            )
+            remedy = "Give --vocab_file to store one with it."
+            log.warning(f"The model will have no vocabulary. {remedy}")
         index = records.index()
         epochs = settings.num_train_steps * settings.train_batch_size / len(index)
         log.info(f"{len(index):,} records ({records.shape}); the run has {epochs:.3g} epochs.")
@@ -146,13 +140,8 @@ class PretrainingTask(Task):
 
     def identity(self) -> dict[str, Any]:
         own, kept = self.metadata, {"num_warmup_steps": self.settings.num_warmup_steps}
-        if not own.objective:
-            return kept
-        return {
-            **kept,
-            "task": f"{own.objective} pretraining",
-            "generator_size": own.generator_size,
-        }
+        other = {"task": f"{own.objective} pretraining", "generator_size": own.generator_size}
+        return kept | other if own.objective else kept
 
     def score(self, records: Examples, answers: dict[str, np.ndarray]) -> Scores:
         settings, count = self.settings, len(records)

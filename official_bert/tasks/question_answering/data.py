@@ -87,10 +87,9 @@ def _entries(
     source: Source, encoding: str | None
 ) -> Iterator[tuple[Question, list[Any], bool, str]]:
     """Each question, its raw answers, whether it is marked impossible, and its name in messages."""
-    seen, path, table = set(), sources.name_of(source), isinstance(source, Table) and source
-    for key, context, entry, name in (
-        _table_entries(table) if table else _squad_entries(path, encoding)
-    ):
+    seen, path = set(), sources.name_of(source)
+    found = _table_entries(source) if isinstance(source, Table) else _squad_entries(path, encoding)
+    for key, context, entry, name in found:
         require(key not in seen, f"{name}: the id is used twice. Give each question its own.")
         seen.add(key)
         impossible = "is_impossible" in entry and _field(entry, "is_impossible", int, name)
@@ -157,6 +156,5 @@ def read_training_questions(
             "question(s) whose answer is not in the context"
             f"{f', first {dropped[0]}' if dropped else ''}."
         )
-    if not questions:
-        raise BertError(f"{path}: no answer is in its context. Each must be a slice of it.")
+    require(questions, f"{path}: no answer is in its context. Each must be a slice of it.")
     return questions

@@ -9,7 +9,7 @@ from official_bert.modeling.layers import Projection, Seed, cross_entropy
 class SpanExtraction(Network):
     """Targets `start_positions`, `end_positions`: [B]. Outputs `start_logits`, `end_logits`.
 
-    Padding has no share in the softmax, so the loss does not depend on `max_seq_length`.
+    Padding is left out of the softmax, so the loss does not depend on `max_seq_length`.
     """
 
     head_name = "cls/squad"

@@ -14,6 +14,10 @@ from official_bert.report import Confusion, Mistake, Report
 from official_bert.tasks.question_answering.data import Question
 from official_bert.tasks.question_answering.decoding import Decoded
 
+# By question id. An unanswerable question has no truths.
+Answers = Mapping[str, Decoded]
+Truths = Mapping[str, Sequence[str]]
+
 _ARTICLES = re.compile(r"\b(a|an|the)\b")
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _METRICS = ("exact_match", "f1")
@@ -41,22 +45,18 @@ def question_scores(
     return float(guess in truths), f1
 
 
-def _all_scores(
-    answers: Mapping[str, Sequence[str]], predictions: Mapping[str, str], version_2: bool
-) -> np.ndarray:
+def _all_scores(answers: Truths, predictions: Mapping[str, str], version_2: bool) -> np.ndarray:
     """[questions, 2]. A question with no prediction scores zero."""
-    return 100 * np.array(
-        [
-            question_scores(predictions[key], truths, version_2) if key in predictions else (0, 0)
-            for key, truths in answers.items()
-        ]
-    )
+    scores = [
+        question_scores(predictions[key], truths, version_2) if key in predictions else (0, 0)
+        for key, truths in answers.items()
+    ]
+    return 100 * np.array(scores)
 
 
 def score(
-    answers: Mapping[str, Sequence[str]], predictions: Mapping[str, str], version_2: bool = False
+    answers: Truths, predictions: Mapping[str, str], version_2: bool = False
 ) -> dict[str, float]:
-    """Both mappings are by question id. An unanswerable question has no answers."""
     scores = _all_scores(answers, predictions, version_2)
     answerable = np.array([bool(truths) for truths in answers.values()])
     groups = {"": scores}
@@ -71,9 +71,7 @@ def score(
 
 
 def best_null_thresholds(
-    answers: Mapping[str, Sequence[str]],
-    best_spans: Mapping[str, str],
-    null_odds: Mapping[str, float],
+    answers: Truths, best_spans: Mapping[str, str], null_odds: Mapping[str, float]
 ) -> dict[str, float]:
     """The best score of each metric, and a `null_score_diff_threshold` that gives it."""
     answering = _all_scores(answers, best_spans, version_2=True)
@@ -90,7 +88,7 @@ def best_null_thresholds(
     return results
 
 
-def prediction_files(answers: Mapping[str, Decoded], version_2: bool) -> dict[str, Any]:
+def prediction_files(answers: Answers, version_2: bool) -> dict[str, Any]:
     """The content of each JSON file, by its name."""
 
     def n_best(decoded: Decoded) -> list[dict[str, Any]]:
@@ -109,7 +107,7 @@ def prediction_files(answers: Mapping[str, Decoded], version_2: bool) -> dict[st
 
 
 def score_answers(
-    questions: Sequence[Question], answers: Mapping[str, Decoded], version_2: bool
+    questions: Sequence[Question], answers: Answers, version_2: bool
 ) -> dict[str, float]:
     """Over the questions whose answers the file gives. Empty if it gives none."""
     truths = {q.id: q.answers for q in questions if q.answers is not None}
@@ -124,10 +122,7 @@ def score_answers(
 
 
 def report(
-    dev: Dataset[Question],
-    answers: Mapping[str, Decoded],
-    scores: Mapping[str, float],
-    version_2: bool,
+    dev: Dataset[Question], answers: Answers, scores: Mapping[str, float], version_2: bool
 ) -> Report:
     """A mistake is an answer that shares no word with any right one."""
     scored = [(q, answers[q.id]) for q in dev.records if q.answers is not None]

@@ -15,11 +15,7 @@ from official_bert.tokenization.in_graph import valid_utf8
 
 
 def _best_spans(
-    served: Served,
-    settings: Any,
-    questions: Segment,
-    windows: Windows,
-    rows: tf.Tensor,
+    served: Served, settings: Any, questions: Segment, windows: Windows, rows: tf.Tensor
 ) -> Tensors:
     """Each window's best span, as pieces, with its score: minus infinity if it has none."""
     question, part = questions.take(tf.gather(windows.texts, rows)), windows.parts.take(rows)

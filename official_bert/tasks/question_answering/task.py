@@ -1,6 +1,6 @@
 """Extractive question answering, as on SQuAD 1.1 and 2.0."""
 
-import functools
+import itertools
 import random
 from collections.abc import Callable
 from typing import Any
@@ -10,21 +10,19 @@ import numpy as np
 from official_bert.batching.examples import Examples
 from official_bert.batching.records import write_records
 from official_bert.checkpoints.source import ModelSource, Overrides, open_model
-from official_bert.errors import log, require
+from official_bert.errors import BertError, log, require
 from official_bert.io import sources, text_files
 from official_bert.io.sources import Dataset
-from official_bert.io.tables import Table
-from official_bert.modeling import BertModel
 from official_bert.modeling.heads import Network
 from official_bert.report import Report
 from official_bert.settings import Source
-from official_bert.tasks.base import DEV, TRAIN, Annotated, Scores, Task, load_network
+from official_bert.tasks.base import DEV, TRAIN, Annotated, Scores, Task, load_network, predicting
 from official_bert.tasks.model import Model, Texts, for_each
-from official_bert.tasks.question_answering import data, serving
+from official_bert.tasks.question_answering import data, metrics, serving
 from official_bert.tasks.question_answering.data import Question
-from official_bert.tasks.question_answering.decoding import Decoded, WindowLogits, decode
+from official_bert.tasks.question_answering.decoding import WindowLogits, decode
 from official_bert.tasks.question_answering.head import SpanExtraction
-from official_bert.tasks.question_answering.metrics import prediction_files, report, score_answers
+from official_bert.tasks.question_answering.metrics import Answers
 from official_bert.tasks.question_answering.settings import QuestionAnsweringSettings
 from official_bert.tasks.question_answering.windows import Windows, make_windows
 from official_bert.training.hardware import Hardware
@@ -35,7 +33,11 @@ _FIRST_UNIQUE_ID = 1_000_000_000
 # The 2018 release shuffled questions with this seed before it wrote train.tf_record.
 _RECORD_ORDER_SEED = 12345
 
-Answers = dict[str, Decoded]  # by question id
+
+def _best_answers(answers: Answers, key: str) -> list[dict[str, Any]]:
+    """`key` names the answer's text."""
+    best = (decoded.answer for decoded in answers.values())
+    return [{key: a.text, "start": a.start, "end": a.end, "score": a.score} for a in best]
 
 
 class QuestionAnsweringModel(Model):
@@ -45,7 +47,11 @@ class QuestionAnsweringModel(Model):
         The answer is `context[start:end]`, and empty if there is none. The score is the sum of its
         start and end logits.
         """
-        answer = functools.partial(self._task.best_answers, runtime=self._predictor, key="answer")
+
+        def answer(texts: list[str], contexts: list[str]) -> list[dict[str, Any]]:
+            questions = list(map(Question, map(str, range(len(texts))), texts, contexts))
+            return _best_answers(self._answers(Dataset(questions)), "answer")
+
         return for_each(answer, question=question, context=context)
 
     __call__ = answer
@@ -54,6 +60,8 @@ class QuestionAnsweringModel(Model):
 class QuestionAnsweringTask(Task):
     names = ("question_answering",)
     model_type = QuestionAnsweringModel
+    network_type = SpanExtraction
+    usual_length = QuestionAnsweringSettings.max_seq_length
     signatures = serving.signatures
     takes_pairs = True
     best_metric = "f1"
@@ -61,13 +69,11 @@ class QuestionAnsweringTask(Task):
 
     def __init__(self, settings: Any, model: ModelSource) -> None:
         super().__init__(settings, model)
-        self._version_2, query = (
-            self.settings.version_2_with_negative,
-            self.settings.max_query_length,
-        )
+        self._version_2 = self.settings.version_2_with_negative
         self._ensemble: list[Network] = []
+        self._dev: Dataset[Question] | None = None
         model.check_input(self.length, text_pair=True)
-        special = self.tokenizer.special_count(is_pair=True)
+        query, special = self.settings.max_query_length, self.tokenizer.special_count(is_pair=True)
         require(
             self.length > query + special,
             f"--max_seq_length={self.length} leaves no room for a context beside "
@@ -76,29 +82,25 @@ class QuestionAnsweringTask(Task):
 
     @classmethod
     def completed(cls, model: ModelSource) -> ModelSource:
-        values, recorded = QuestionAnsweringSettings().stored(), model.metadata.to_dict()
-        positions = model.require_config().max_position_embeddings
-        values["max_seq_length"] = min(values["max_seq_length"], positions)
-        values |= {name: recorded[name] for name in values if name in recorded}
+        defaults = QuestionAnsweringSettings().stored()
+        recorded = super().completed(model).metadata.to_dict()
+        values = {name: recorded.get(name, default) for name, default in defaults.items()}
         room = values["max_seq_length"] - model.tokenizer().special_count(is_pair=True)
         if isinstance(values["max_query_length"], int) and values["max_query_length"] >= room:
             values["max_query_length"] = max(room // 2, 1)
         return model.with_metadata(text_pair=True, **values)
 
     def read(self, source: Source, split: str) -> Dataset[Question]:
+        if self._dev and source == self.settings.dev_source:
+            return self._dev
         path, encoding = sources.name_of(source), self.settings.encoding
-        source = data.open_questions(source, encoding) or source
-        if split == TRAIN:
-            return Dataset(data.read_training_questions(source, self._version_2, encoding), path)
-        questions = data.read_questions(source, self._version_2, encoding)
-        require(
-            split != DEV or any(question.answers is not None for question in questions),
-            f"{path} has no answers to score. Give an --eval_file that has some.",
-        )
-        return Dataset(questions, path, source if isinstance(source, Table) else None)
-
-    def build(self, encoder: BertModel) -> Network:
-        return SpanExtraction(encoder, self.length)
+        table = data.open_questions(source, encoding)
+        read = data.read_training_questions if split == TRAIN else data.read_questions
+        questions = Dataset(read(table or source, self._version_2, encoding), path, table)
+        if split == DEV and all(question.answers is None for question in questions.records):
+            raise BertError(f"{path} has no answers to score. Give an --eval_file that has some.")
+        self._dev = questions if split == DEV else self._dev
+        return questions
 
     def _load_member(self, name: str) -> Network:
         other = open_model(name).borrowing_from(self.model).resolved(Overrides())
@@ -138,58 +140,42 @@ class QuestionAnsweringTask(Task):
         run.write(f"{name}.tf_record", write_records, examples, self.length, scalars)
 
     def on_training_start(self, run: Run) -> None:
-        train = self._train
-        impossible = np.repeat(
-            [int(q.span is None) for q in train.questions], np.diff(train.first_windows)
-        )
-        self._write_records(
-            run, "train", train.examples, is_impossible=impossible, **train.examples.targets
-        )
+        windows, examples = self._train, self._train.examples
+        no_span = [int(question.span is None) for question in windows.questions]
+        impossible = np.repeat(no_span, np.diff(windows.first_windows))
+        self._write_records(run, "train", examples, is_impossible=impossible, **examples.targets)
 
     def predict(self, inputs: Windows, runtime: Runtime) -> Answers:
         outputs, cuts = runtime(inputs.examples), inputs.examples.offsets[1:-1]
         starts, ends = (np.split(outputs[name], cuts) for name in ("start_logits", "end_logits"))
         logits = list(map(WindowLogits, starts, ends, *inputs.parts.T.tolist()))
-        bounds = inputs.first_windows
+        by_question = (logits[a:b] for a, b in itertools.pairwise(inputs.first_windows))
         return {
-            q.id: decode(q.context, pieces.starts, pieces.ends, logits[first:stop], self.settings)
-            for q, pieces, first, stop in zip(
-                inputs.questions, inputs.contexts, bounds, bounds[1:], strict=False
-            )
+            q.id: decode(q.context, pieces.starts, pieces.ends, own, self.settings)
+            for q, pieces, own in zip(inputs.questions, inputs.contexts, by_question, strict=True)
         }
 
     def score(self, records: Dataset[Question], answers: Answers) -> Scores:
-        return score_answers(records.records, answers, self._version_2)
+        return metrics.score_answers(records.records, answers, self._version_2)
 
     def report(self, records: Dataset[Question], answers: Answers, scores: Scores) -> Report:
-        return report(records, answers, scores, self._version_2)
+        return metrics.report(records, answers, scores, self._version_2)
 
     def write(self, records: Dataset[Question], run: Run) -> None:
-        settings = self.settings
-        if settings.do_eval and settings.dev_source == settings.predict_file:
-            windows, answers = run.evaluation.inputs[""], run.evaluation.answers[""]
-        else:
-            windows = self.encode(records)
-            answers = self.predict(
-                windows, functools.partial(run.predictor("predict"), title="Predicting")
-            )
+        settings, is_dev = self.settings, records is self._dev
+        windows = run.evaluation.inputs[""] if is_dev else self.encode(records)
+        answers = run.evaluation.answers[""] if is_dev and settings.do_eval else None
+        answers = answers or self.predict(windows, predicting(run))
         self._write_records(run, "eval", windows.examples)
-        for name, content in prediction_files(answers, self._version_2).items():
+        for name, content in metrics.prediction_files(answers, self._version_2).items():
             run.write(name, text_files.write_json, content, 4)
         for question in records.records if settings.verbose_logging else ():
             log.info(f"{question.id}: {question.text!r} {answers[question.id].answer.text!r}")
         if not settings.do_eval and (scores := self.score(records, answers)):
             run.write_results(scores, self.report(records, answers, scores))
 
-    def best_answers(self, pairs: list[Any], runtime: Runtime, key: str) -> list[dict[str, Any]]:
-        """For (question, context) pairs. `key` names the answer's text."""
-        questions = [Question(str(index), *pair) for index, pair in enumerate(pairs)]
-        best = (decoded.answer for decoded in self.answers(Dataset(questions), runtime).values())
-        return [{key: a.text, "start": a.start, "end": a.end, "score": a.score} for a in best]
-
     def annotate(self, records: Dataset[Question], runtime: Runtime) -> Annotated:
-        pairs = [(question.text, question.context) for question in records.records]
         read = records.table or [
             {"id": q.id, "question": q.text, "context": q.context} for q in records.records
         ]
-        return read, self.best_answers(pairs, runtime, "prediction")
+        return read, _best_answers(self.answers(records, runtime), "prediction")

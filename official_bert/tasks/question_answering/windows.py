@@ -75,8 +75,7 @@ def make_windows(
             targets.append((answer[0] + shift, answer[-1] + shift) if inside else (0, 0))
         first_windows.append(len(segments))
     starts, ends = np.array(targets, np.int32).reshape(-1, 2).T
-    examples = Examples.from_segments(
-        tokenizer, segments, {"start_positions": starts, "end_positions": ends}
-    )
+    positions = {"start_positions": starts, "end_positions": ends}
+    examples = Examples.from_segments(tokenizer, segments, positions)
     spans = np.array(parts, np.int64).reshape(-1, 2)
     return Windows(questions, examples, contexts, first_windows, spans)

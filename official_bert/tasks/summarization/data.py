@@ -11,11 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from official_bert.batching.examples import Examples
-from official_bert.errors import BertError
+from official_bert.errors import BertError, require
 from official_bert.io.sources import Dataset, open_source
 from official_bert.io.tables import as_list
 from official_bert.settings import Source
 from official_bert.tokenization import Tokenizer
+from official_bert.tokenization.sentence_ends import sentences_of
 
 # A sentence needs room for `[CLS]`, one piece and `[SEP]`.
 SHORTEST_SENTENCE = 3
@@ -51,15 +52,14 @@ def encode_documents(
     """`documents` are lists of sentences. An empty one becomes `[CLS] [SEP]`, with no candidate."""
     ids, segments = array.array("i"), array.array("b")
     offsets, cls_tokens, candidates, truncated = [0], [], [], 0
+    second_segment = tokenizer.pair.second_segment
     for sentences in documents:
         kept, limit, is_cut = 0, len(ids) + max_seq_length, False
         while kept < len(sentences) and len(ids) + SHORTEST_SENTENCE <= limit:
             pieces, room = tokenizer.encode(sentences[kept]), limit - len(ids) - 2
             cls_tokens.append(len(ids))
             ids.fromlist([tokenizer.cls_id, *pieces[:room], tokenizer.sep_id])
-            segments.fromlist(
-                [kept % 2 * tokenizer.pair.second_segment] * (len(ids) - len(segments))
-            )
+            segments.fromlist([kept % 2 * second_segment] * (len(ids) - len(segments)))
             kept, is_cut = kept + 1, len(pieces) > room
         if not kept:
             ids.fromlist([tokenizer.cls_id, tokenizer.sep_id])
@@ -72,9 +72,10 @@ def encode_documents(
 
 
 class Article(NamedTuple):
-    line: int
     text: str
     summary: str = ""
+    line: int = 0
+    reference: Sequence[str] = ()  # the summary's sentences
 
 
 def as_lines(cell: str) -> str:
@@ -89,17 +90,17 @@ def read_articles(
     table = open_source(source, names, encoding)
     text = table.choose_column(text_column, ARTICLE_COLUMNS, "text_column")
     summary = table.choose_column(label_column, _SUMMARY_COLUMNS, "label_column")
-    if text == summary:
-        raise BertError(
-            f"{table.path}: articles and summaries need a column each. Check the names."
-        )
+    require(
+        text != summary,
+        f"{table.path}: articles and summaries need a column each. Check the names.",
+    )
     articles = []
     for row in table:
-        article = Article(row.line, as_lines(row.cells[text]), as_lines(row.cells[summary]))
+        article = Article(as_lines(row.cells[text]), as_lines(row.cells[summary]), row.line)
         for name, content in (("article", article.text), ("summary", article.summary)):
             if not any(map(str.isalnum, content)):
                 raise BertError(f"{table.where(row)}: the {name} is empty. Fill or remove the row.")
         articles.append(article)
-    if not articles:
-        raise BertError(f"{table.path} has no articles. Check the path.")
-    return Dataset(articles, table.path, table)
+    require(articles, f"{table.path} has no articles. Check the path.")
+    references = zip(articles, sentences_of([each.summary for each in articles]), strict=True)
+    return Dataset([each._replace(reference=own) for each, own in references], table.path, table)

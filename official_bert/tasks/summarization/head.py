@@ -71,9 +71,8 @@ _choose = tf.function(choose_in_graph, input_signature=_SPECS, autograph=False)
 
 def summarize(candidates: Sequence[str], logits: np.ndarray, count: int) -> dict[str, Any]:
     """The summary, with its sentences and their probabilities in the order of the text."""
-    chosen = _choose(
-        tf.constant(candidates, tf.string), logits, min(count, len(candidates))
-    ).numpy()
+    count = min(count, len(candidates))
+    chosen = _choose(tf.constant(candidates, tf.string), logits, count).numpy()
     sentences = [candidates[index] for index in np.flatnonzero(chosen).tolist()]
     scores = scipy.special.expit(logits[chosen]).tolist()
     return {"summary": " ".join(sentences), "sentences": sentences, "scores": scores}

@@ -37,10 +37,8 @@ def rouge(summary: Sequence[str], reference: Sequence[str]) -> dict[str, float]:
 
 
 def mean_rouge(scores: Sequence[dict[str, float]], prefix: str) -> dict[str, float]:
-    return {
-        f"{prefix}_{name}": sum(each[name] for each in scores) / len(scores)
-        for name in _NAMES.values()
-    }
+    totals = {name: sum(each[name] for each in scores) for name in _NAMES.values()}
+    return {f"{prefix}_{name}": total / len(scores) for name, total in totals.items()}
 
 
 def _grams(sentence: str) -> tuple[Grams, Grams]:

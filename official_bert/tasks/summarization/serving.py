@@ -27,11 +27,8 @@ def _candidates_logits(served: Served, sentences: tf.Tensor) -> tf.Tensor:
     # One sentence a row, end to end without the padding.
     real = tf.where(rows[INPUT_NAMES[1]] > 0)
     ids = tf.gather_nd(rows[INPUT_NAMES[0]], real)[None]
-    inputs = (
-        ids,
-        tf.ones_like(ids),
-        tf.cast(real[None, :, 0], tf.int32) % 2 * served.tokenizer.pair.second_segment,
-    )
+    segments = tf.cast(real[None, :, 0], tf.int32) % 2 * served.tokenizer.pair.second_segment
+    inputs = ids, tf.ones_like(ids), segments
     logits = served.outputs(dict(zip(INPUT_NAMES, inputs, strict=True)))["logits"]
     return tf.gather(logits[0], starts)
 

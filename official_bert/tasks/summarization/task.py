@@ -1,7 +1,7 @@
 """Extractive summarization."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from official_bert.batching.examples import Examples
@@ -10,8 +10,6 @@ from official_bert.errors import log, require
 from official_bert.io import sources
 from official_bert.io.sources import Dataset
 from official_bert.io.tables import Row
-from official_bert.modeling import BertModel
-from official_bert.modeling.heads import Network
 from official_bert.progress import Progress
 from official_bert.report import Mistake, Report
 from official_bert.settings import Source
@@ -27,12 +25,12 @@ from official_bert.training.predictor import Runtime
 Summaries = list[dict[str, Any]]  # each has a summary, its sentences and their scores
 
 
-def _references(articles: Dataset[Article]) -> list[list[str]]:
-    return sentences_of([article.summary for article in articles.records])
+def _articles(texts: Iterable[str]) -> Dataset[Article]:
+    return Dataset([Article(text) for text in texts])
 
 
-def _rouges(articles: Dataset[Article], summaries: list[list[str]]) -> list[Scores]:
-    return list(map(rouge.rouge, summaries, _references(articles)))
+def _rouges(articles: Dataset[Article], summaries: Iterable[list[str]]) -> list[Scores]:
+    return list(map(rouge.rouge, summaries, (article.reference for article in articles.records)))
 
 
 class Summarizer(Model):
@@ -43,12 +41,7 @@ class Summarizer(Model):
         """
         is_valid = num_sentences is None or (type(num_sentences) is int and num_sentences > 0)
         require(is_valid, f"num_sentences is {num_sentences!r}. Give a whole number above 0.")
-
-        def answer(rows: list[tuple[str]]) -> Summaries:
-            documents = self._task.encode(Dataset([Article(0, text) for (text,) in rows]))
-            return self._task.predict(documents, self._predictor, num_sentences)
-
-        return for_each(answer, text=text)
+        return for_each(lambda texts: self._answers(_articles(texts), num_sentences), text=text)
 
     __call__ = summarize
 
@@ -56,6 +49,7 @@ class Summarizer(Model):
 class SummarizationTask(Task):
     names = ("summarization",)
     model_type = Summarizer
+    network_type = SentenceScoring
     signatures = serving.signatures
     text_columns = data.ARTICLE_COLUMNS
     takes_pairs = True
@@ -72,9 +66,6 @@ class SummarizationTask(Task):
         self.model.require_both_directions("a summarizer", "Start from another model.")
         return super().described_model()
 
-    def build(self, encoder: BertModel) -> Network:
-        return SentenceScoring(encoder, self.length)
-
     def encode(self, records: Dataset[Article]) -> Documents:
         sentences = sentences_of([article.text for article in records.records])
         documents = data.encode_documents(self.tokenizer, sentences, self.length)
@@ -90,10 +81,8 @@ class SummarizationTask(Task):
     def _oracles(self, articles: Dataset[Article], documents: Documents) -> Iterator[list[int]]:
         """The indices of each article's best sentences."""
         with Progress("Finding the best sentences", len(articles.records), "articles") as progress:
-            for candidates, reference in zip(
-                documents.candidates, _references(articles), strict=True
-            ):
-                yield rouge.oracle(candidates, reference, self.settings.num_sentences)
+            for candidates, article in zip(documents.candidates, articles.records, strict=True):
+                yield rouge.oracle(candidates, article.reference, self.settings.num_sentences)
                 progress.update()
 
     def training_examples(self, records: Dataset[Article]) -> Examples:
@@ -106,7 +95,8 @@ class SummarizationTask(Task):
         return list(map(choose, inputs.candidates, logits))
 
     def score(self, records: Dataset[Article], answers: Summaries) -> Scores:
-        return rouge.mean_rouge(_rouges(records, [each["sentences"] for each in answers]), "eval")
+        self._dev_rouges = _rouges(records, (answer["sentences"] for answer in answers))
+        return rouge.mean_rouge(self._dev_rouges, "eval")
 
     def baselines(self, records: Dataset[Article], inputs: Documents) -> Scores:
         """The first sentences, and the best that could be chosen."""
@@ -114,28 +104,21 @@ class SummarizationTask(Task):
         leads = [own[:count] for own in sentences_of(texts)]
         oracles = zip(inputs.candidates, self._oracles(records, inputs), strict=True)
         best = [[own[index] for index in indices] for own, indices in oracles]
-        return {
-            **rouge.mean_rouge(_rouges(records, leads), f"lead{count}"),
-            **rouge.mean_rouge(_rouges(records, best), "oracle"),
-        }
+        lead_scores = rouge.mean_rouge(_rouges(records, leads), f"lead{count}")
+        return lead_scores | rouge.mean_rouge(_rouges(records, best), "oracle")
 
     def report(self, records: Dataset[Article], answers: Summaries, scores: Scores) -> Report:
-        dev, each = records.records, _rouges(records, [each["sentences"] for each in answers])
-        worst = [
-            Mistake(
-                dev[i].text,
-                dev[i].summary,
-                answers[i]["summary"],
-                where=records.where(dev[i].line),
-            )
-            for i in sorted(range(len(dev)), key=lambda index: each[index]["rouge1"])
+        dev = records.records
+        mistakes = [
+            Mistake(one.text, one.summary, answer["summary"], where=records.where(one.line))
+            for one, answer in zip(dev, answers, strict=True)
         ]
+        order = sorted(range(len(dev)), key=lambda index: self._dev_rouges[index]["rouge1"])
         facts = {"Dev file": records.path, "Articles": f"{len(dev):,}"}
-        return Report("Summaries", scores, mistakes=worst, facts=facts)
+        return Report("Summaries", scores, mistakes=[mistakes[i] for i in order], facts=facts)
 
     def answer_rows(self, texts: sources.Texts, rows: list[Row], runtime: Runtime) -> Summaries:
-        articles = [Article(row.line, data.as_lines(row.cells[texts.column])) for row in rows]
-        return self.answers(Dataset(articles), runtime)
+        return self.answers(_articles(data.as_lines(r.cells[texts.column]) for r in rows), runtime)
 
     def columns(self, answer: dict[str, Any]) -> dict[str, Any]:
         return {"prediction": answer["summary"]}

@@ -8,7 +8,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from official_bert.errors import BertError
+from official_bert.errors import BertError, require
 from official_bert.io import text_files
 from official_bert.tokenization.words import word_texts
 
@@ -77,9 +77,8 @@ def _cells(line: str) -> list[str]:
 def _unquoted(cell: str) -> str:
     """A spreadsheet puts a cell that holds a quotation mark in quotes, and doubles the mark."""
     inner = cell[1:-1]
-    is_quoted = (
-        cell[:1] == cell[-1:] == '"' and '""' in inner and '"' not in inner.replace('""', "")
-    )
+    has_only_doubled = '""' in inner and '"' not in inner.replace('""', "")
+    is_quoted = cell[:1] == cell[-1:] == '"' and has_only_doubled
     return inner.replace('""', '"') if is_quoted else cell
 
 
@@ -104,10 +103,6 @@ def _rows(lines: Sequence[str], conllu: bool) -> list[_Row]:
         elif not (conllu and _OTHER_ID.fullmatch(cells[0])):
             rows.append(_Row(number, cells, sentence, document))
     return rows
-
-
-def _by_sentence(rows: Sequence[_Row]) -> list[list[_Row]]:
-    return [list(group) for _, group in itertools.groupby(rows, lambda row: row.sentence)]
 
 
 def _usual_width(rows: Sequence[_Row]) -> tuple[int, int]:
@@ -141,10 +136,6 @@ def _column(path: str, flag: str, name: str, width: int, conllu: bool) -> int:
     raise BertError(f"{path} has no column {name!r}. Give --{flag} from 1 to {width}{by_name}.")
 
 
-def _is_numbered(sentences: Sequence[Sequence[_Row]]) -> bool:
-    return all(row.cells[0] == str(n) for rows in sentences for n, row in enumerate(rows, start=1))
-
-
 def read_conll(
     path: str,
     text_column: str | None = None,
@@ -154,19 +145,19 @@ def read_conll(
 ) -> ConllFile:
     """By default the word comes first and the tag last; in CoNLL-U they are FORM and UPOS."""
     lines = list(itertools.islice(text_files.read_lines(path, encoding=encoding), MAX_LINES + 1))
-    if len(lines) > MAX_LINES:
-        raise BertError(f"{path} is over the limit of {MAX_LINES:,} lines. Split it.")
+    require(len(lines) <= MAX_LINES, f"{path} is over the limit of {MAX_LINES:,} lines. Split it.")
     conllu = is_conllu(lines)
-    if not (rows := _rows(lines, conllu)):
-        raise BertError(f"{path} has no words. A CoNLL file has a word and its tag on each line.")
+    rows = _rows(lines, conllu)
+    require(rows, f"{path} has no words. A CoNLL file has a word and its tag on each line.")
     width = len(CONLLU_FIELDS) if conllu else _usual_width(rows)[0]
     if odd := next((row for row in rows if len(row.cells) != width), None):
         raise BertError(
             f"{path}, line {odd.line_number}: {len(odd.cells)} columns, where most lines have "
             f"{width}. Put one word on each line, and separate its columns with spaces or tabs."
         )
-    grouped = _by_sentence(rows)
-    usual_word = "2" if conllu or (width > 2 and _is_numbered(grouped)) else "1"
+    grouped = [list(group) for _, group in itertools.groupby(rows, lambda row: row.sentence)]
+    is_numbered = all(row.cells[0] == str(n) for own in grouped for n, row in enumerate(own, 1))
+    usual_word = "2" if conllu or (width > 2 and is_numbered) else "1"
     word = _column(path, "text_column", text_column or usual_word, width, conllu)
     if not any(row.cells[word] for row in rows):
         raise BertError(f"{path}: column {word + 1} has no words. Name theirs with --text_column.")

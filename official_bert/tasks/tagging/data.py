@@ -88,18 +88,13 @@ def find_labels(file: Dataset[Sentence], column: str) -> list[str]:
     return [OUTSIDE] + [entities.prefixed(p, kind) for kind in sorted(kinds.values()) for p in "BI"]
 
 
-def head_labels(found: list[str], stored: list[str] | None) -> list[str]:
-    """A stored head keeps its order, and so what it has learnt, if it has just these tags."""
-    return stored if stored and sorted(stored) == sorted(found) else found
-
-
 def in_model_spelling(file: Dataset[Sentence], labels: Sequence[str]) -> list[Sentence]:
     """The sentences, with entities in IOB2. An unknown tag or kind of entity is refused."""
     marks_entities = entities.marks_entities(labels)
-    known = {label: label for label in labels}
+    spellings = {label: label for label in labels}
     if marks_entities:
         kinds = {entities.role(label).label for label in labels}
-        known = {OUTSIDE: OUTSIDE} | {
+        spellings = {OUTSIDE: OUTSIDE} | {
             (tag := entities.prefixed(prefix, kind)).casefold(): tag
             for kind in sorted(kind for kind in kinds if kind is not None)
             for prefix in "BIESLUM"
@@ -108,7 +103,7 @@ def in_model_spelling(file: Dataset[Sentence], labels: Sequence[str]) -> list[Se
     def spelled(tag: str) -> str:
         if marks_entities and (tag := _entity_tag(tag)) != OUTSIDE:
             tag = tag.casefold()
-        return known.get(tag, "")
+        return spellings.get(tag, "")
 
     listed = first_few(labels)
     fault = f"is not among the model's ({listed}). Correct it, or train on a file that has it."

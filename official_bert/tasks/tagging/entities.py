@@ -2,7 +2,7 @@
 
 import collections
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,8 @@ import numpy as np
 from official_bert.io.sources import Dataset
 from official_bert.report.content import ClassScores, Confusion, Counts, Mistake, Report
 from official_bert.tasks.tagging.conll import Sentence
+
+Tags = Sequence[Sequence[str]]  # of each word in each sentence
 
 OUTSIDE = "O"
 # Begin, inside, end and single. BILOU says last and unit, and BMES says middle.
@@ -39,7 +41,7 @@ def has_prefix(tag: str) -> bool:
 
 
 def marks_entities(labels: Iterable[str]) -> bool:
-    """Whether these tags mark stretches of words, and not each word alone as parts of speech do."""
+    """Whether these tags mark spans of words, and not each word alone as parts of speech do."""
     tags = set(labels) - {OUTSIDE}
     return all(map(has_prefix, tags)) and any(tag[0] in "BI" for tag in tags)
 
@@ -78,23 +80,18 @@ def to_iob2(tags: Sequence[str]) -> list[str]:
     return result
 
 
-def count_by_label(
-    truths: Sequence[Sequence[str]], guesses: Sequence[Sequence[str]], entities: bool = True
-) -> dict[str, Counts]:
+def count_by_label(truths: Tags, guesses: Tags, entities: bool = True) -> dict[str, Counts]:
     """A guess is correct only if its label and both its ends are."""
     correct, guessed, true = (collections.Counter[str]() for _ in range(3))
     for truth, guess in zip(truths, guesses, strict=True):
         wanted, found = set(spans(truth, entities)), set(spans(guess, entities))
         for counter, counted in ((correct, wanted & found), (guessed, found), (true, wanted)):
             counter.update(span.label for span in counted)
-    return {
-        name: Counts(correct[name], guessed[name], true[name]) for name in sorted(true | guessed)
-    }
+    labels = sorted(true | guessed)
+    return {label: Counts(correct[label], guessed[label], true[label]) for label in labels}
 
 
-def score(
-    truths: Sequence[Sequence[str]], guesses: Sequence[Sequence[str]], entities: bool = True
-) -> dict[str, float]:
+def score(truths: Tags, guesses: Tags, entities: bool = True) -> dict[str, float]:
     """F1 is over all entities together. For tags of single words, it is the mean over the tags."""
     pairs = [pair for both in zip(truths, guesses, strict=True) for pair in zip(*both, strict=True)]
     scores = {"eval_accuracy": sum(truth == guess for truth, guess in pairs) / len(pairs)}
@@ -102,26 +99,19 @@ def score(
     if not entities:
         return {**scores, "eval_f1": sum(each.f1 for each in counts) / len(counts)}
     total = Counts(*map(sum, zip((0, 0, 0), *counts, strict=True)))
-    return {
-        **scores,
-        "eval_precision": total.precision,
-        "eval_recall": total.recall,
-        "eval_f1": total.f1,
-    }
+    scores |= {"eval_precision": total.precision, "eval_recall": total.recall}
+    return {**scores, "eval_f1": total.f1}
 
 
 def _mistakes(
     sentence: Sentence, guess: Sequence[str], confidences: np.ndarray, dev: Dataset[Sentence]
 ) -> Iterator[Mistake]:
-    """One for each run of wrong tags in a sentence, which is shown in double brackets."""
+    """One for each span of wrong tags in a sentence, which is shown in double brackets."""
     words, truth = sentence.words, sentence.tags
     wrong = np.array([False, *(a != b for a, b in zip(truth, guess, strict=True)), False])
     for first, stop in np.flatnonzero(np.diff(wrong)).reshape(-1, 2).tolist():
-        shown = [
-            *words[max(0, first - _WORDS_AROUND) : first],
-            f"⟦{' '.join(words[first:stop])}⟧",
-            *words[stop : stop + _WORDS_AROUND],
-        ]
+        before = words[max(0, first - _WORDS_AROUND) : first]
+        shown = [*before, f"⟦{' '.join(words[first:stop])}⟧", *words[stop : stop + _WORDS_AROUND]]
         yield Mistake(
             " ".join(shown),
             expected=" ".join(truth[first:stop]),
@@ -132,10 +122,7 @@ def _mistakes(
 
 
 def tagging_report(
-    dev: Dataset[Sentence],
-    answers: Sequence[Any],
-    scores: Mapping[str, float],
-    marks_entities: bool,
+    dev: Dataset[Sentence], answers: Sequence[Any], scores: dict[str, float], marks_entities: bool
 ) -> Report:
     """The confusion matrix counts words, by the kind of entity that each is in."""
     truths, guesses = [each.tags for each in dev.records], [each.tags for each in answers]

@@ -1,6 +1,5 @@
 """Tagging: named entities or parts of speech, from split words or from raw text."""
 
-import functools
 import itertools
 import os
 from collections.abc import Sequence
@@ -10,7 +9,6 @@ import numpy as np
 import scipy.special
 
 from official_bert.batching.examples import Examples
-from official_bert.checkpoints.source import ModelSource
 from official_bert.errors import BertError, log, require
 from official_bert.io import sources, text_files
 from official_bert.io.sources import Dataset
@@ -19,14 +17,14 @@ from official_bert.modeling import BertModel
 from official_bert.modeling.heads import Network
 from official_bert.report import Report
 from official_bert.settings import Source
-from official_bert.tasks.base import TEST, TRAIN, Annotated, Scores, Task
+from official_bert.tasks.base import TEST, TRAIN, Annotated, Scores, Task, predicting
 from official_bert.tasks.model import Model, Texts, for_each
 from official_bert.tasks.tagging import conll, data, entities, serving, windows
 from official_bert.tasks.tagging.conll import ConllFile, Sentence
-from official_bert.tasks.tagging.entities import tagging_report
 from official_bert.tasks.tagging.head import FeatureTagging, Tagging
 from official_bert.tasks.tagging.settings import TaggingSettings
 from official_bert.tasks.tagging.windows import Passage, TagWindows
+from official_bert.tokenization.base import Encoding
 from official_bert.training.predictor import Runtime
 from official_bert.training.run import Run
 
@@ -53,8 +51,7 @@ class Tagger(Model):
         Each is an entity, `text[start:end]`, or a word if the model tags parts of speech. The score
         is the mean probability of its words' tags. A list of texts gives a list of such lists.
         """
-        find = self._task.find_spans
-        return for_each(lambda rows: find([text for (text,) in rows], self._predictor), text=text)
+        return for_each(lambda texts: self._task.find_spans(texts, self._predictor), text=text)
 
     __call__ = tag
 
@@ -71,17 +68,8 @@ class TaggingTask(Task):
     signatures = serving.signatures
     text_columns = (*sources.TEXT_COLUMNS, *data.WORD_COLUMNS)
     settings: TaggingSettings
-    labels: list[str]
-
-    @classmethod
-    def completed(cls, model: ModelSource) -> ModelSource:
-        """Most taggers have seen only sentences, and do worse at later positions."""
-        usual = min(TaggingSettings.max_seq_length, model.require_config().max_position_embeddings)
-        return model.with_metadata(max_seq_length=model.metadata.max_seq_length or usual)
-
-    @property
-    def marks_entities(self) -> bool:
-        return entities.marks_entities(self.labels)
+    # Most taggers have seen only sentences, and do worse at later positions.
+    usual_length = TaggingSettings.max_seq_length
 
     def _read_conll(self, path: str, tagged: bool) -> ConllFile:
         settings, column = self.settings, self.settings.text_column
@@ -89,12 +77,9 @@ class TaggingTask(Task):
             column = None  # the name is meant for the table
         # A column that was recorded from a table has no place in a CoNLL file.
         tags = settings.label_column or ""
-        is_for_conll = (
-            tags.isdigit() or tags.lower() in conll.CONLLU_FIELDS or settings.given("label_column")
-        )
-        return conll.read_conll(
-            path, column, tags if is_for_conll else None, tagged, settings.encoding
-        )
+        if not tags.isdigit() and tags.lower() not in conll.CONLLU_FIELDS:
+            tags = settings.given("label_column")
+        return conll.read_conll(path, column, tags, tagged, settings.encoding)
 
     def _read_tagged(self, source: Source) -> tuple[Dataset[Sentence], str]:
         """Also the name of the tags' column."""
@@ -134,10 +119,13 @@ class TaggingTask(Task):
     def prepare(self, records: Any) -> Any:
         labels = self.model.metadata.labels if self.model.metadata.task in self.names else None
         if records:
-            labels = data.head_labels(data.find_labels(*records), labels)
+            found = data.find_labels(*records)
+            # A stored head keeps its order, and so what it has learnt, if it has just these tags.
+            labels = labels if sorted(labels or []) == sorted(found) else found
         if not labels:
             raise BertError("The model has no trained head for tagging. Add --do_train.")
         self.labels, self.metadata = labels, self.metadata.updated(labels=labels)
+        self.marks_entities = entities.marks_entities(self.labels)
         self.best_metric = "eval_f1" if self.marks_entities else "eval_accuracy"
         return records and self._respelled(records[0])
 
@@ -149,9 +137,8 @@ class TaggingTask(Task):
         """The windows, and how many words each sentence has."""
         sentences = records.records
         passages = windows.passages_of(self.tokenizer, sentences, self.settings.document_context)
-        return windows.make_windows(self.tokenizer, passages, self.length), [
-            len(s.words) for s in sentences
-        ]
+        sizes = [len(sentence.words) for sentence in sentences]
+        return windows.make_windows(self.tokenizer, passages, self.length), sizes
 
     def training_examples(self, records: Dataset[Sentence]) -> Examples:
         tags = (tag for sentence in records.records for tag in sentence.tags)
@@ -186,18 +173,15 @@ class TaggingTask(Task):
         passages = [Passage(e.ids, self.tokenizer.word_starts(e.ids)) for e in encodings]
         cut = windows.make_windows(self.tokenizer, passages, self.length)
         answers = self.predict((cut, [len(each.first_pieces) for each in passages]), runtime)
-        results: list[list[dict[str, Any]]] = []
-        marks_entities = self.marks_entities
-        for text, encoding, passage, answer in zip(
-            texts, encodings, passages, answers, strict=True
-        ):
-            bounds, scores = [*passage.first_pieces, len(passage.ids)], answer.confidences
-            results.append([])
-            for label, first, stop in entities.spans(answer.tags, marks_entities):
-                start, end = encoding.starts[bounds[first]], encoding.ends[bounds[stop] - 1]
-                found = {"text": text[start:end], "label": label, "start": start, "end": end}
-                results[-1].append({**found, "score": float(scores[first:stop].mean())})
-        return results
+        return list(map(self._spans, texts, encodings, passages, answers))
+
+    def _spans(self, text: str, pieces: Encoding, passage: Passage, answer: Tagged) -> list[Any]:
+        bounds, scores, spans = [*passage.first_pieces, len(passage.ids)], answer.confidences, []
+        for label, first, stop in entities.spans(answer.tags, self.marks_entities):
+            start, end = pieces.starts[bounds[first]], pieces.ends[bounds[stop] - 1]
+            found = {"text": text[start:end], "label": label, "start": start, "end": end}
+            spans.append({**found, "score": float(scores[first:stop].mean())})
+        return spans
 
     def score(self, records: Dataset[Sentence], answers: list[Tagged]) -> Scores:
         """There is a loss only if the model's labels are the sentences' own scheme, IOB2."""
@@ -207,13 +191,12 @@ class TaggingTask(Task):
         targets = [ids.get(tag, -1) for tags in truths for tag in tags]
         if min(targets) >= 0 and not (marks and any(label[0] not in "BIO" for label in ids)):
             values = np.concatenate([each.log_probabilities for each in answers])
-            scores["eval_loss"] = -float(
-                values[np.arange(len(targets)), targets].mean(dtype=np.float64)
-            )
+            chosen = values[np.arange(len(targets)), targets]
+            scores["eval_loss"] = -float(chosen.mean(dtype=np.float64))
         return scores
 
     def report(self, records: Dataset[Sentence], answers: list[Tagged], scores: Scores) -> Report:
-        return tagging_report(records, answers, scores, self.marks_entities)
+        return entities.tagging_report(records, answers, scores, self.marks_entities)
 
     def answer_rows(self, texts: sources.Texts, rows: list[Row], runtime: Runtime) -> Any:
         """Lists in a column called tokens or words are split sentences. All else is raw text."""
@@ -228,8 +211,7 @@ class TaggingTask(Task):
     def write(self, records: Any, run: Run) -> None:
         if not isinstance(records, ConllFile):
             return super().write(records, run)
-        runtime = functools.partial(run.predictor("predict"), title="Predicting")
-        tags = [answer.tags for answer in self.answers(Dataset(records.sentences), runtime)]
+        tags = [answer.tags for answer in self.answers(Dataset(records.sentences), predicting(run))]
         run.write("predictions.conll", text_files.write_lines, records.with_tags(tags))
 
     def columns(self, answer: dict[str, Any]) -> dict[str, Any]:

@@ -51,12 +51,10 @@ def passage_of_words(tokenizer: Tokenizer, words: Iterable[str]) -> Passage:
 def passages_of(
     tokenizer: Tokenizer, sentences: Sequence[Sentence], document_context: bool
 ) -> list[Passage]:
-    if not document_context:
-        return [passage_of_words(tokenizer, sentence.words) for sentence in sentences]
-    return [
-        passage_of_words(tokenizer, (word for sentence in document for word in sentence.words))
-        for _, document in itertools.groupby(sentences, lambda sentence: sentence.document)
-    ]
+    groups: Iterable[Iterable[Sentence]] = ([sentence] for sentence in sentences)
+    if document_context:
+        groups = (own for _, own in itertools.groupby(sentences, lambda each: each.document))
+    return [passage_of_words(tokenizer, (w for s in group for w in s.words)) for group in groups]
 
 
 def make_windows(
@@ -92,19 +90,19 @@ def training_examples(
 ) -> Examples:
     """`tags` has one for each word, and goes to the word's first piece.
 
-    In raw text "U.S." is four words, so the pieces that would start a word there are taught too.
+    In raw text "U.S." is four words, so the pieces that would start a word there get a target too.
     """
     ids = {label: index for index, label in enumerate(labels)}
-    going_on = np.arange(len(labels))
+    continued = np.arange(len(labels))
     if entities.marks_entities(labels):
-        going_on = np.array([ids[f"I{tag[1:]}" if tag[0] == "B" else tag] for tag in labels])
+        continued = np.array([ids[f"I{tag[1:]}" if tag[0] == "B" else tag] for tag in labels])
     word_tags = np.array([ids[tag] for tag in tags])
     sizes = np.diff(windows.first_pieces, append=len(windows.piece_tokens))
-    piece_tags = np.repeat(going_on[word_tags], sizes)
+    piece_tags = np.repeat(continued[word_tags], sizes)
     piece_tags[windows.first_pieces] = word_tags
     examples = windows.examples
     starts = tokenizer.word_starts(examples.token_ids[windows.piece_tokens].tolist())
-    taught = np.union1d(starts, windows.first_pieces).astype(np.int64)
-    tokens = windows.piece_tokens[taught]
-    targets = examples.token_targets(tokens, piece_tags[taught], max_seq_length)
+    labelled = np.union1d(starts, windows.first_pieces).astype(np.int64)
+    tokens = windows.piece_tokens[labelled]
+    targets = examples.token_targets(tokens, piece_tags[labelled], max_seq_length)
     return dataclasses.replace(examples, targets={"tags": targets})
