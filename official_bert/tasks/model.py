@@ -71,9 +71,8 @@ class Model:
         self.tokenizer = self._task.tokenizer
         self.encoder = self._network.bert
         # The weights in memory win, in case the caller has trained `encoder` further.
-        self._source: Any = dataclasses.replace(
-            source, weights=LiveWeights(self._network, source.weights)
-        )
+        weights = LiveWeights(self._network, source.weights)
+        self._source: Any = dataclasses.replace(source, weights=weights)
         self._predictor = Predictor(self._network)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -110,10 +109,8 @@ class Model:
 
     @functools.cached_property
     def _embedder(self) -> Predictor:
-        own = self._source.metadata
-        return Predictor(
-            SentenceVectors(self.encoder, self.max_seq_length, own.pooling, own.normalize)
-        )
+        pooling, normalize = self._source.metadata.pooling, self._source.metadata.normalize
+        return Predictor(SentenceVectors(self.encoder, self.max_seq_length, pooling, normalize))
 
     def _vectors(self, texts: list[str]) -> np.ndarray:
         return self._embedder(self._task.encode_texts([(text, None) for text in texts]))["vectors"]

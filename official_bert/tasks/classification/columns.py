@@ -5,7 +5,6 @@ import itertools
 import re
 import statistics
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from official_bert.batching.windows import TextPair
 from official_bert.errors import BertError, require
@@ -52,11 +51,6 @@ class ColumnNames:
     text: str | None = None
     text_b: str | None = None
     label: str | None = None
-
-    @classmethod
-    def of(cls, holder: Any) -> "ColumnNames":
-        """Those that settings give, or that a model's metadata records."""
-        return cls(holder.text_column, holder.text_b_column, holder.label_column)
 
     def each(self) -> list[str]:
         names = (self.text, self.text_b, self.label, *(self.label or "").split(","))

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -50,20 +49,19 @@ class UnparsedRows:
         return self.source.table.where(Row(self.lines[index], []))
 
     def targets(self, problem: Problem) -> np.ndarray:
-        distinct = list(dict.fromkeys(self.cells))
-        if isinstance(problem, Score):
-            parse, dtype = _score_parser(distinct, self.source.table.delimiter), "float32"
-        else:
-            parse, dtype = _label_parser(problem), "int32"
-        values = {}
+        distinct, is_score = list(dict.fromkeys(self.cells)), isinstance(problem, Score)
+        mark = numbers.decimal_mark(distinct, self.source.table.delimiter) if is_score else None
+        ids = {label_key(label): index for index, label in enumerate(problem.labels)}
+        values: dict[str, Any] = {}
         for cell in distinct:
             try:
                 if not cell.strip() and not isinstance(problem, MultiLabel):
                     raise BertError("the label is empty. Fill it in, or remove the row.")
-                values[cell] = parse(cell)
+                values[cell] = _score(mark, cell) if is_score else _label_ids(problem, ids, cell)
             except BertError as fault:  # a parser knows the cause, but not the line
                 raise BertError(f"{self.where(self.cells.index(cell))}: {fault}") from None
         if not isinstance(problem, MultiLabel):
+            dtype = np.float32 if is_score else np.int32
             return np.array([values[cell] for cell in self.cells], dtype)
         targets = np.zeros((len(self.cells), problem.size), np.uint8)
         for row, cell in zip(targets, self.cells, strict=True):
@@ -75,45 +73,37 @@ class UnparsedRows:
         return Rows(table.path, self.texts, self.targets(problem), np.array(self.lines), table.unit)
 
 
-def _score_parser(cells: list[str], delimiter: str | None) -> Callable[[str], Any]:
-    mark = numbers.decimal_mark(cells, delimiter)
-
-    def parse(cell: str) -> float:
-        found = numbers.readings(cell)
-        if not found:
-            raise BertError(
-                f"the score {cell[:40]!r} is not a number such as 3.5, of at most 15 digits. "
-                "Correct it, or remove the row."
-            )
-        if len(set(found.values())) == 1:
-            return found.popitem()[1]
-        if mark is None:
-            small, large = sorted(found.values(), key=abs)
-            raise BertError(
-                f"the score {cell!r} could be {small:g} or {large:g}. Save the table with commas "
-                "between columns, decimal points and no marks between thousands."
-            )
-        return found[mark]
-
-    return parse
+def _score(mark: str | None, cell: str) -> float:
+    """`mark` is the table's decimal mark, if its cells show one."""
+    if not (found := numbers.readings(cell)):
+        raise BertError(
+            f"the score {cell[:40]!r} is not a number such as 3.5, of at most 15 digits. "
+            "Correct it, or remove the row."
+        )
+    if len(set(found.values())) == 1:
+        return found.popitem()[1]
+    if mark is None:
+        small, large = sorted(found.values(), key=abs)
+        raise BertError(
+            f"the score {cell!r} could be {small:g} or {large:g}. Save the table with commas "
+            "between columns, decimal points and no marks between thousands."
+        )
+    return found[mark]
 
 
-def _label_parser(problem: Problem) -> Callable[[str], Any]:
-    ids = {label_key(label): index for index, label in enumerate(problem.labels)}
-
-    def class_id(name: str) -> int:
+def _label_ids(problem: Problem, ids: dict[str, int], cell: str) -> int | list[int]:
+    """A list for a multi-label problem. `ids` are by `label_key`."""
+    names = [cell]  # with several labels too, if it is one such as "Food, drink"
+    if isinstance(problem, MultiLabel) and not ("," in label_name(cell) and label_key(cell) in ids):
+        names = split_labels(cell)
+    for name in names:
         if label_key(name) not in ids:
             raise BertError(
                 f"the label {name[:40]!r} was not seen in training, which had "
                 f"{listed(problem.labels)}. Correct it, or remove the row."
             )
-        return ids[label_key(name)]
-
-    def label_ids(cell: str) -> list[int]:
-        is_one = "," in label_name(cell) and label_key(cell) in ids  # such as "Food, drink"
-        return [class_id(name) for name in ([cell] if is_one else split_labels(cell))]
-
-    return label_ids if isinstance(problem, MultiLabel) else class_id
+    found = [ids[label_key(name)] for name in names]
+    return found if isinstance(problem, MultiLabel) else found[0]
 
 
 def _label_cell(source: TextTable, row: Row) -> str:

@@ -34,7 +34,7 @@ _COLUMN_NAME = re.compile(
     r"(#\d )?(string|sentence|question|text|premise|hypo(thesis)?|label|index|idx?|quality"
     r"|language)[ _]?[12ab]?"
 )
-
+_BEST_METRICS = {"CoLA": "eval_mcc", "STS-B": "eval_spearman"}
 _STS_RANGE = (0, 5)
 
 
@@ -81,19 +81,13 @@ def _check_label_column(where: str, header: list[str], table: Table) -> None:
         )
 
 
-def _is_total(cells: list[str], table: Table) -> bool:
-    """A row with neither an index nor a text, as a spreadsheet's row of sums."""
-    return _number(cells[0]) is None and not any(cells[index].strip() for index in table.texts)
-
-
 def _data_rows(
     path: str, table: Table, labels: Sequence[str] | None, encoding: str | None
 ) -> Iterator[tuple[int, list[str]]]:
     """Line numbers and cells, without the header. Every row must have the first row's columns."""
     lines = enumerate(text_files.read_lines(path, encoding=encoding), start=1)
     rows = ((number, line.split("\t")) for number, line in lines if line.strip())
-    head = list(itertools.islice(rows, 2))
-    if not head:
+    if not (head := list(itertools.islice(rows, 2))):
         return
     first_line, first = head[0]
     needed = max(*table.texts, table.label or 0) + (2 if table.label == -1 else 1)
@@ -146,7 +140,8 @@ def read_table(
             f"Use --xnli_language= one of {', '.join(sorted(languages)[:20])}."
         )
     require(texts, f"{path} has no examples. Add rows, or check --data_dir.")
-    if labels is None and _is_total(cells, table):  # a total is no class, but passes for a score
+    # A spreadsheet's row of sums has neither an index nor a text. Its total passes for a score.
+    if not labels and _number(cells[0]) is None and not any(cells[i].strip() for i in table.texts):
         raise BertError(f"{path}, line {lines[-1]} has no text. If it is a total, remove it.")
     dtype = np.float32 if labels is None else np.int32
     targets = None if table.label is None else np.array(values, dtype)
@@ -177,7 +172,7 @@ class GlueClassification(ClassificationTask):
             self.problem = SingleLabel(names)
         else:
             self.problem = labels.problem_of(recorded) if recorded.task == REGRESSION else Score()
-        self.best_metric = glue.metric
+        self.best_metric = _BEST_METRICS.get(glue.name, "eval_accuracy")
         self.metadata = Metadata(
             task_name=glue.name, text_pair=glue.text_pair, xnli_language=glue.dev[""].language
         )
@@ -220,7 +215,6 @@ class GlueClassification(ClassificationTask):
 
     def on_evaluated(self, run: Run, records: Any, inputs: Any, answers: np.ndarray) -> None:
         self.write_records(run, "eval", inputs.examples)
-        super().on_evaluated(run, records, inputs, answers)
 
     def write(self, records: Any, run: Run) -> None:
         glue, runtime = self._glue, predicting(run)

@@ -33,11 +33,6 @@ class GlueTask(NamedTuple):
     def text_pair(self) -> bool:
         return len(self.train.texts) == 2
 
-    @property
-    def metric(self) -> str:
-        """The one that picks the best checkpoint."""
-        return {"CoLA": "eval_mcc", "STS-B": "eval_spearman"}.get(self.name, "eval_accuracy")
-
 
 def _usual(
     name: str, labels: tuple[str, ...] | None, train: Table, test_texts: tuple[int, ...] = ()

@@ -46,7 +46,7 @@ def split_labels(cell: str) -> list[str]:
 
 
 def from_multi_hot(cells: list[str]) -> list[str]:
-    """If every cell is such as `[0, 1, 1]`, the labels are the places of the 1s: `[1, 2]`."""
+    """If every cell is such as `[0, 1, 1]`, the labels are the indices of the 1s: `[1, 2]`."""
     vectors = {}
     for cell in dict.fromkeys(cells):
         vectors[cell] = [yes_or_no(item) for item in as_list(cell) or []]
@@ -55,7 +55,7 @@ def from_multi_hot(cells: list[str]) -> list[str]:
     sizes = set(map(len, vectors.values()))
     if len(sizes) > 1 or (sizes == {2} and len(vectors) == 1):
         return cells
-    return [str([place for place, on in enumerate(vectors[cell]) if on]) for cell in cells]
+    return [str([index for index, on in enumerate(vectors[cell]) if on]) for cell in cells]
 
 
 def yes_or_no(cell: str) -> bool | None:

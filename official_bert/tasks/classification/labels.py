@@ -128,7 +128,7 @@ def _labels(rows: UnparsedRows, several: bool) -> list[str]:
     return [spellings[key].most_common(1)[0][0] for key in keys]
 
 
-def places(names: Sequence[str], among: Sequence[str]) -> list[int] | None:
+def label_order(names: Sequence[str], among: Sequence[str]) -> list[int] | None:
     """Where each name stands in the other list, if both hold the same labels."""
     keys, others = [*map(label_key, names)], {label_key(n): i for i, n in enumerate(among)}
     is_same = len(names) == len(among) and sorted(keys) == sorted(others)
@@ -153,7 +153,7 @@ def discover_problem(rows: UnparsedRows, problem_type: str, stored: list[str] | 
     if len(labels) < (1 if problem_type == MULTI_LABEL else 2):
         found = f"only the label {labels[0][:40]!r}" if labels else "no labels"
         raise BertError(f"{path} has {found}, so there is nothing to learn. Check --label_column.")
-    if order := places(stored or [], labels):
+    if order := label_order(stored or [], labels):
         labels = [labels[index] for index in order]
     return MultiLabel(labels) if problem_type == MULTI_LABEL else SingleLabel(labels)
 

@@ -38,11 +38,11 @@ class Problem:
         return self._join(logits, bounds[:-1], np.diff(bounds)).astype(np.float32)
 
     def _join(self, logits: np.ndarray, firsts: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        raise NotImplementedError
+        return np.add.reduceat(logits, firsts) / counts[:, None]  # the mean
 
     def outputs(self, logits: np.ndarray) -> np.ndarray:
         """Probabilities or scores, [N, size]."""
-        raise NotImplementedError
+        return logits
 
     def decide(self, logits: np.ndarray) -> np.ndarray:
         """The predictions, in the form of training targets."""
@@ -167,12 +167,6 @@ class Score(Problem):
 
     def describe(self) -> str:
         return "Each text has a score."
-
-    def _join(self, logits: np.ndarray, firsts: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(logits, firsts) / counts[:, None]
-
-    def outputs(self, logits: np.ndarray) -> np.ndarray:
-        return logits
 
     def decide(self, logits: np.ndarray) -> np.ndarray:
         return logits[:, 0]

@@ -1,4 +1,4 @@
-"""A classifier's `predictions.csv` and `test_results.tsv`, and its part of the report."""
+"""A classifier's `predictions.csv` and `test_results.tsv`, and what its dev predictions show."""
 
 import dataclasses
 import os
@@ -38,6 +38,17 @@ def write_predictions(path: str, chunks: Chunks, columns: list[str], problem: Pr
             for row, *answer in zip(rows, *answers, strict=True):
                 write_row([*row.cells, *answer])
     log.info(f"Wrote {results_path}")
+
+
+def warn_of_one_answer(problem: Problem, rows: Rows, logits: np.ndarray, can_weigh: bool) -> None:
+    guesses, truth = problem.decide(logits), np.asarray(rows.labels)
+    if (guesses == guesses[0]).all() and (truth != truth[0]).any() and problem.labels:
+        name = problem.name(guesses[0])
+        log.warning(
+            f"Every dev prediction is {f'the class {name!r}' if name else 'no label'}. Try more "
+            "epochs or another learning rate."
+            + (" If labels are rare, add --class_weights." if can_weigh else "")
+        )
 
 
 def with_predictions(report: Report, problem: Problem, rows: Rows, logits: np.ndarray) -> Report:

@@ -16,7 +16,7 @@ from official_bert.export.signatures import Served, Signatures, Windows
 from official_bert.tasks.classification.metrics import MultiLabel, Problem, Score
 
 
-def _cut(served: Served, texts: Sequence[Segment]) -> tuple[list[Segment], Windows]:
+def _windows(served: Served, texts: Sequence[Segment]) -> tuple[list[Segment], Windows]:
     """The longer text of a pair slides. The other is in every window, truncated."""
     kept = sequences.truncate(texts, served.max_seq_length)
     longest = tf.reduce_max([text.lengths for text in texts], 0)
@@ -73,7 +73,7 @@ def signatures(task: Any, served: Served) -> Signatures:
         if not served.metadata.doc_stride:
             segments = sequences.truncate(segments, served.max_seq_length)
             return _response(problem, served.segment_outputs(segments, shapes)["logits"])
-        segments, windows = _cut(served, segments)
+        segments, windows = _windows(served, segments)
         logits = served.segment_outputs(segments, shapes)["logits"]
         return _response(problem, _joined(problem, logits, windows.texts))
 

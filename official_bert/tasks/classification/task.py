@@ -108,8 +108,9 @@ class ClassificationTask(Task):
     def open_table(self, source: Source, labelled: bool) -> TextTable:
         """The first table decides whether the model takes pairs, if nothing has yet."""
         settings, own = self.settings, self.metadata
-        names = ColumnNames.of(settings), ColumnNames.of(own)
-        table = open_text_table(source, *names, own.text_pair, labelled, settings.encoding)
+        given = ColumnNames(settings.text_column, settings.text_b_column, settings.label_column)
+        stored = ColumnNames(own.text_column, own.text_b_column, own.label_column)
+        table = open_text_table(source, given, stored, own.text_pair, labelled, settings.encoding)
         self.metadata = own.updated(text_pair=len(table.texts) == 2)
         return table
 
@@ -226,20 +227,6 @@ class ClassificationTask(Task):
     def score(self, records: Any, answers: np.ndarray) -> Scores:
         return self.problem.scores(answers, records.labels, self.settings.eval_batch_size)
 
-    def on_evaluated(self, run: Run, records: Any, inputs: Any, answers: np.ndarray) -> None:
-        self.warn_of_one_answer(records, answers)
-
-    def warn_of_one_answer(self, records: Any, answers: np.ndarray) -> None:
-        guesses, truth = self.problem.decide(answers), records.labels
-        alike = (guesses == guesses[0]).all() and (truth != truth[0]).any()
-        if alike and not isinstance(self.problem, Score):
-            name, can_weigh = self.problem.name(guesses[0]), hasattr(self.settings, "class_weights")
-            log.warning(
-                f"Every dev prediction is {f'the class {name!r}' if name else 'no label'}. Try "
-                "more epochs or another learning rate."
-                + (" If labels are rare, add --class_weights." if can_weigh else "")
-            )
-
     def _report(self, scores: Scores) -> Report:
         named = ("Training rows", self.train_rows), ("Dev rows", self.dev_rows)
         facts = {name: f"{len(rows.texts):,} of {rows.path}" for name, rows in named if rows}
@@ -247,6 +234,8 @@ class ClassificationTask(Task):
         return Report(": ".join(filter(None, (kind, self.metadata.task_name))), scores, facts=facts)
 
     def report(self, records: Rows, answers: np.ndarray, scores: Scores) -> Report | None:
+        can_weigh = hasattr(self.settings, "class_weights")
+        results.warn_of_one_answer(self.problem, records, answers, can_weigh)
         return results.with_predictions(self._report(scores), self.problem, records, answers)
 
     def training_report(self) -> Report | None:

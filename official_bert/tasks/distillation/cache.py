@@ -51,9 +51,9 @@ class LogitCache:
             if not name.endswith(".npz"):
                 continue
             stored_keys, stored = self._read(os.path.join(self.path, name))
-            places = np.array([rows.get(key.tobytes(), -1) for key in stored_keys], np.int64)
-            wanted = places >= 0
-            logits[places[wanted]], found[places[wanted]] = stored[wanted], True
+            indices = np.array([rows.get(key.tobytes(), -1) for key in stored_keys], np.int64)
+            wanted = indices >= 0
+            logits[indices[wanted]], found[indices[wanted]] = stored[wanted], True
         return logits, found
 
     def _read(self, path: str) -> tuple[np.ndarray, np.ndarray]:

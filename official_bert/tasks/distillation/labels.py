@@ -14,7 +14,7 @@ from official_bert.io.tables.table import listed
 from official_bert.tasks.classification.columns import ColumnNames, TextTable, open_text_table
 from official_bert.tasks.classification.data import Rows, UnparsedRows
 from official_bert.tasks.classification.label_cells import label_key, split_labels
-from official_bert.tasks.classification.labels import places, stored_problem, with_problem
+from official_bert.tasks.classification.labels import label_order, stored_problem, with_problem
 from official_bert.tasks.classification.metrics import MultiLabel, Problem, Score
 from official_bert.tasks.distillation.settings import DistillationSettings
 
@@ -54,7 +54,7 @@ def check_fit(teacher: Problem, wanted: Problem) -> None:
             f"The teacher is for another task. {teacher.describe()}\n"
             f"This run needs a teacher for: {wanted.describe()}"
         )
-    if places(wanted.labels, teacher.labels) is None:
+    if label_order(wanted.labels, teacher.labels) is None:
         pairs = [f"{a} as {b}" for a, b in zip(teacher.labels, wanted.labels, strict=True)]
         log.info(
             f"Reading the teacher's labels by position: {', '.join(pairs[:12])}. "

@@ -21,7 +21,7 @@ from official_bert.tasks.base import Scores
 from official_bert.tasks.classification.data import Rows, UnparsedRows, read_labelled
 from official_bert.tasks.classification.glue import GlueClassification
 from official_bert.tasks.classification.head import network_for
-from official_bert.tasks.classification.labels import places, problem_of, stored_metadata
+from official_bert.tasks.classification.labels import label_order, problem_of, stored_metadata
 from official_bert.tasks.classification.metrics import MultiLabel, Problem, Score, SingleLabel
 from official_bert.tasks.classification.task import ClassificationTask
 from official_bert.tasks.distillation import head, labels
@@ -180,14 +180,14 @@ class LogitDistillation(_TaskDistillation):
         settings, problem = self.settings, self.teacher_problem
         root = settings.teacher_cache_dir or os.path.join(settings.output_dir, CACHE_FOLDER)
         cache = LogitCache(root, f"{self.teacher_key}-{settings.dtype}", problem.size)
-        by_name = places(self.classifier.model.metadata.labels or [], problem.labels)
+        by_name = label_order(self.classifier.model.metadata.labels or [], problem.labels)
         columns, size = by_name or list(range(problem.size)), settings.batch_size("eval")
         return CachedPredictor(self.teacher_network, self._hardware, size, cache, columns)
 
     def training_set(self, records: Any, network: Network) -> TrainingSet:
-        # A student that was fine-tuned on the same labels in another order keeps what it knew.
+        # A student that was fine-tuned on the same labels in another order keeps what it learnt.
         # A head that comes from the teacher is in its order, whatever names the outputs get.
-        rows = places(self.teacher_problem.labels, self.model.metadata.labels or [])
+        rows = label_order(self.teacher_problem.labels, self.model.metadata.labels or [])
         if rows and not isinstance(self.model.weights, SpacedLayers):
             for weight in (self.student.head.matrix, self.student.head.bias):
                 weight.assign(weight.numpy()[rows])
@@ -239,10 +239,6 @@ class LogitDistillation(_TaskDistillation):
         if records.labels is None:
             return self.training_report()
         return self.classifier.report(records, answers, scores)
-
-    def on_evaluated(self, run: Run, records: Rows, inputs: Any, answers: np.ndarray) -> None:
-        if records.labels is not None:
-            self.classifier.warn_of_one_answer(records, answers)
 
     def training_report(self) -> Report | None:
         return self.classifier.training_report()

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from official_bert.batching.examples import Examples, StagedStream, Stream, TrainingSet
+from official_bert.batching.examples import Examples, StagedStream, TrainingSet
 from official_bert.checkpoints.metadata import EMBEDDING, PRETRAINING, Metadata
 from official_bert.checkpoints.source import ModelSource
 from official_bert.errors import log, require
@@ -78,11 +78,8 @@ class GeneralDistillation(StudentTask):
         index = records.index()
         steps, _ = self.settings.steps(len(index))
         log.info(f"{len(index):,} records ({records.shape}); {steps:,} steps.")
-
-        def stream() -> Stream:
-            return StagedStream(records.shuffled(index, self.settings.seed), self._shown)
-
-        return TrainingSet(len(index), index.digest, stream)
+        stream = StagedStream(records.shuffled(index, self.settings.seed), self._shown)
+        return TrainingSet(len(index), index.digest, lambda: stream)
 
     def identity(self) -> dict[str, Any]:
         return super().identity() | {"task": "general distillation"}

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from official_bert.errors import require
+from official_bert.errors import log, require
 from official_bert.settings import Source, setting
 from official_bert.tasks.classification.settings import LabelledTextSettings
 from official_bert.tasks.pretraining.settings import RECORD_FILES
@@ -120,6 +120,21 @@ class DistillationSettings(LabelledTextSettings):
     def names_a_task(self) -> bool:
         names_a_column = self.text_column and not self.input_file
         return bool(names_a_column) or any(map(self.given, _TASK_SETTINGS))
+
+    def recipe_from(self, recipes: dict[str, Recipe]) -> Recipe:
+        name = self.recipe or next(iter(recipes))
+        weights = {key: self.given(key, usual) for key, usual in vars(recipes[name]).items()}
+        has_labels = self.train_source or self.data_dir or not self.do_train
+        recipe = Recipe(**weights | ({} if has_labels else {"label_weight": 0.0}))
+        losses = recipe.losses
+        require(losses, "Every loss has the weight 0, or has no labels. Raise one of the weights.")
+        require(
+            recipe.head_losses or not self.do_predict,
+            "With layer losses alone, the student has no head. Drop --do_predict.",
+        )
+        listed = " + ".join(f"{weight:g} * {loss}" for loss, weight in losses.items())
+        log.info(f"Recipe {name}: {listed}, at temperature {recipe.temperature:g}.")
+        return recipe
 
     def check_actions(self) -> None:
         require(

@@ -1,11 +1,9 @@
 """A shallower model made of evenly spaced layers of a deeper one, as DistilBERT starts."""
 
 import dataclasses
-import functools
 import hashlib
 import math
 import re
-from collections.abc import Mapping
 
 import numpy as np
 
@@ -40,20 +38,13 @@ class SpacedLayers:
         self.path, self._weights, self._config = weights.path, weights, shallow
         count = shallow.distinct_layers
         self.layers = [index * deep.distinct_layers // count for index in range(count)]
-
-    @functools.cached_property
-    def _stored_names(self) -> dict[str, str]:
-        names = {}
-        for stored in self._weights.shapes:
+        self._stored_names: dict[str, str] = {}
+        for stored in weights.shapes:
             if not (match := _LAYER.fullmatch(stored)):
-                names[stored] = stored
-            elif int(match[2]) in self.layers:
-                names[f"{match[1]}{self.layers.index(int(match[2]))}{match[3]}"] = stored
-        return names
-
-    @functools.cached_property
-    def shapes(self) -> Mapping[str, tuple[int, ...]]:
-        return {name: self._weights.shapes[stored] for name, stored in self._stored_names.items()}
+                self._stored_names[stored] = stored
+            elif (layer := int(match[2])) in self.layers:
+                self._stored_names[f"{match[1]}{self.layers.index(layer)}{match[3]}"] = stored
+        self.shapes = {name: weights.shapes[stored] for name, stored in self._stored_names.items()}
 
     def read(self, name: str) -> np.ndarray:
         return self._weights.read(self._stored_names[name])

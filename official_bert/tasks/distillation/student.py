@@ -5,6 +5,7 @@ import functools
 import hashlib
 import math
 import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,6 @@ from official_bert.checkpoints.formats import huggingface
 from official_bert.checkpoints.source import ModelSource
 from official_bert.errors import log
 from official_bert.io import files, text_files
-from official_bert.modeling import BertModel
 from official_bert.modeling.heads import Network, SentenceVectors
 from official_bert.modeling.layers import named_weights
 from official_bert.tasks.base import Task, load_network
@@ -86,15 +86,13 @@ def compare(run: Run, teacher: Network, student: Network, examples: Examples) ->
 class StudentTask(Task):
     best_metric = "loss"
     settings: DistillationSettings
+    build_teacher: Callable[..., Network]  # `build`, for the teacher's encoder
 
     def __init__(
         self, settings: Any, model: ModelSource, teacher: ModelSource, recipe: Recipe
     ) -> None:
         super().__init__(settings, model)
         self.teacher, self.recipe = teacher, recipe
-
-    def build_teacher(self, encoder: BertModel) -> Network:
-        raise NotImplementedError
 
     @functools.cached_property
     def teacher_network(self) -> Any:

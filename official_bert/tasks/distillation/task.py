@@ -1,4 +1,4 @@
-"""Opens the teacher, and decides the student's start, the kind of data, the losses and the rate."""
+"""Opens the teacher, and decides the student's start, the kind of data and the learning rate."""
 
 import dataclasses
 import os
@@ -12,8 +12,7 @@ from official_bert.tasks.base import Task
 from official_bert.tasks.classification.data import HELD_OUT_FILE
 from official_bert.tasks.distillation.on_a_task import LayerDistillation, LogitDistillation
 from official_bert.tasks.distillation.on_records import GeneralDistillation
-from official_bert.tasks.distillation.settings import ON_A_TASK, ON_RECORDS, Recipe
-from official_bert.tasks.distillation.settings import DistillationSettings as Settings
+from official_bert.tasks.distillation.settings import ON_A_TASK, ON_RECORDS, DistillationSettings
 from official_bert.tasks.distillation.spaced_layers import SpacedLayers, cut_down, with_depth
 from official_bert.training.output_dir import OutputDir
 
@@ -28,7 +27,7 @@ def _with_vocabulary(model: ModelSource, lender: ModelSource) -> ModelSource:
     return model.with_metadata(do_lower_case=lender.metadata.do_lower_case)
 
 
-def _open_teacher(settings: Settings, student: ModelSource) -> ModelSource:
+def _open_teacher(settings: DistillationSettings, student: ModelSource) -> ModelSource:
     """The vocabulary and casing settings only fill in what the teacher does not record."""
     teacher = open_model(settings.teacher_checkpoint)
     require(
@@ -44,7 +43,7 @@ def _open_teacher(settings: Settings, student: ModelSource) -> ModelSource:
     return _with_vocabulary(teacher, student).resolved(overrides)
 
 
-def _from_teacher(settings: Settings, teacher: ModelSource) -> ModelSource:
+def _from_teacher(settings: DistillationSettings, teacher: ModelSource) -> ModelSource:
     """Some of the teacher's layers if they fit the config, and otherwise no weights."""
     deep = teacher.require_config()
     wanted = with_depth(deep, max(1, deep.num_hidden_layers // 2))
@@ -58,34 +57,11 @@ def _from_teacher(settings: Settings, teacher: ModelSource) -> ModelSource:
     return dataclasses.replace(teacher, weights=weights, config=config)
 
 
-def _check_alike(student: ModelSource, teacher: ModelSource, name: str) -> None:
-    """Both read the same token ids. Without vocabularies, only their number can be compared."""
+def _tokenize_alike(student: ModelSource, teacher: ModelSource) -> bool:
+    """Without vocabularies, only the number of token ids can be compared."""
     if student.vocabulary and teacher.vocabulary:
-        alike = student.tokenizer().cuts_like(teacher.tokenizer())
-    else:
-        alike = student.require_config().vocab_size == teacher.require_config().vocab_size
-    require(
-        alike,
-        f"{name} has another vocabulary or casing than the student, so they cut text "
-        "differently. Choose another student, or describe one with --bert_config_file alone.",
-    )
-
-
-def _recipe(settings: Settings, recipes: Mapping[str, Recipe]) -> Recipe:
-    name = settings.recipe or next(iter(recipes))
-    weights = {key: settings.given(key, usual) for key, usual in vars(recipes[name]).items()}
-    has_labels = settings.train_source or settings.data_dir or not settings.do_train
-    recipe = Recipe(**weights | ({} if has_labels else {"label_weight": 0.0}))
-    require(
-        recipe.losses, "Every loss has the weight 0, or has no labels. Raise one of the weights."
-    )
-    require(
-        recipe.head_losses or not settings.do_predict,
-        "With layer losses alone, the student has no head. Drop --do_predict.",
-    )
-    listed = " + ".join(f"{weight:g} * {loss}" for loss, weight in recipe.losses.items())
-    log.info(f"Recipe {name}: {listed}, at temperature {recipe.temperature:g}.")
-    return recipe
+        return student.tokenizer().cuts_like(teacher.tokenizer())
+    return student.require_config().vocab_size == teacher.require_config().vocab_size
 
 
 class DistillationTask(Task):
@@ -113,7 +89,12 @@ class DistillationTask(Task):
             output_dir.initial = _from_teacher(settings, teacher)
             overrides = dataclasses.replace(overrides, config_file=None)
         student = output_dir.model().resolved(overrides)
-        _check_alike(student, teacher, settings.teacher_checkpoint)
+        require(
+            _tokenize_alike(student, teacher),
+            f"{settings.teacher_checkpoint} has another vocabulary or casing than the student, so "
+            "they cut text differently. Choose another student, or describe one with "
+            "--bert_config_file alone.",
+        )
         if isinstance(student.weights, SpacedLayers):
             layers = ", ".join(map(str, student.weights.layers))
             log.info(
@@ -129,9 +110,9 @@ class DistillationTask(Task):
         if settings.input_file or not (settings.names_a_task or teacher.classifier_outputs):
             has_records = settings.input_file or settings.eval_file
             require(has_records, "Missing --eval_file, the records to score on.")
-            return GeneralDistillation(settings, student, teacher, _recipe(settings, ON_RECORDS))
+            return GeneralDistillation(settings, student, teacher, settings.recipe_from(ON_RECORDS))
         if settings.do_train and not settings.names_glue:
             output_dir.refuse_to_overwrite_inputs([HELD_OUT_FILE])
-        recipe = _recipe(settings, ON_A_TASK)
+        recipe = settings.recipe_from(ON_A_TASK)
         kind = LogitDistillation if recipe.head_losses else LayerDistillation
         return kind(settings, student, teacher, recipe)

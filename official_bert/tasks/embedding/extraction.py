@@ -59,13 +59,10 @@ def feature_line(
     index: int, tokens: Sequence[str], layers: Sequence[int], states: np.ndarray
 ) -> str:
     """`states` is [tokens, layers, hidden]."""
-    features = [
-        {
-            "token": token,
-            "layers": [{"index": i, "values": v} for i, v in zip(layers, vectors, strict=True)],
-        }
-        for token, vectors in zip(tokens, states.astype(np.float64).round(6).tolist(), strict=True)
-    ]
+    features = []
+    for token, vectors in zip(tokens, states.astype(np.float64).round(6).tolist(), strict=True):
+        values = [{"index": i, "values": v} for i, v in zip(layers, vectors, strict=True)]
+        features.append({"token": token, "layers": values})
     return json.dumps({"linex_index": index, "features": features})  # the 2018 spelling
 
 
@@ -136,10 +133,10 @@ def extract_features(settings: FeatureSettings) -> None:
         size = _POOLED_LINES_PER_CHUNK if pools else _LINES_PER_CHUNK
         with Progress("Extracting", total, "lines") as progress:
             while chunk := list(itertools.islice(unread, size)):
-                examples, cut = encode_texts(tokenizer, chunk, length)
+                examples, shortened = encode_texts(tokenizer, chunk, length)
                 model.check_input(length, text_pair=bool(examples.segment_ids.any()))
                 yield examples, predictor.predict(examples, progress.update)
-                done, truncated = done + len(chunk), truncated + cut
+                done, truncated = done + len(chunk), truncated + shortened
             report_truncation(path, truncated, done, length)
 
     def output_lines() -> Iterator[str]:

@@ -45,9 +45,8 @@ def _choose(served: Served, context: tf.Tensor, choices: tf.Tensor) -> Tensors:
         owners = tf.range(tf.size(flat)) // width
     first, second = served.segment(context).take(owners), served.segment(flat).absent_if_empty()
     segments = sequences.truncate([first, second], served.max_seq_length)
-    chosen = _probabilities(
-        served, lambda rows: served.pack([s.take(rows) for s in segments]), tf.equal(choices, "")
-    )
+    missing = tf.equal(choices, "")
+    chosen = _probabilities(served, lambda n: served.pack([s.take(n) for s in segments]), missing)
     return {**chosen, "choice": tf.gather(flat, tf.range(count) * width + chosen["label"])}
 
 

@@ -35,9 +35,8 @@ def _decoded(questions: Dataset[Question], logits: np.ndarray) -> Iterable[dict[
 def _checked(choices: Any) -> list[str]:
     listed = list(choices) if isinstance(choices, Iterable) and not isinstance(choices, str) else []
     if not 2 <= len(listed) <= MAX_CHOICES or not all(isinstance(each, str) for each in listed):
-        raise BertError(
-            f"Give each context a list of 2 to {MAX_CHOICES} strings, not {repr(choices)[:40]}."
-        )
+        given = repr(choices)[:40]
+        raise BertError(f"Give each context a list of 2 to {MAX_CHOICES} strings, not {given}.")
     return listed
 
 
@@ -51,10 +50,8 @@ class MultipleChoiceModel(Model):
         if isinstance(contexts, str):
             return self.choose([contexts], [_checked(choices)])[0]
         lists = [_checked(own) for own in (choices if isinstance(choices, Iterable) else [choices])]
-        require(
-            len(lists) == len(contexts),
-            f"There are {len(contexts)} contexts but {len(lists)} lists of choices.",
-        )
+        counts = f"{len(contexts)} contexts but {len(lists)} lists of choices"
+        require(len(lists) == len(contexts), f"There are {counts}.")
         questions = Dataset(list(map(Question, contexts, lists)))
         return list(_decoded(questions, self._answers(questions))) if lists else []
 

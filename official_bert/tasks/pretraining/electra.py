@@ -129,13 +129,9 @@ class ReplacedTokenDetection(Network):
         return outputs
 
     def losses_of(self, outputs: Tensors, batch: Batch) -> Tensors:
-        return {
-            "masked_lm_loss": outputs["masked_lm_loss"],
-            "replaced_token_loss": REPLACED_TOKEN_WEIGHT * outputs["replaced_token_loss"],
-        }
+        weighted = REPLACED_TOKEN_WEIGHT * outputs["replaced_token_loss"]
+        return {"masked_lm_loss": outputs["masked_lm_loss"], "replaced_token_loss": weighted}
 
     def weights_of(self, examples: Examples) -> dict[str, np.ndarray]:
-        return {
-            "masked_lm_loss": examples.targets["masked_lm_weights"],
-            "replaced_token_loss": examples.lengths.astype(np.float32),
-        }
+        masks, tokens = examples.targets["masked_lm_weights"], examples.lengths.astype(np.float32)
+        return {"masked_lm_loss": masks, "replaced_token_loss": tokens}

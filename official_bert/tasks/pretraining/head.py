@@ -1,16 +1,21 @@
-"""BERT's own objective, masked tokens and a label for the pair; and filling in one mask."""
+"""The heads that predict masked tokens: BERT's, SpanBERT's, and the one that fills in a mask."""
 
 from collections.abc import Mapping
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from official_bert.batching.examples import Examples
 from official_bert.batching.layouts import Batch, CompactLayout, GridLayout, LayoutType
-from official_bert.modeling import BertModel
+from official_bert.modeling import BertConfig, BertModel, layers
 from official_bert.modeling.heads import MaskedLMHead, Network, Tensors
-from official_bert.modeling.layers import Projection, Seed, cross_entropy
+from official_bert.modeling.layers import Part, Projection, Seed, cross_entropy
+from official_bert.tasks.pretraining.masking import LEFT_BOUNDARIES, RIGHT_BOUNDARIES
+
+_SPAN_POSITION_SIZE = 200
+_SPAN_POSITIONS = 64  # any later token of a span shares the last one's vector
 
 
 class Slots:
@@ -46,12 +51,10 @@ class Pretraining(Network):
 
     def __init__(self, bert: BertModel, max_seq_length: int, next_sentence: bool = True) -> None:
         super().__init__(bert, max_seq_length)
-        config = bert.config
+        size, stddev = bert.config.hidden_size, bert.config.initializer_range
         self.next_sentence = next_sentence
-        self.masked_lm_head = MaskedLMHead(config, name="masked_lm")
-        self.next_sentence_head = Projection(
-            config.hidden_size, 2, config.initializer_range, name="next_sentence"
-        )
+        self.masked_lm_head = MaskedLMHead(bert.config, name="masked_lm")
+        self.next_sentence_head = Projection(size, 2, stddev, name="next_sentence")
         self.idle_weights = () if next_sentence else ("bert/pooler/", "cls/seq_relationship/")
 
     def parts(self) -> Mapping[str, Any]:
@@ -83,6 +86,62 @@ class Pretraining(Network):
         if self.next_sentence:
             weights["next_sentence_loss"] = np.ones(len(examples), np.float32)
         return weights
+
+
+class _SpanBoundaryHead(Part):
+    def __init__(self, config: BertConfig, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        size, shape = config.hidden_size, (_SPAN_POSITIONS, _SPAN_POSITION_SIZE)
+        self.positions = self.add_matrix("positions", shape, config.initializer_range)
+        self.dense = layers.Dense(2 * size + _SPAN_POSITION_SIZE, size, config, name="dense")
+        self.activation = layers.activation(config)
+        self.norm = layers.LayerNorm(config, name="layer_norm")
+        self.second_layer = MaskedLMHead(config, name="second_layer")
+
+    def parts(self) -> Mapping[str, Any]:
+        return {
+            "position_embeddings": self.positions,
+            "dense": self.dense,
+            "LayerNorm": self.norm,
+            "": self.second_layer,
+        }
+
+    def call(
+        self, left: tf.Tensor, right: tf.Tensor, offsets: tf.Tensor, *, words: keras.Variable
+    ) -> tf.Tensor:
+        """Two of [N, hidden], and [N] offsets in the span from 0, to [N, vocabulary]."""
+        rows = tf.clip_by_value(offsets, 0, _SPAN_POSITIONS - 1)
+        vectors = tf.cast(tf.gather(tf.convert_to_tensor(self.positions), rows), left.dtype)
+        hidden = self.norm(self.activation(self.dense(tf.concat([left, right, vectors], -1))))
+        return self.second_layer(hidden, word_embeddings=words)
+
+
+class SpanPretraining(Pretraining):
+    """SpanBERT (Joshi et al., 2020): a masked token is also predicted from around its span."""
+
+    def __init__(self, bert: BertModel, max_seq_length: int) -> None:
+        super().__init__(bert, max_seq_length, next_sentence=False)
+        self.boundary_head = _SpanBoundaryHead(bert.config, name="span_boundary")
+
+    def parts(self) -> Mapping[str, Any]:
+        return {**super().parts(), "cls/span_boundary": self.boundary_head}
+
+    def call(self, batch: Batch, *, layout_type: LayoutType, seed: Seed = None) -> Tensors:
+        layout, targets = self.bert.lay_out(batch.tokens, layout_type), batch.targets
+        slots, words = Slots(layout, targets), self.bert.embeddings.words
+        training = seed is not None
+        around = [slots.take(layout.index(targets[n])) for n in (LEFT_BOUNDARIES, RIGHT_BOUNDARIES)]
+        hidden = self.bert.encode(layout, seed, only=tf.concat([slots.tokens, *around], 0))[-1]
+        masked, left, right = tf.split(hidden, 3)
+        offsets = slots.take(targets["masked_lm_positions"] - targets[LEFT_BOUNDARIES] - 1)
+        from_inside = self.masked_lm_head(masked, word_embeddings=words)
+        from_around = self.boundary_head(left, right, offsets, words=words)
+        outputs = slots.outputs("masked_lm", from_inside, training)
+        return outputs | slots.outputs("span_boundary", from_around, training)
+
+    def weights_of(self, examples: Examples) -> dict[str, np.ndarray]:
+        weights = examples.targets["masked_lm_weights"]
+        return {"masked_lm_loss": weights, "span_boundary_loss": weights}
 
 
 class MaskFilling(Network):

@@ -96,9 +96,9 @@ def mask_afresh(
         for start, end in _choose_spans(marks[row], quota, priorities[row], own_lengths, gap):
             chosen[row, start:end] = True
 
-    places = np.arange(ids.shape[1], dtype=np.int32)
-    left = np.maximum.accumulate(np.where(chosen, 0, places), axis=1)
-    right = np.minimum.accumulate(np.where(chosen, places[-1], places)[:, ::-1], axis=1)[:, ::-1]
+    columns = np.arange(ids.shape[1], dtype=np.int32)
+    left = np.maximum.accumulate(np.where(chosen, 0, columns), axis=1)
+    right = np.minimum.accumulate(np.where(chosen, columns[-1], columns)[:, ::-1], axis=1)[:, ::-1]
     if masking.hides_spans_alike:
         treatments = np.take_along_axis(treatments, left, axis=1)
     shown = np.where(chosen & (treatments < masking.mask_share), header.mask_id, ids)

@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 
 from official_bert.batching.examples import Examples, ShuffledStream, StagedStream, Stream
 from official_bert.corpus import objectives
-from official_bert.corpus.objectives import HEADER, SENTENCE_ORDER, WORD_MARKS, Header, RecordKind
+from official_bert.corpus.objectives import BERT, HEADER, SENTENCE_ORDER, WORD_MARKS, Objective
 from official_bert.errors import BertError, require
 from official_bert.io import files
 from official_bert.progress import Progress
@@ -38,11 +38,11 @@ class RecordShape:
     max_seq_length: int
     max_predictions_per_seq: int
     has_next_sentence: bool  # or another label for the pair, which the same head learns
-    header: Header | None = None  # of unmasked records
+    header: objectives.Header | None = None  # of unmasked records
 
     @property
-    def kind(self) -> RecordKind:
-        return self.header.kind if self.header else RecordKind.MASKED
+    def kind(self) -> objectives.RecordKind:
+        return self.header.kind if self.header else objectives.RecordKind.MASKED
 
     def __str__(self) -> str:
         kind = self.header or ("sentence pairs" if self.has_next_sentence else "masked-LM only")
@@ -80,7 +80,7 @@ def _shape_of(path: str) -> RecordShape | None:
         raise damaged(path, 0) from None
     header = None
     if HEADER in features:
-        header = Header.from_integers(features[HEADER].int64_list.value, path)
+        header = objectives.Header.from_integers(features[HEADER].int64_list.value, path)
     for name in (*SEQUENCE_FEATURES, *([WORD_MARKS] if header else _PREDICTION_FEATURES)):
         if name not in features:
             raise BertError(
@@ -89,7 +89,7 @@ def _shape_of(path: str) -> RecordShape | None:
             )
     length = len(features["input_ids"].int64_list.value)
     if header:
-        has_pairs = header.kind == RecordKind.ORDERED_PAIRS
+        has_pairs = header.kind == objectives.RecordKind.ORDERED_PAIRS
         return RecordShape(length, header.max_predictions_per_seq, has_pairs, header)
     predictions = len(features["masked_lm_ids"].int64_list.value)
     return RecordShape(length, predictions, NEXT_SENTENCE in features)
@@ -113,14 +113,9 @@ class PretrainingRecords:
     """
 
     def __init__(
-        self,
-        paths: Sequence[str],
-        vocab_size: int,
-        type_vocab_size: int,
-        objective: objectives.Objective = objectives.BERT,
+        self, paths: list[str], vocab_size: int, type_vocab_size: int, objective: Objective = BERT
     ) -> None:
-        self.paths = list(paths)
-        self.shape = common_shape(paths)
+        self.paths, self.shape = paths, common_shape(paths)
         self._masking = objective.masking
         if (header := self.shape.header) and header.vocab_size > vocab_size:
             raise BertError(
@@ -140,15 +135,12 @@ class PretrainingRecords:
 
     def check_vocabulary(self, vocabulary: Vocabulary | None) -> None:
         """Unmasked records name theirs, which may have grown since. Others show only `[CLS]`."""
-        if header := self.shape.header:
-            tokens = vocabulary.tokens[: header.vocab_size] if vocabulary else None
-            fits = (
-                not tokens or objectives.vocabulary_checksum(tokens) == header.vocabulary_checksum
-            )
-        else:  # with a vocab.txt, records may start as they like, as in 2018
-            fits = not isinstance(vocabulary, Pipeline) or (
-                self.first(1).token_ids[0] == vocabulary.special_id(CLS)
-            )
+        fits = True  # with a vocab.txt, masked records may start as they like, as in 2018
+        if vocabulary and (header := self.shape.header):
+            tokens = vocabulary.tokens[: header.vocab_size]
+            fits = objectives.vocabulary_checksum(tokens) == header.vocabulary_checksum
+        elif isinstance(vocabulary, Pipeline):
+            fits = self.first(1).token_ids[0] == vocabulary.special_id(CLS)
         if vocabulary and not fits:
             raise BertError(
                 f"{self.paths[0]} was made with another vocabulary than {vocabulary.path}. "
@@ -175,9 +167,8 @@ class PretrainingRecords:
         except tf.errors.DataLossError:
             raise damaged(path, count) from None
         except tf.errors.InvalidArgumentError:
-            raise BertError(
-                f"{path}: not every record has {self.shape}, as the first does. Make it again."
-            ) from None
+            cause = f"not every record has {self.shape}, as the first does"
+            raise BertError(f"{path}: {cause}. Make it again.") from None
 
     def _parse(self, records: tf.Tensor | list[bytes]) -> dict[str, np.ndarray]:
         parsed = tf.io.parse_example(records, self.shape.features())
@@ -220,8 +211,7 @@ class PretrainingRecords:
 
     def first(self, count: int) -> Examples:
         """The first `count` records in order, or all if there are fewer. Masks never change."""
-        parts: list[Examples] = []
-        taken = 0
+        parts, taken = [], 0
         for _, features in itertools.chain.from_iterable(map(self._scan, self.paths)):
             examples = _examples(features)
             examples = examples.take(np.arange(min(count - taken, len(examples))))

@@ -1,6 +1,7 @@
-"""Pretraining, with BERT's objective or a successor's."""
+"""Pretraining, with BERT's objective or a successor's, and filling in masks with the result."""
 
 import functools
+import re
 from typing import Any
 
 import numpy as np
@@ -10,35 +11,33 @@ from official_bert.checkpoints.metadata import EMBEDDING, PRETRAINING, Metadata
 from official_bert.checkpoints.source import ModelSource, Overrides
 from official_bert.corpus import objectives
 from official_bert.corpus.commands import refuse_crowded_spans
-from official_bert.corpus.objectives import (
-    ALBERT,
-    BERT,
-    ELECTRA,
-    LEFT_TO_RIGHT,
-    OBJECTIVES,
-    Objective,
-)
+from official_bert.corpus.objectives import ALBERT, BERT, ELECTRA, LEFT_TO_RIGHT, OBJECTIVES
 from official_bert.errors import BertError, log, require
 from official_bert.modeling import BertModel
 from official_bert.modeling.heads import Network
 from official_bert.settings import Source
 from official_bert.tasks.base import Scores, Task
+from official_bert.tasks.model import Model, Texts, for_each
 from official_bert.tasks.pretraining.data import RecordFiles
 from official_bert.tasks.pretraining.electra import ReplacedTokenDetection
-from official_bert.tasks.pretraining.fill_mask import FillMaskTask
-from official_bert.tasks.pretraining.head import Pretraining
+from official_bert.tasks.pretraining.head import MaskFilling, Pretraining, SpanPretraining
 from official_bert.tasks.pretraining.metrics import score_pretraining
 from official_bert.tasks.pretraining.records import PretrainingRecords, RecordShape
 from official_bert.tasks.pretraining.settings import PretrainingSettings
-from official_bert.tasks.pretraining.spanbert import SpanPretraining
+from official_bert.tokenization.vocabulary import CONTINUATION, MASK
 from official_bert.training.output_dir import OutputDir
+from official_bert.training.predictor import Runtime
 
 # These train BERT's heads on other targets, and name their scores so.
 _RENAMED = {ALBERT: ("next_sentence", "sentence_order"), LEFT_TO_RIGHT: ("masked_lm", "next_token")}
+# A row of probabilities is as long as the vocabulary, so few are held at once.
+_MASKS_PER_CALL = 256
+
+Query = tuple[list[int], int]  # as many pieces around a mask as fit, and its position among them
 
 
 def network_for(
-    bert: BertModel, objective: Objective, shape: RecordShape, generator_size: float
+    bert: BertModel, objective: objectives.Objective, shape: RecordShape, generator_size: float
 ) -> Network:
     if objective is ELECTRA:
         return ReplacedTokenDetection(bert, shape.max_seq_length, generator_size)
@@ -152,3 +151,70 @@ class PretrainingTask(Task):
         scores = score_pretraining(answers, records.targets, count, batch_size)
         head, target = _RENAMED.get(self.objective, ("", ""))
         return {name.replace(head, target): value for name, value in scores.items()}
+
+
+class MaskFiller(Model):
+    def fill_mask(self, text: Texts, top_k: int = 5) -> Any:
+        """For each `[MASK]` of a text, `{"token": the likeliest, "probabilities": {token: p}}`.
+
+        The model's own mask token, such as `<mask>`, means the same.
+        """
+        is_valid = type(top_k) is int and top_k > 0
+        require(is_valid, f"top_k is {top_k!r}. Give a whole number above 0.")
+        return for_each(lambda texts: self._answers(texts, top_k), text=text)
+
+    __call__ = fill_mask
+
+
+class FillMaskTask(Task):
+    """What a pretrained model does once it is loaded."""
+
+    names = (PRETRAINING,)
+    model_type = MaskFiller
+    network_type = MaskFilling
+
+    def _queries(self, text: str) -> list[Query]:
+        masks = map(re.escape, (MASK, self.tokenizer.vocabulary.spelling(MASK)))
+        *before, last = re.split("|".join(masks), text)
+        # The mask stands for a piece together with the space before it.
+        first, *others = (*map(str.rstrip, before), last)
+        require(others, f"{text[:60]!r} has no {MASK} to fill in. For a vector, call embed().")
+        ids, positions = self.tokenizer.encode(first), []
+        for part in others:
+            positions.append(len(ids))
+            ids += [self.tokenizer.mask_id, *self.tokenizer.encode(part)]
+        room = self.length - 2
+        starts = [max(0, min(p - room // 2, len(ids) - room)) for p in positions]
+        return [(ids[s : s + room], 1 + p - s) for s, p in zip(starts, positions, strict=True)]
+
+    def encode(self, records: list[str]) -> list[list[Query]]:
+        return [self._queries(text) for text in records]
+
+    def _probabilities(self, queries: list[Query], runtime: Runtime) -> np.ndarray:
+        targets = {"positions": np.array([position for _, position in queries], np.int32)}
+        segments = [(ids, None) for ids, _ in queries]
+        outputs = runtime(Examples.from_segments(self.tokenizer, segments, targets))
+        return outputs["probabilities"][:, : len(self.tokenizer.vocabulary)]
+
+    def _guess(self, probabilities: np.ndarray, top_k: int) -> dict[str, Any]:
+        best = np.argsort(-probabilities)[:top_k]
+        named: dict[str, float] = {}
+        for piece_id in best.tolist():
+            # One word may be two pieces, with and without the space before it.
+            piece = self.tokenizer.inv_vocab[piece_id]
+            names = self.tokenizer.readable(piece_id), piece, CONTINUATION + piece
+            name = next((name for name in names if name not in named), names[-1])
+            named[name] = float(probabilities[piece_id])
+        return {"token": next(iter(named)), "probabilities": named}
+
+    def predict(self, inputs: list[list[Query]], runtime: Runtime, top_k: int = 1) -> list[Any]:
+        queries = [query for own in inputs for query in own]
+        guesses = (
+            self._guess(row, top_k)
+            for first in range(0, len(queries), _MASKS_PER_CALL)
+            for row in self._probabilities(queries[first : first + _MASKS_PER_CALL], runtime)
+        )
+        return [[next(guesses) for _ in own] for own in inputs]
+
+    def columns(self, answer: list[dict[str, Any]]) -> dict[str, Any]:
+        return {"prediction": [mask["token"] for mask in answer]}

@@ -9,6 +9,7 @@ from official_bert.io import files, sources, text_files
 from official_bert.io.tables import Table
 from official_bert.settings import Source
 
+_NEEDS_VERSION_2 = "has no answer, as in SQuAD 2.0. Add --version_2_with_negative."
 _UNSTATED = -(1 << 40)  # as an answer_start: the first occurrence is taken
 # A question's id, its context, its object in SQuAD's layout, and its name in messages.
 _Entry = tuple[str, str, Any, str]
@@ -25,11 +26,11 @@ class Question:
     span: tuple[int, int] | None = None
 
 
-def _field(holder: Any, key: str, kind: Any, place: str) -> Any:
+def _field(holder: Any, key: str, kind: Any, where: str) -> Any:
     if not isinstance(holder, dict) or key not in holder:
-        raise BertError(f"{place} has no {key!r}. The file must have SQuAD's layout.")
+        raise BertError(f"{where} has no {key!r}. The file must have SQuAD's layout.")
     if not isinstance(holder[key], kind):
-        raise BertError(f"{place}: {key!r} cannot be {repr(holder[key])[:40]}. Correct it.")
+        raise BertError(f"{where}: {key!r} cannot be {repr(holder[key])[:40]}. Correct it.")
     return holder[key]
 
 
@@ -38,21 +39,21 @@ def _squad_entries(path: str, encoding: str | None) -> Iterator[_Entry]:
     for a, article in enumerate(articles, start=1):
         paragraphs = _field(article, "paragraphs", list, f"{path}, article {a}")
         for p, paragraph in enumerate(paragraphs, start=1):
-            place = f"{path}, article {a}, paragraph {p}"
-            context = _field(paragraph, "context", str, place)
-            for entry in _field(paragraph, "qas", list, place):
-                key = str(_field(entry, "id", str | int, f"{place}, a question"))
+            where = f"{path}, article {a}, paragraph {p}"
+            context = _field(paragraph, "context", str, where)
+            for entry in _field(paragraph, "qas", list, where):
+                key = str(_field(entry, "id", str | int, f"{where}, a question"))
                 yield key, context, entry, f"{path}, question {key}"
 
 
-def _listed_answers(cell: str, place: str) -> list[Any]:
+def _listed_answers(cell: str, where: str) -> list[Any]:
     """SQuAD's list of objects, Hugging Face's object of lists, or a list of texts."""
-    answers = text_files.parse_json_line(place, cell) if cell.strip() else []
+    answers = text_files.parse_json_line(where, cell) if cell.strip() else []
     if isinstance(answers, dict):
-        texts, starts = (_field(answers, key, list, place) for key in ("text", "answer_start"))
-        require(len(texts) == len(starts), f"{place}: each answer needs one answer_start.")
+        texts, starts = (_field(answers, key, list, where) for key in ("text", "answer_start"))
+        require(len(texts) == len(starts), f"{where}: each answer needs one answer_start.")
         return [{"text": t, "answer_start": s} for t, s in zip(texts, starts, strict=True)]
-    require(isinstance(answers, list), f"{place}: answers must be a list. Call one text 'answer'.")
+    require(isinstance(answers, list), f"{where}: answers must be a list. Call one text 'answer'.")
     return [{"text": a, "answer_start": _UNSTATED} if isinstance(a, str) else a for a in answers]
 
 
@@ -60,16 +61,16 @@ def _table_entries(table: Table) -> Iterator[_Entry]:
     question, context = table.column("question"), table.column("context")
     key, answers, answer, start = map(table.find, ("id", "answers", "answer", "answer_start"))
     for row in table:
-        cells, place = row.cells, table.where(row)
+        cells, where = row.cells, table.where(row)
         entry: dict[str, Any] = {"question": cells[question]}
         if answers is not None:
-            entry["answers"] = _listed_answers(cells[answers], place)
+            entry["answers"] = _listed_answers(cells[answers], where)
         elif answer is not None:
             stated = "" if start is None else cells[start].removesuffix(".0")
             first = int(stated) if stated.isdecimal() else stated or _UNSTATED
             one = {"text": cells[answer], "answer_start": first}
             entry["answers"] = [one] if cells[answer].strip() else []
-        yield str(row.line) if key is None else cells[key], cells[context], entry, place
+        yield str(row.line) if key is None else cells[key], cells[context], entry, where
 
 
 def open_questions(source: Source, encoding: str | None) -> Table | None:
@@ -84,9 +85,9 @@ def open_questions(source: Source, encoding: str | None) -> Table | None:
 
 
 def _entries(
-    source: Source, encoding: str | None
-) -> Iterator[tuple[Question, list[Any], bool, str]]:
-    """Each question, its raw answers, whether it is marked impossible, and its name in messages."""
+    source: Source, allow_no_answer: bool, encoding: str | None
+) -> Iterator[tuple[Question, list[Any], str]]:
+    """Each question, its raw answers, and its name in messages."""
     seen, path = set(), sources.name_of(source)
     found = _table_entries(source) if isinstance(source, Table) else _squad_entries(path, encoding)
     for key, context, entry, name in found:
@@ -97,27 +98,20 @@ def _entries(
         answers = _field(entry, "answers", list, name) if given and not impossible else []
         texts = tuple(_field(answer, "text", str, name) for answer in answers)
         text = _field(entry, "question", str, name)
-        question = Question(key, text, context, texts if given or impossible else None)
-        yield question, answers, bool(impossible), name
+        if impossible and not allow_no_answer:
+            raise BertError(f"{name} {_NEEDS_VERSION_2}")
+        yield Question(key, text, context, texts if given or impossible else None), answers, name
     require(seen, f"{path} has no questions. Add some, or check the path.")
-
-
-def _needs_version_2(name: str) -> BertError:
-    return BertError(f"{name} has no answer, as in SQuAD 2.0. Add --version_2_with_negative.")
 
 
 def read_questions(
     source: Source, allow_no_answer: bool, encoding: str | None = None
 ) -> list[Question]:
     """For prediction. Answers are optional."""
-    questions = []
-    for question, _, impossible, name in _entries(source, encoding):
-        if impossible and not allow_no_answer:
-            raise _needs_version_2(name)
-        if not question.answers and not allow_no_answer:
-            question = dataclasses.replace(question, answers=None)
-        questions.append(question)
-    return questions
+    return [
+        question if answers or allow_no_answer else dataclasses.replace(question, answers=None)
+        for question, answers, _ in _entries(source, allow_no_answer, encoding)
+    ]
 
 
 def _nearest(context: str, answer: str, stated: int) -> int | None:
@@ -131,11 +125,11 @@ def read_training_questions(
 ) -> list[Question]:
     """Finds each answer in its context, at the occurrence nearest to `answer_start`."""
     questions, repaired, dropped, path = [], 0, [], sources.name_of(source)
-    for question, answers, _, name in _entries(source, encoding):
+    for question, answers, name in _entries(source, allow_no_answer, encoding):
         if question.answers is None:
             raise BertError(f"{name} has no 'answers', which training needs. Add them.")
         if not answers and not allow_no_answer:
-            raise _needs_version_2(name)
+            raise BertError(f"{name} {_NEEDS_VERSION_2}")
         span = None
         for answer in answers:
             stated = _field(answer, "answer_start", int, name)

@@ -1,6 +1,5 @@
 """From start and end logits over a context's windows to ranked answers."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -36,8 +35,7 @@ class Candidate(NamedTuple):
         return self.start_logit + self.end_logit
 
 
-@dataclasses.dataclass(frozen=True)
-class Decoded:
+class Decoded(NamedTuple):
     answer: Candidate
     best_span: Candidate | None
     null_odds: float  # the score of no answer, less that of the best span
@@ -66,7 +64,7 @@ def _spans(
     spans: list[tuple[float, float, int, int]] = []
     for index, window in enumerate(windows):
         offset = len(window.start) - 1 - window.size  # the position of the first context piece
-        # Question tokens use up places among the best, as they did in 2018.
+        # Question tokens count among the n best, as they did in 2018.
         starts, ends = (
             np.argsort(-logits, kind="stable")[: settings.n_best_size]
             for logits in (window.start, window.end)

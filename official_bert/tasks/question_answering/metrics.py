@@ -11,6 +11,7 @@ import numpy as np
 
 from official_bert.io.sources import Dataset
 from official_bert.report import Confusion, Mistake, Report
+from official_bert.tasks.base import Scores
 from official_bert.tasks.question_answering.data import Question
 from official_bert.tasks.question_answering.decoding import Decoded
 
@@ -54,9 +55,7 @@ def _all_scores(answers: Truths, predictions: Mapping[str, str], version_2: bool
     return 100 * np.array(scores)
 
 
-def score(
-    answers: Truths, predictions: Mapping[str, str], version_2: bool = False
-) -> dict[str, float]:
+def score(answers: Truths, predictions: Mapping[str, str], version_2: bool = False) -> Scores:
     scores = _all_scores(answers, predictions, version_2)
     answerable = np.array([bool(truths) for truths in answers.values()])
     groups = {"": scores}
@@ -72,7 +71,7 @@ def score(
 
 def best_null_thresholds(
     answers: Truths, best_spans: Mapping[str, str], null_odds: Mapping[str, float]
-) -> dict[str, float]:
+) -> Scores:
     """The best score of each metric, and a `null_score_diff_threshold` that gives it."""
     answering = _all_scores(answers, best_spans, version_2=True)
     abstaining = _all_scores(answers, dict.fromkeys(answers, ""), version_2=True)
@@ -90,25 +89,19 @@ def best_null_thresholds(
 
 def prediction_files(answers: Answers, version_2: bool) -> dict[str, Any]:
     """The content of each JSON file, by its name."""
-
-    def n_best(decoded: Decoded) -> list[dict[str, Any]]:
-        return [
+    contents: dict[str, dict[str, Any]] = collections.defaultdict(dict)
+    for key, decoded in answers.items():
+        contents["predictions.json"][key] = decoded.answer.text
+        contents["nbest_predictions.json"][key] = [
             {"text": candidate.text, "probability": probability, **candidate._asdict()}
             for candidate, probability in zip(decoded.n_best, decoded.probabilities(), strict=True)
         ]
-
-    contents: dict[str, Any] = {
-        "predictions.json": {key: decoded.answer.text for key, decoded in answers.items()},
-        "nbest_predictions.json": {key: n_best(decoded) for key, decoded in answers.items()},
-    }
-    if version_2:
-        contents["null_odds.json"] = {key: decoded.null_odds for key, decoded in answers.items()}
+        if version_2:
+            contents["null_odds.json"][key] = decoded.null_odds
     return contents
 
 
-def score_answers(
-    questions: Sequence[Question], answers: Answers, version_2: bool
-) -> dict[str, float]:
+def score_answers(questions: Sequence[Question], answers: Answers, version_2: bool) -> Scores:
     """Over the questions whose answers the file gives. Empty if it gives none."""
     truths = {q.id: q.answers for q in questions if q.answers is not None}
     if not truths:
@@ -121,9 +114,7 @@ def score_answers(
     return {**scores, "questions": len(truths)}
 
 
-def report(
-    dev: Dataset[Question], answers: Answers, scores: Mapping[str, float], version_2: bool
-) -> Report:
+def report(dev: Dataset[Question], answers: Answers, scores: Scores, version_2: bool) -> Report:
     """A mistake is an answer that shares no word with any right one."""
     scored = [(q, answers[q.id]) for q in dev.records if q.answers is not None]
     mistakes = [

@@ -1,6 +1,6 @@
 """Served, the model gives `answer`, `start`, `end` and `score`, as `decoding.py` finds them.
 
-Shapes: B questions have W windows, of which N are run at a time. K places are tried in each.
+Shapes: B questions have W windows, of which N are run at a time. K positions are tried in each.
 """
 
 import functools
@@ -20,10 +20,10 @@ def _best_spans(
     """Each window's best span, as pieces, with its score: minus infinity if it has none."""
     question, part = questions.take(tf.gather(windows.texts, rows)), windows.parts.take(rows)
     logits = served.outputs(served.pack([question, part]))
-    places = tf.minimum(settings.n_best_size, tf.shape(logits["start_logits"])[1])
+    n_best = tf.minimum(settings.n_best_size, tf.shape(logits["start_logits"])[1])
 
     def likeliest(name: str) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:  # each [N, K]
-        values, positions = tf.math.top_k(logits[name], places)
+        values, positions = tf.math.top_k(logits[name], n_best)
         offsets = positions - question.lengths[:, None] - 2
         in_context = (offsets >= 0) & (offsets < part.lengths[:, None])
         return values, part.firsts[:, None] + offsets, in_context
@@ -35,12 +35,12 @@ def _best_spans(
     valid = may_start[..., None] & may_end[:, None]
     valid &= (lengths >= 1) & (lengths <= settings.max_answer_length)
     scores = tf.where(valid, start_logits[..., None] + end_logits[:, None], -math.inf)
-    scores = tf.reshape(scores, [-1, places * places])
+    scores = tf.reshape(scores, [-1, n_best * n_best])
     best = first_largest(scores)
     return {
         "score": tf.reduce_max(scores, 1),
-        "first": tf.gather(firsts, best // places, batch_dims=1),
-        "last": tf.gather(lasts, best % places, batch_dims=1),
+        "first": tf.gather(firsts, best // n_best, batch_dims=1),
+        "last": tf.gather(lasts, best % n_best, batch_dims=1),
         "null_score": logits["start_logits"][:, 0] + logits["end_logits"][:, 0],
     }
 
@@ -77,10 +77,8 @@ def _answer(served: Served, settings: Any, question: tf.Tensor, context: tf.Tens
 
 def signatures(task: Any, served: Served) -> Signatures:
     answer = functools.partial(_answer, served, task.settings)
-
-    def logits(inputs: Tensors) -> Tensors:
-        return served.token_outputs(inputs, {"start_logits": [], "end_logits": []})
-
+    shapes: dict[str, Any] = {"start_logits": [], "end_logits": []}
     return served.signatures(
-        lambda: served.text_signature(answer, "question", "context"), served.ids_signature(logits)
+        lambda: served.text_signature(answer, "question", "context"),
+        served.ids_signature(lambda inputs: served.token_outputs(inputs, shapes)),
     )

@@ -146,9 +146,9 @@ class QuestionAnsweringTask(Task):
         self._write_records(run, "train", examples, is_impossible=impossible, **examples.targets)
 
     def predict(self, inputs: Windows, runtime: Runtime) -> Answers:
-        outputs, cuts = runtime(inputs.examples), inputs.examples.offsets[1:-1]
-        starts, ends = (np.split(outputs[name], cuts) for name in ("start_logits", "end_logits"))
-        logits = list(map(WindowLogits, starts, ends, *inputs.parts.T.tolist()))
+        outputs, splits = runtime(inputs.examples), inputs.examples.offsets[1:-1]
+        starts, ends = (np.split(outputs[name], splits) for name in ("start_logits", "end_logits"))
+        logits = list(map(WindowLogits, starts, ends, *zip(*inputs.parts, strict=True)))
         by_question = (logits[a:b] for a, b in itertools.pairwise(inputs.first_windows))
         return {
             q.id: decode(q.context, pieces.starts, pieces.ends, own, self.settings)

@@ -1,9 +1,9 @@
 """Cuts long contexts into overlapping windows, and finds each answer's pieces."""
 
 import bisect
-import dataclasses
 import functools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,15 +19,14 @@ _WORD_BREAKS = " \t\r\n\u202f"
 _LONGEST_WORD_REMAINDER = 60
 
 
-@dataclasses.dataclass(frozen=True)
-class Windows:
+class Windows(NamedTuple):
     """Sequences of `[CLS] question [SEP] part of the context [SEP]`."""
 
     questions: Sequence[Question]
     examples: Examples
     contexts: list[Encoding]  # one a question
     first_windows: list[int]  # question i has the windows from first_windows[i] to [i + 1]
-    parts: np.ndarray  # [windows, 2]: the part's first context piece, and how many it has
+    parts: list[tuple[int, int]]  # one a window: its first context piece, and how many it has
 
 
 def _pieces_within(context: Encoding, start: int, end: int) -> range:
@@ -39,7 +38,7 @@ def _answer_pieces(tokenizer: Tokenizer, question: Question, context: Encoding) 
     if question.span is None:
         return range(0)
     text, (start, end) = question.context, question.span
-    if not isinstance(tokenizer, FullTokenizer):  # the answer alone would be cut differently
+    if not isinstance(tokenizer, FullTokenizer):  # the answer alone would be tokenized differently
         return _pieces_within(context, start, end)
     word_start = max(text.rfind(space, 0, start) for space in _WORD_BREAKS) + 1
     word_end = min((i for s in _WORD_BREAKS if (i := text.find(s, end)) >= 0), default=len(text))
@@ -77,5 +76,4 @@ def make_windows(
     starts, ends = np.array(targets, np.int32).reshape(-1, 2).T
     positions = {"start_positions": starts, "end_positions": ends}
     examples = Examples.from_segments(tokenizer, segments, positions)
-    spans = np.array(parts, np.int64).reshape(-1, 2)
-    return Windows(questions, examples, contexts, first_windows, spans)
+    return Windows(questions, examples, contexts, first_windows, parts)

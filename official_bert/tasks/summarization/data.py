@@ -24,8 +24,7 @@ ARTICLE_COLUMNS = ("article", "text", "document", "content", "body", "src")
 _SUMMARY_COLUMNS = ("summary", "highlights", "abstract", "target", "tgt", "y")
 
 
-@dataclasses.dataclass(frozen=True)
-class Documents:
+class Documents(NamedTuple):
     """Only the sentences that start within `max_seq_length` are candidates for a summary."""
 
     examples: Examples

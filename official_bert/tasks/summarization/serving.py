@@ -3,7 +3,6 @@
 From ids it gives `logits` [B, S], where a sentence's score stands at its `[CLS]`.
 """
 
-import functools
 from typing import Any
 
 import tensorflow as tf
@@ -44,9 +43,9 @@ def _summary(served: Served, text: tf.Tensor, count: int) -> tf.Tensor:
 
 def signatures(task: Any, served: Served) -> Signatures:
     def summarize(text: tf.Tensor) -> Tensors:
-        text = valid_utf8(of_bounded_size(text))
-        one = functools.partial(_summary, served, count=task.settings.num_sentences)
-        return {"summary": tf.map_fn(one, text, parallel_iterations=1)}
+        text, count = valid_utf8(of_bounded_size(text)), task.settings.num_sentences
+        summaries = tf.map_fn(lambda one: _summary(served, one, count), text, parallel_iterations=1)
+        return {"summary": summaries}
 
     return served.signatures(
         lambda: served.text_signature(summarize, "text"),

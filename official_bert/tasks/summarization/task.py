@@ -1,6 +1,5 @@
 """Extractive summarization."""
 
-import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -91,8 +90,8 @@ class SummarizationTask(Task):
 
     def predict(self, inputs: Documents, runtime: Runtime, count: int | None = None) -> Summaries:
         logits = inputs.by_document(runtime(inputs.examples)["logits"])
-        choose = functools.partial(summarize, count=count or self.settings.num_sentences)
-        return list(map(choose, inputs.candidates, logits))
+        count = count or self.settings.num_sentences
+        return [summarize(*each, count) for each in zip(inputs.candidates, logits, strict=True)]
 
     def score(self, records: Dataset[Article], answers: Summaries) -> Scores:
         self._dev_rouges = _rouges(records, (answer["sentences"] for answer in answers))

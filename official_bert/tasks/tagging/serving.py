@@ -33,14 +33,14 @@ def _best_tags(served: Served, pieces: Pieces) -> Tensors:
             "tag": first_largest(probabilities),
             "probability": tf.reduce_max(probabilities, -1),
         }
-        places = true_at(tf.reshape(owned, [-1]))
-        return {name: tf.gather(tf.reshape(grid, [-1]), places) for name, grid in values.items()}
+        indices = true_at(tf.reshape(owned, [-1]))
+        return {name: tf.gather(tf.reshape(grid, [-1]), indices) for name, grid in values.items()}
 
     integers = tf.zeros([0], tf.int32)
     empty = {"piece": integers, "tag": integers, "probability": tf.zeros([0])}
     found = served.in_steps(step, windows.count, empty)
-    places = tf.math.invert_permutation(found.pop("piece"))  # [P]
-    return take_rows(found, tf.gather(places, pieces.word_splits[:-1]))
+    indices = tf.math.invert_permutation(found.pop("piece"))  # [P]
+    return take_rows(found, tf.gather(indices, pieces.word_splits[:-1]))
 
 
 def _spans(labels: Sequence[str], tags: tf.Tensor, texts: tf.Tensor) -> tuple[tf.Tensor, ...]:
@@ -82,9 +82,9 @@ def _tag(served: Served, text: tf.Tensor) -> Tensors:
     splits = tf.searchsorted(firsts, pieces.text_words)
     counts = splits[1:] - splits[:-1]
     ranks = tf.range(tf.maximum(tf.reduce_max(counts), 1))
-    places = tf.where(ranks < counts[:, None], splits[:-1, None] + ranks + 1, 0)
+    indices = tf.where(ranks < counts[:, None], splits[:-1, None] + ranks + 1, 0)
     rows = {
-        name: tf.gather(tf.concat([tf.zeros([1], values.dtype), values], 0), places)
+        name: tf.gather(tf.concat([tf.zeros([1], values.dtype), values], 0), indices)
         for name, values in flat.items()
     }
     return {**rows, "text": _slices(text, rows["start"], rows["end"]), "count": counts}

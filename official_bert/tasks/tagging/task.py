@@ -142,8 +142,8 @@ class TaggingTask(Task):
 
     def training_examples(self, records: Dataset[Sentence]) -> Examples:
         tags = (tag for sentence in records.records for tag in sentence.tags)
-        cut, _ = self.encode(records)
-        examples = windows.training_examples(self.tokenizer, cut, tags, self.labels, self.length)
+        inputs, _ = self.encode(records)
+        examples = windows.training_examples(self.tokenizer, inputs, tags, self.labels, self.length)
         log.info(
             f"{len(records.records):,} training sentences make {len(examples):,} windows, "
             f"with {len(self.labels)} tags."
@@ -154,8 +154,8 @@ class TaggingTask(Task):
         return super().identity() | {"freeze_encoder": self.settings.freeze_encoder}
 
     def predict(self, inputs: tuple[TagWindows, list[int]], runtime: Runtime) -> list[Tagged]:
-        cut, sizes = inputs
-        logits = runtime(cut.examples)["logits"][cut.word_tokens]
+        encoded, sizes = inputs
+        logits = runtime(encoded.examples)["logits"][encoded.word_tokens]
         values = scipy.special.log_softmax(logits, axis=-1) if len(logits) else logits
         convert: Any = entities.to_iob2 if self.marks_entities else list
         return [
@@ -171,8 +171,8 @@ class TaggingTask(Task):
         """Each raw text's entities, or its words if the tags are not those of entities."""
         encodings = [self.tokenizer.encode_as_words(text) for text in texts]
         passages = [Passage(e.ids, self.tokenizer.word_starts(e.ids)) for e in encodings]
-        cut = windows.make_windows(self.tokenizer, passages, self.length)
-        answers = self.predict((cut, [len(each.first_pieces) for each in passages]), runtime)
+        encoded = windows.make_windows(self.tokenizer, passages, self.length)
+        answers = self.predict((encoded, [len(each.first_pieces) for each in passages]), runtime)
         return list(map(self._spans, texts, encodings, passages, answers))
 
     def _spans(self, text: str, pieces: Encoding, passage: Passage, answer: Tagged) -> list[Any]:

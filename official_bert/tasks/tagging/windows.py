@@ -21,8 +21,7 @@ class Passage(NamedTuple):
     first_pieces: list[int]  # of each word
 
 
-@dataclasses.dataclass(frozen=True)
-class TagWindows:
+class TagWindows(NamedTuple):
     """P pieces and W words, numbered through all passages, in the tokens of `examples`."""
 
     examples: Examples
