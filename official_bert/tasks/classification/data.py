@@ -2,25 +2,19 @@
 
 import dataclasses
 import json
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from official_bert.batching.windows import TextPair
-from official_bert.errors import BertError, log
+from official_bert.errors import BertError, log, require
 from official_bert.io.sources import write_json_lines
 from official_bert.io.tables import Row, numbers
 from official_bert.io.tables.cells import looks_numeric
 from official_bert.io.tables.table import listed
+from official_bert.tasks.classification import label_cells
 from official_bert.tasks.classification.columns import TextTable
-from official_bert.tasks.classification.label_cells import (
-    from_multi_hot,
-    label_key,
-    label_name,
-    split_labels,
-    yes_or_no,
-)
+from official_bert.tasks.classification.label_cells import label_key, label_name, split_labels
 from official_bert.tasks.classification.metrics import MultiLabel, Problem, Score
 
 _TOTALS = {"total", "totals", "grand total", "sum", "average", "mean"}
@@ -44,10 +38,6 @@ class Rows:
         return Rows(self.path, texts, labels, self.lines[indices], self.unit)
 
 
-class _BadLabel(Exception):
-    """The cause. The caller knows the line."""
-
-
 @dataclasses.dataclass(frozen=True)
 class UnparsedRows:
     source: TextTable
@@ -59,20 +49,19 @@ class UnparsedRows:
         return self.source.table.where(Row(self.lines[index], []))
 
     def targets(self, problem: Problem) -> np.ndarray:
-        distinct = list(dict.fromkeys(self.cells))
-        if isinstance(problem, Score):
-            parse, dtype = _score_parser(distinct, self.source.table.delimiter), "float32"
-        else:
-            parse, dtype = _label_parser(problem), "int32"
-        values = {}
+        distinct, is_score = list(dict.fromkeys(self.cells)), isinstance(problem, Score)
+        mark = numbers.decimal_mark(distinct, self.source.table.delimiter) if is_score else None
+        ids = {label_key(label): index for index, label in enumerate(problem.labels)}
+        values: dict[str, Any] = {}
         for cell in distinct:
             try:
                 if not cell.strip() and not isinstance(problem, MultiLabel):
-                    raise _BadLabel("the label is empty. Fill it in, or remove the row.")
-                values[cell] = parse(cell)
-            except _BadLabel as fault:
+                    raise BertError("the label is empty. Fill it in, or remove the row.")
+                values[cell] = _score(mark, cell) if is_score else _label_ids(problem, ids, cell)
+            except BertError as fault:  # a parser knows the cause, but not the line
                 raise BertError(f"{self.where(self.cells.index(cell))}: {fault}") from None
         if not isinstance(problem, MultiLabel):
+            dtype = np.float32 if is_score else np.int32
             return np.array([values[cell] for cell in self.cells], dtype)
         targets = np.zeros((len(self.cells), problem.size), np.uint8)
         for row, cell in zip(targets, self.cells, strict=True):
@@ -84,45 +73,37 @@ class UnparsedRows:
         return Rows(table.path, self.texts, self.targets(problem), np.array(self.lines), table.unit)
 
 
-def _score_parser(cells: list[str], delimiter: str | None) -> Callable[[str], Any]:
-    mark = numbers.decimal_mark(cells, delimiter)
-
-    def parse(cell: str) -> float:
-        found = numbers.readings(cell)
-        if not found:
-            raise _BadLabel(
-                f"the score {cell[:40]!r} is not a number such as 3.5, of at most 15 digits. "
-                "Correct it, or remove the row."
-            )
-        if len(set(found.values())) == 1:
-            return found.popitem()[1]
-        if mark is None:
-            small, large = sorted(found.values(), key=abs)
-            raise _BadLabel(
-                f"the score {cell!r} could be {small:g} or {large:g}. Save the table with commas "
-                "between columns, decimal points and no marks between thousands."
-            )
-        return found[mark]
-
-    return parse
+def _score(mark: str | None, cell: str) -> float:
+    """`mark` is the table's decimal mark, if its cells show one."""
+    if not (found := numbers.readings(cell)):
+        raise BertError(
+            f"the score {cell[:40]!r} is not a number such as 3.5, of at most 15 digits. "
+            "Correct it, or remove the row."
+        )
+    if len(set(found.values())) == 1:
+        return found.popitem()[1]
+    if mark is None:
+        small, large = sorted(found.values(), key=abs)
+        raise BertError(
+            f"the score {cell!r} could be {small:g} or {large:g}. Save the table with commas "
+            "between columns, decimal points and no marks between thousands."
+        )
+    return found[mark]
 
 
-def _label_parser(problem: Problem) -> Callable[[str], Any]:
-    ids = {label_key(label): index for index, label in enumerate(problem.labels)}
-
-    def class_id(name: str) -> int:
+def _label_ids(problem: Problem, ids: dict[str, int], cell: str) -> int | list[int]:
+    """A list for a multi-label problem. `ids` are by `label_key`."""
+    names = [cell]  # with several labels too, if it is one such as "Food, drink"
+    if isinstance(problem, MultiLabel) and not ("," in label_name(cell) and label_key(cell) in ids):
+        names = split_labels(cell)
+    for name in names:
         if label_key(name) not in ids:
-            raise _BadLabel(
+            raise BertError(
                 f"the label {name[:40]!r} was not seen in training, which had "
                 f"{listed(problem.labels)}. Correct it, or remove the row."
             )
-        return ids[label_key(name)]
-
-    def label_ids(cell: str) -> list[int]:
-        is_one = "," in label_name(cell) and label_key(cell) in ids  # such as "Food, drink"
-        return [class_id(name) for name in ([cell] if is_one else split_labels(cell))]
-
-    return label_ids if isinstance(problem, MultiLabel) else class_id
+    found = [ids[label_key(name)] for name in names]
+    return found if isinstance(problem, MultiLabel) else found[0]
 
 
 def _label_cell(source: TextTable, row: Row) -> str:
@@ -130,7 +111,7 @@ def _label_cell(source: TextTable, row: Row) -> str:
         return row.cells[source.labels[0]]
     chosen = []
     for index in source.labels:
-        name, applies = source.table.columns[index], yes_or_no(row.cells[index])
+        name, applies = source.table.columns[index], label_cells.yes_or_no(row.cells[index])
         if applies is None:
             raise BertError(
                 f"{source.table.where(row)}: the label column {name!r} has "
@@ -141,24 +122,22 @@ def _label_cell(source: TextTable, row: Row) -> str:
 
 
 def read_labelled(source: TextTable) -> UnparsedRows:
-    rows = UnparsedRows(source, [], [], [])
+    rows, path = UnparsedRows(source, [], [], []), source.table.path
     for row in source.table:
         rows.texts.append(source.text_pair(row))
         rows.cells.append(_label_cell(source, row))
         rows.lines.append(row.line)
-    log.info(f"{source.table.path}: {len(rows.texts):,} rows. {source}")
+    log.info(f"{path}: {len(rows.texts):,} rows. {source}")
     if empty := [index for index, (text, _) in enumerate(rows.texts) if not text.strip()]:
-        if len(empty) == len(rows.texts):
-            raise BertError(f"{source.table.path}: every text is empty. Check --text_column.")
-        log.warning(
-            f"{rows.where(empty[0])}: the text is empty, as it is in {len(empty):,} row(s)."
-        )
+        first, count = rows.where(empty[0]), len(empty)
+        require(count < len(rows.texts), f"{path}: every text is empty. Check --text_column.")
+        log.warning(f"{first}: the text is empty, as it is in {count:,} row(s).")
     last_row = {label_key(cell).rstrip(":") for cell in row.cells}
     if last_row & _TOTALS and looks_numeric(rows.cells[-1]):
         log.warning(f"{source.table.where(row)} is read as data. If it is a total, remove it.")
     if len(source.labels) > 1:
         return rows
-    return dataclasses.replace(rows, cells=from_multi_hot(rows.cells))
+    return dataclasses.replace(rows, cells=label_cells.from_multi_hot(rows.cells))
 
 
 def _strata(targets: np.ndarray) -> np.ndarray:
@@ -182,8 +161,7 @@ def hold_out(rows: Rows, proportion: float) -> tuple[Rows, Rows]:
         _, classes, sizes = np.unique(strata, return_inverse=True, return_counts=True)
         order = order[sizes[classes[order]] > 1]
     count = min(max(1, round(len(strata) * proportion)), len(order) // 2)
-    if not count:
-        raise BertError(f"{rows.path} has too few rows to hold any out. Give --eval_file.")
+    require(count, f"{rows.path} has too few rows to hold any out. Give --eval_file.")
     # Steps are at least 2, so no two neighbours are taken and no class is taken whole.
     chosen = np.zeros(len(strata), bool)
     chosen[order[(2 * np.arange(count) + 1) * len(order) // (2 * count)]] = True
@@ -193,13 +171,8 @@ def hold_out(rows: Rows, proportion: float) -> tuple[Rows, Rows]:
 def write_held_out(path: str, rows: Rows, problem: Problem) -> None:
     """A table like any other, with the columns `line`, `text`, perhaps `text_b`, and `label`."""
     assert rows.labels is not None
-    objects = (
-        {
-            "line": int(line),
-            "text": a,
-            **({} if b is None else {"text_b": b}),
-            "label": problem.value(y),
-        }
-        for line, (a, b), y in zip(rows.lines, rows.texts, rows.labels, strict=True)
-    )
+    objects = []
+    for line, (text, text_b), target in zip(rows.lines, rows.texts, rows.labels, strict=True):
+        texts = {"text": text} if text_b is None else {"text": text, "text_b": text_b}
+        objects.append({"line": int(line), **texts, "label": problem.value(target)})
     write_json_lines(path, objects)

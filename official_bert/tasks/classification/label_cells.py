@@ -35,22 +35,18 @@ def placeholder_among(keys: Collection[str]) -> str | None:
     """A key that stands for a missing label. Among words, "n/a" may well be a class."""
     others = [key for key in keys if key not in _MISSING_NUMBERS]
     numbered = len(others) > 1 and all(map(looks_numeric, others))
-    return next(
-        (k for k in keys if _SPREADSHEET_ERROR.fullmatch(k) or (numbered and k not in others)), None
-    )
+    gaps = (k for k in keys if _SPREADSHEET_ERROR.fullmatch(k) or (numbered and k not in others))
+    return next(gaps, None)
 
 
 def split_labels(cell: str) -> list[str]:
     parts = as_list(cell)
-    return [
-        name
-        for p in (_SEPARATORS.split(cell) if parts is None else parts)
-        if (name := label_name(p))
-    ]
+    names = map(label_name, _SEPARATORS.split(cell) if parts is None else parts)
+    return [name for name in names if name]
 
 
 def from_multi_hot(cells: list[str]) -> list[str]:
-    """If every cell is such as `[0, 1, 1]`, the labels are the places of the 1s: `[1, 2]`."""
+    """If every cell is such as `[0, 1, 1]`, the labels are the indices of the 1s: `[1, 2]`."""
     vectors = {}
     for cell in dict.fromkeys(cells):
         vectors[cell] = [yes_or_no(item) for item in as_list(cell) or []]
@@ -59,7 +55,7 @@ def from_multi_hot(cells: list[str]) -> list[str]:
     sizes = set(map(len, vectors.values()))
     if len(sizes) > 1 or (sizes == {2} and len(vectors) == 1):
         return cells
-    return [str([place for place, on in enumerate(vectors[cell]) if on]) for cell in cells]
+    return [str([index for index, on in enumerate(vectors[cell]) if on]) for cell in cells]
 
 
 def yes_or_no(cell: str) -> bool | None:

@@ -13,11 +13,13 @@ import scipy.special
 import scipy.stats
 import sklearn.metrics
 
+from official_bert.checkpoints.metadata import CLASSIFICATION, MULTI_LABEL, REGRESSION
 from official_bert.errors import first_few
 
 
 class Problem:
     labels: Sequence[str]
+    task: ClassVar[str]  # as a model stores it
     summary: ClassVar[str]
     # F1 at a threshold is flat early in training, and a ranking can be right while values are not.
     best_metric: ClassVar[str] = "eval_loss"
@@ -36,11 +38,11 @@ class Problem:
         return self._join(logits, bounds[:-1], np.diff(bounds)).astype(np.float32)
 
     def _join(self, logits: np.ndarray, firsts: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        raise NotImplementedError
+        return np.add.reduceat(logits, firsts) / counts[:, None]  # the mean
 
     def outputs(self, logits: np.ndarray) -> np.ndarray:
         """Probabilities or scores, [N, size]."""
-        raise NotImplementedError
+        return logits
 
     def decide(self, logits: np.ndarray) -> np.ndarray:
         """The predictions, in the form of training targets."""
@@ -66,6 +68,7 @@ class SingleLabel(Problem):
     """Targets are [N] class ids."""
 
     labels: Sequence[str]
+    task = CLASSIFICATION
     summary = "Each text has one of the labels"
     best_metric = "eval_macro_f1"
 
@@ -109,6 +112,7 @@ class MultiLabel(Problem):
     """Targets are [N, labels] of 0 and 1. A label applies if its probability is over a half."""
 
     labels: Sequence[str]
+    task = MULTI_LABEL
     summary = "Each text has any number of the labels"
 
     def _join(self, logits: np.ndarray, firsts: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -159,15 +163,10 @@ class Score(Problem):
     mean: float = 0.0
     scale: float = 1.0
     labels = ()
+    task = REGRESSION
 
     def describe(self) -> str:
         return "Each text has a score."
-
-    def _join(self, logits: np.ndarray, firsts: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(logits, firsts) / counts[:, None]
-
-    def outputs(self, logits: np.ndarray) -> np.ndarray:
-        return logits
 
     def decide(self, logits: np.ndarray) -> np.ndarray:
         return logits[:, 0]

@@ -6,6 +6,7 @@ several runs can share a folder.
 
 import hashlib
 import io
+import itertools
 import os
 import uuid
 import zipfile
@@ -30,10 +31,8 @@ _TOKENS_PER_FILE = 1 << 16  # of each replica: the most work that an interruptio
 def keys_of(examples: Examples) -> list[bytes]:
     """A hash of each sequence's token ids and segment ids."""
     pairs = np.stack([examples.token_ids, examples.segment_ids], axis=1).astype("<i4")
-    bounds = zip(examples.offsets[:-1].tolist(), examples.offsets[1:].tolist(), strict=True)
-    return [
-        hashlib.blake2b(pairs[a:b].tobytes(), digest_size=_KEY_BYTES).digest() for a, b in bounds
-    ]
+    parts = (pairs[a:b].tobytes() for a, b in itertools.pairwise(examples.offsets.tolist()))
+    return [hashlib.blake2b(part, digest_size=_KEY_BYTES).digest() for part in parts]
 
 
 class LogitCache:
@@ -52,9 +51,9 @@ class LogitCache:
             if not name.endswith(".npz"):
                 continue
             stored_keys, stored = self._read(os.path.join(self.path, name))
-            places = np.array([rows.get(key.tobytes(), -1) for key in stored_keys], np.int64)
-            wanted = places >= 0
-            logits[places[wanted]], found[places[wanted]] = stored[wanted], True
+            indices = np.array([rows.get(key.tobytes(), -1) for key in stored_keys], np.int64)
+            wanted = indices >= 0
+            logits[indices[wanted]], found[indices[wanted]] = stored[wanted], True
         return logits, found
 
     def _read(self, path: str) -> tuple[np.ndarray, np.ndarray]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from official_bert.errors import require
+from official_bert.errors import log, require
 from official_bert.settings import Source, setting
 from official_bert.tasks.classification.settings import LabelledTextSettings
 from official_bert.tasks.pretraining.settings import RECORD_FILES
@@ -33,6 +33,10 @@ class Recipe:
     @property
     def layer_losses(self) -> dict[str, float]:
         return self._used("cosine", "embedding", "hidden_state", "attention")
+
+    @property
+    def losses(self) -> dict[str, float]:
+        return self.head_losses | self.layer_losses
 
     def _used(self, *names: str) -> dict[str, float]:
         weights = {f"{name}_loss": getattr(self, f"{name}_weight") for name in names}
@@ -114,9 +118,23 @@ class DistillationSettings(LabelledTextSettings):
 
     @property
     def names_a_task(self) -> bool:
-        return any(map(self.given, _TASK_SETTINGS)) or bool(
-            self.text_column and not self.input_file
+        names_a_column = self.text_column and not self.input_file
+        return bool(names_a_column) or any(map(self.given, _TASK_SETTINGS))
+
+    def recipe_from(self, recipes: dict[str, Recipe]) -> Recipe:
+        name = self.recipe or next(iter(recipes))
+        weights = {key: self.given(key, usual) for key, usual in vars(recipes[name]).items()}
+        has_labels = self.train_source or self.data_dir or not self.do_train
+        recipe = Recipe(**weights | ({} if has_labels else {"label_weight": 0.0}))
+        losses = recipe.losses
+        require(losses, "Every loss has the weight 0, or has no labels. Raise one of the weights.")
+        require(
+            recipe.head_losses or not self.do_predict,
+            "With layer losses alone, the student has no head. Drop --do_predict.",
         )
+        listed = " + ".join(f"{weight:g} * {loss}" for loss, weight in losses.items())
+        log.info(f"Recipe {name}: {listed}, at temperature {recipe.temperature:g}.")
+        return recipe
 
     def check_actions(self) -> None:
         require(
@@ -125,14 +143,10 @@ class DistillationSettings(LabelledTextSettings):
             "for run_classifier.py and export_model.py.",
         )
         require(self.temperature != 0, "--temperature must be more than 0.")
-        for pair in (
-            ("num_train_steps", "num_train_epochs"),
-            ("num_warmup_steps", "warmup_proportion"),
-        ):
-            require(
-                not self.given_names.issuperset(pair),
-                "Give --{} or --{}, but not both.".format(*pair),
-            )
+        rivals = {"num_train_steps": "num_train_epochs", "num_warmup_steps": "warmup_proportion"}
+        for one, other in rivals.items():
+            has_both = one in self.given_names and other in self.given_names
+            require(not has_both, f"Give --{one} or --{other}, but not both.")
 
     def check_files(self) -> None:
         """Unlike a classifier, a student may read unlabelled texts beside a GLUE task."""

@@ -1,4 +1,4 @@
-"""Opens the teacher, and decides the student's start, the kind of data, the losses and the rate."""
+"""Opens the teacher, and decides the student's start, the kind of data and the learning rate."""
 
 import dataclasses
 import os
@@ -10,14 +10,9 @@ from official_bert.checkpoints.source import ModelSource, Overrides, open_model
 from official_bert.errors import log, require
 from official_bert.tasks.base import Task
 from official_bert.tasks.classification.data import HELD_OUT_FILE
-from official_bert.tasks.distillation.on_a_task import GlueDistillation, TableDistillation
+from official_bert.tasks.distillation.on_a_task import LayerDistillation, LogitDistillation
 from official_bert.tasks.distillation.on_records import GeneralDistillation
-from official_bert.tasks.distillation.settings import (
-    ON_A_TASK,
-    ON_RECORDS,
-    DistillationSettings,
-    Recipe,
-)
+from official_bert.tasks.distillation.settings import ON_A_TASK, ON_RECORDS, DistillationSettings
 from official_bert.tasks.distillation.spaced_layers import SpacedLayers, cut_down, with_depth
 from official_bert.training.output_dir import OutputDir
 
@@ -58,39 +53,15 @@ def _from_teacher(settings: DistillationSettings, teacher: ModelSource) -> Model
         if teacher.vocabulary:
             wanted = dataclasses.replace(wanted, vocab_size=deep.vocab_size)
         return _with_vocabulary(ModelSource(config=wanted), teacher)
-    return dataclasses.replace(
-        teacher, weights=SpacedLayers(teacher.weights, deep, config), config=config
-    )
+    weights = SpacedLayers(teacher.weights, deep, config)
+    return dataclasses.replace(teacher, weights=weights, config=config)
 
 
-def _check_alike(student: ModelSource, teacher: ModelSource, name: str) -> None:
-    """Both read the same token ids. Without vocabularies, only their number can be compared."""
+def _tokenize_alike(student: ModelSource, teacher: ModelSource) -> bool:
+    """Without vocabularies, only the number of token ids can be compared."""
     if student.vocabulary and teacher.vocabulary:
-        alike = student.tokenizer().cuts_like(teacher.tokenizer())
-    else:
-        alike = student.require_config().vocab_size == teacher.require_config().vocab_size
-    require(
-        alike,
-        f"{name} has another vocabulary or casing than the student, so they cut text "
-        "differently. Choose another student, or describe one with --bert_config_file alone.",
-    )
-
-
-def _recipe(settings: DistillationSettings, on_records: bool) -> Recipe:
-    recipes = ON_RECORDS if on_records else ON_A_TASK
-    name = settings.recipe or next(iter(recipes))
-    weights = {key: settings.given(key, usual) for key, usual in vars(recipes[name]).items()}
-    has_labels = settings.train_source or settings.data_dir or not settings.do_train
-    recipe = Recipe(**weights | ({} if has_labels else {"label_weight": 0.0}))
-    losses = recipe.head_losses | recipe.layer_losses
-    require(losses, "Every loss has the weight 0, or has no labels. Raise one of the weights.")
-    require(
-        recipe.head_losses or not settings.do_predict,
-        "With layer losses alone, the student has no head. Drop --do_predict.",
-    )
-    listed = " + ".join(f"{weight:g} * {loss}" for loss, weight in losses.items())
-    log.info(f"Recipe {name}: {listed}, at temperature {recipe.temperature:g}.")
-    return recipe
+        return student.tokenizer().cuts_like(teacher.tokenizer())
+    return student.require_config().vocab_size == teacher.require_config().vocab_size
 
 
 class DistillationTask(Task):
@@ -99,10 +70,9 @@ class DistillationTask(Task):
     @classmethod
     def data_setting(cls, settings_type: Any, values: Mapping[str, Any]) -> str:
         name = values.get("teacher_checkpoint")
-        is_pretrained = (
-            isinstance(name, str | os.PathLike) and not open_model(name).classifier_outputs
-        )
-        return "input_file" if is_pretrained else "train_file"
+        if isinstance(name, str | os.PathLike) and not open_model(name).classifier_outputs:
+            return "input_file"
+        return "train_file"
 
     @classmethod
     def open(cls, settings: Any, output_dir: OutputDir) -> Task:
@@ -119,7 +89,12 @@ class DistillationTask(Task):
             output_dir.initial = _from_teacher(settings, teacher)
             overrides = dataclasses.replace(overrides, config_file=None)
         student = output_dir.model().resolved(overrides)
-        _check_alike(student, teacher, settings.teacher_checkpoint)
+        require(
+            _tokenize_alike(student, teacher),
+            f"{settings.teacher_checkpoint} has another vocabulary or casing than the student, so "
+            "they cut text differently. Choose another student, or describe one with "
+            "--bert_config_file alone.",
+        )
         if isinstance(student.weights, SpacedLayers):
             layers = ", ".join(map(str, student.weights.layers))
             log.info(
@@ -127,20 +102,17 @@ class DistillationTask(Task):
                 "and has its embeddings and its head."
             )
         # BERT-Base's rate is too low for a narrow student.
-        rate = min(
-            settings.learning_rate * _BASE_WIDTH / student.require_config().hidden_size,
-            _HIGHEST_RATE,
-        )
+        width = student.require_config().hidden_size
+        rate = min(settings.learning_rate * _BASE_WIDTH / width, _HIGHEST_RATE)
         rate = settings.given("learning_rate", float(f"{rate:.2g}"))
         settings = dataclasses.replace(settings, learning_rate=rate)
         # `--eval_file` alone could be either kind of data, so then the teacher's head decides.
         if settings.input_file or not (settings.names_a_task or teacher.classifier_outputs):
-            require(
-                settings.input_file or settings.eval_file,
-                "Missing --eval_file, the records to score on.",
-            )
-            return GeneralDistillation(settings, student, teacher, _recipe(settings, True))
+            has_records = settings.input_file or settings.eval_file
+            require(has_records, "Missing --eval_file, the records to score on.")
+            return GeneralDistillation(settings, student, teacher, settings.recipe_from(ON_RECORDS))
         if settings.do_train and not settings.names_glue:
             output_dir.refuse_to_overwrite_inputs([HELD_OUT_FILE])
-        kind = GlueDistillation if settings.names_glue else TableDistillation
-        return kind(settings, student, teacher, _recipe(settings, False))
+        recipe = settings.recipe_from(ON_A_TASK)
+        kind = LogitDistillation if recipe.head_losses else LayerDistillation
+        return kind(settings, student, teacher, recipe)

@@ -45,17 +45,14 @@ def _choose(served: Served, context: tf.Tensor, choices: tf.Tensor) -> Tensors:
         owners = tf.range(tf.size(flat)) // width
     first, second = served.segment(context).take(owners), served.segment(flat).absent_if_empty()
     segments = sequences.truncate([first, second], served.max_seq_length)
-    chosen = _probabilities(
-        served, lambda rows: served.pack([s.take(rows) for s in segments]), tf.equal(choices, "")
-    )
+    missing = tf.equal(choices, "")
+    chosen = _probabilities(served, lambda n: served.pack([s.take(n) for s in segments]), missing)
     return {**chosen, "choice": tf.gather(flat, tf.range(count) * width + chosen["label"])}
 
 
 def signatures(task: Any, served: Served) -> Signatures:
-    specs = [
-        tf.TensorSpec([None], tf.string, "context"),
-        tf.TensorSpec([None, None], tf.string, "choices"),
-    ]
+    shapes = {"context": [None], "choices": [None, None]}
+    specs = [tf.TensorSpec(shape, tf.string, name) for name, shape in shapes.items()]
     return served.signatures(
         lambda: saved_model.signature(lambda **texts: _choose(served, **texts), specs),
         served.ids_signature(lambda inputs: _from_ids(served, inputs), rank=3),

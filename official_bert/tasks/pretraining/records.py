@@ -12,19 +12,9 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 
 from official_bert.batching.examples import Examples, ShuffledStream, StagedStream, Stream
-from official_bert.corpus.objectives import (
-    BERT,
-    CONTINUES_WORD,
-    HEADER,
-    NOT_TEXT,
-    SENTENCE_ORDER,
-    WORD_MARKS,
-    Header,
-    Objective,
-    RecordKind,
-    vocabulary_checksum,
-)
-from official_bert.errors import BertError
+from official_bert.corpus import objectives
+from official_bert.corpus.objectives import BERT, HEADER, SENTENCE_ORDER, WORD_MARKS, Objective
+from official_bert.errors import BertError, require
 from official_bert.io import files
 from official_bert.progress import Progress
 from official_bert.tasks.pretraining import masking
@@ -48,11 +38,11 @@ class RecordShape:
     max_seq_length: int
     max_predictions_per_seq: int
     has_next_sentence: bool  # or another label for the pair, which the same head learns
-    header: Header | None = None  # of unmasked records
+    header: objectives.Header | None = None  # of unmasked records
 
     @property
-    def kind(self) -> RecordKind:
-        return self.header.kind if self.header else RecordKind.MASKED
+    def kind(self) -> objectives.RecordKind:
+        return self.header.kind if self.header else objectives.RecordKind.MASKED
 
     def __str__(self) -> str:
         kind = self.header or ("sentence pairs" if self.has_next_sentence else "masked-LM only")
@@ -90,7 +80,7 @@ def _shape_of(path: str) -> RecordShape | None:
         raise damaged(path, 0) from None
     header = None
     if HEADER in features:
-        header = Header.from_integers(features[HEADER].int64_list.value, path)
+        header = objectives.Header.from_integers(features[HEADER].int64_list.value, path)
     for name in (*SEQUENCE_FEATURES, *([WORD_MARKS] if header else _PREDICTION_FEATURES)):
         if name not in features:
             raise BertError(
@@ -99,7 +89,7 @@ def _shape_of(path: str) -> RecordShape | None:
             )
     length = len(features["input_ids"].int64_list.value)
     if header:
-        has_pairs = header.kind == RecordKind.ORDERED_PAIRS
+        has_pairs = header.kind == objectives.RecordKind.ORDERED_PAIRS
         return RecordShape(length, header.max_predictions_per_seq, has_pairs, header)
     predictions = len(features["masked_lm_ids"].int64_list.value)
     return RecordShape(length, predictions, NEXT_SENTENCE in features)
@@ -107,14 +97,12 @@ def _shape_of(path: str) -> RecordShape | None:
 
 def common_shape(paths: Sequence[str]) -> RecordShape:
     shapes = {path: shape for path in paths if (shape := _shape_of(path))}
-    if not shapes:
-        raise BertError(f"{paths[0]} holds no records. Make them with create_pretraining_data.py.")
+    require(shapes, f"{paths[0]} holds no records. Make them with create_pretraining_data.py.")
     first_path, first = next(iter(shapes.items()))
     for path, shape in shapes.items():
         if shape != first:
-            raise BertError(
-                f"{path} has {shape}, but {first_path} has {first}. Use one kind in a run."
-            )
+            remedy = "Use one kind in a run."
+            raise BertError(f"{path} has {shape}, but {first_path} has {first}. {remedy}")
     return first
 
 
@@ -125,14 +113,9 @@ class PretrainingRecords:
     """
 
     def __init__(
-        self,
-        paths: Sequence[str],
-        vocab_size: int,
-        type_vocab_size: int,
-        objective: Objective = BERT,
+        self, paths: list[str], vocab_size: int, type_vocab_size: int, objective: Objective = BERT
     ) -> None:
-        self.paths = list(paths)
-        self.shape = common_shape(paths)
+        self.paths, self.shape = paths, common_shape(paths)
         self._masking = objective.masking
         if (header := self.shape.header) and header.vocab_size > vocab_size:
             raise BertError(
@@ -147,18 +130,17 @@ class PretrainingRecords:
             "masked_lm_positions": self.shape.max_seq_length,
             NEXT_SENTENCE: 2,
             SENTENCE_ORDER: 2,
-            WORD_MARKS: CONTINUES_WORD + 1,
+            WORD_MARKS: objectives.CONTINUES_WORD + 1,
         }
 
     def check_vocabulary(self, vocabulary: Vocabulary | None) -> None:
         """Unmasked records name theirs, which may have grown since. Others show only `[CLS]`."""
-        if header := self.shape.header:
-            tokens = vocabulary.tokens[: header.vocab_size] if vocabulary else None
-            fits = not tokens or vocabulary_checksum(tokens) == header.vocabulary_checksum
-        else:  # with a vocab.txt, records may start as they like, as in 2018
-            fits = not isinstance(vocabulary, Pipeline) or (
-                self.first(1).token_ids[0] == vocabulary.special_id(CLS)
-            )
+        fits = True  # with a vocab.txt, masked records may start as they like, as in 2018
+        if vocabulary and (header := self.shape.header):
+            tokens = vocabulary.tokens[: header.vocab_size]
+            fits = objectives.vocabulary_checksum(tokens) == header.vocabulary_checksum
+        elif isinstance(vocabulary, Pipeline):
+            fits = self.first(1).token_ids[0] == vocabulary.special_id(CLS)
         if vocabulary and not fits:
             raise BertError(
                 f"{self.paths[0]} was made with another vocabulary than {vocabulary.path}. "
@@ -185,9 +167,8 @@ class PretrainingRecords:
         except tf.errors.DataLossError:
             raise damaged(path, count) from None
         except tf.errors.InvalidArgumentError:
-            raise BertError(
-                f"{path}: not every record has {self.shape}, as the first does. Make it again."
-            ) from None
+            cause = f"not every record has {self.shape}, as the first does"
+            raise BertError(f"{path}: {cause}. Make it again.") from None
 
     def _parse(self, records: tf.Tensor | list[bytes]) -> dict[str, np.ndarray]:
         parsed = tf.io.parse_example(records, self.shape.features())
@@ -222,16 +203,15 @@ class PretrainingRecords:
                 features[HEADER] != header.to_integers(),
                 "it was made with other settings than the first. Use one kind in a run.",
             )
+            is_special = (mask == 0) | (np.arange(mask.shape[1]) == 0)
             refuse(
-                (features[WORD_MARKS] != NOT_TEXT)
-                & ((mask == 0) | (np.arange(mask.shape[1]) == 0)),
+                (features[WORD_MARKS] != objectives.NOT_TEXT) & is_special,
                 f"{WORD_MARKS} marks padding or [CLS] as text. Make the records again.",
             )
 
     def first(self, count: int) -> Examples:
         """The first `count` records in order, or all if there are fewer. Masks never change."""
-        parts: list[Examples] = []
-        taken = 0
+        parts, taken = [], 0
         for _, features in itertools.chain.from_iterable(map(self._scan, self.paths)):
             examples = _examples(features)
             examples = examples.take(np.arange(min(count - taken, len(examples))))
