@@ -8,7 +8,7 @@ import os
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from official_bert.errors import BertError
+from official_bert.errors import BertError, require
 from official_bert.io import text_files
 
 ACTIVATIONS = ("gelu", "relu", "tanh", "linear")
@@ -32,6 +32,7 @@ HUGGING_FACE_REQUIRED = {
     "tie_word_embeddings": True,
     "pruned_heads": {},
 }
+_MULTIPLES = {"num_hidden_layers": "num_hidden_groups", "hidden_size": "num_attention_heads"}
 _HUGGING_FACE_MARKS = ("model_type", "architectures", "transformers_version")
 
 
@@ -75,16 +76,9 @@ class BertConfig:
                 raise BertError(f"{field.name} is {getattr(self, field.name)!r}{fault}.")
         if not isinstance(self, _config_class(self.family)):
             raise BertError(f"A config of the family {self.family} must come from from_dict.")
-        if self.num_hidden_layers % self.distinct_layers:
-            raise BertError(
-                f"num_hidden_layers {self.num_hidden_layers} is not a multiple of "
-                f"num_hidden_groups {self.num_hidden_groups}."
-            )
-        if self.hidden_size % self.num_attention_heads:
-            raise BertError(
-                f"hidden_size {self.hidden_size} is not a multiple of "
-                f"num_attention_heads {self.num_attention_heads}."
-            )
+        for whole, part in _MULTIPLES.items():
+            size, divisor = getattr(self, whole), getattr(self, part) or 1
+            require(size % divisor == 0, f"{whole} {size} is not a multiple of {part} {divisor}.")
 
     @property
     def is_plain(self) -> bool:
@@ -131,8 +125,7 @@ class BertConfig:
                 raise BertError(f"unknown key {key!r}. Did you mean {meant[0]!r}?")
             if not hugging_face and not key.endswith("_token_id"):
                 raise BertError(f"unknown key {key!r}. Remove it, or use: {', '.join(keys)}.")
-        if "vocab_size" not in values:
-            raise BertError("the key 'vocab_size' is missing. Add it.")
+        require("vocab_size" in values, "the key 'vocab_size' is missing. Add it.")
         if hugging_face:
             values.setdefault("type_vocab_size", 2)
             if values.get("hidden_act") in TANH_GELUS:

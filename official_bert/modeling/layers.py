@@ -30,18 +30,6 @@ def dropout(values: tf.Tensor, rate: float, seed: Seed) -> tf.Tensor:
     return values * (tf.cast(kept, values.dtype) * (1 / (1 - rate)))
 
 
-def layer_norm(
-    values: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, epsilon: float, training: bool = False
-) -> tf.Tensor:
-    """Over the last dimension, in float32 whatever the type of `values`."""
-    wide = tf.cast(values, tf.float32)
-    if training:
-        return tf.cast(_training_layer_norm(wide, gamma, beta, epsilon), values.dtype)
-    centred = wide - tf.reduce_mean(wide, -1, keepdims=True)
-    variance = tf.reduce_mean(tf.square(centred), -1, keepdims=True)
-    return tf.cast(centred * tf.math.rsqrt(variance + epsilon) * gamma + beta, values.dtype)
-
-
 def gelu_erf(values: tf.Tensor) -> tf.Tensor:
     return 0.5 * values * (1 + tf.math.erf(values * 0.5**0.5))
 
@@ -67,7 +55,7 @@ def cross_entropy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
 
 
 # Training uses the next three. Their hand-written gradients make fewer passes over memory and keep
-# fewer tensors. Prediction uses the plain forms above, which converters recognise.
+# fewer tensors. Prediction uses the plain forms, which converters recognise.
 _TANH_SCALE, _TANH_CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715
 
 
@@ -182,8 +170,15 @@ class LayerNorm(Part):
         return {"gamma": self.gamma, "beta": self.beta}
 
     def call(self, values: tf.Tensor, *, seed: Seed = None) -> tf.Tensor:
+        """Over the last dimension, in float32 whatever the type of `values`."""
         beta = tf.zeros(self.gamma.shape) if self.beta is None else self.beta
-        return layer_norm(values, self.gamma, beta, self.epsilon, seed is not None)
+        wide = tf.cast(values, tf.float32)
+        if seed is not None:
+            return tf.cast(_training_layer_norm(wide, self.gamma, beta, self.epsilon), values.dtype)
+        centred = wide - tf.reduce_mean(wide, -1, keepdims=True)
+        variance = tf.reduce_mean(tf.square(centred), -1, keepdims=True)
+        unit = centred * tf.math.rsqrt(variance + self.epsilon)
+        return tf.cast(unit * self.gamma + beta, values.dtype)
 
 
 class ResidualOutput(Part):

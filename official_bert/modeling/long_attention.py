@@ -40,7 +40,7 @@ def _columns(per_head: tf.Tensor, first: tf.Tensor, count: tf.Tensor) -> tf.Tens
 
 
 class _Chunks:
-    """Cuts a grid's width into equal chunks of queries, each with the keys that it can see."""
+    """Splits a grid's width into equal chunks of queries, each with the keys that it can see."""
 
     def __init__(self, inputs: list[tf.Tensor], ids: tf.Tensor, reach: int | None) -> None:
         self.width, self.reach = tf.shape(ids)[1], reach

@@ -1,4 +1,4 @@
-"""What a report shows. Nothing here knows a task, and every part but the scores is optional."""
+"""What a report shows: learning curves, scores by class, confusions and mistakes, for any task."""
 
 import dataclasses
 import math
@@ -8,24 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 MAX_MISTAKES = 50
-
-
-class Counts(NamedTuple):
-    correct: int
-    guessed: int
-    true: int
-
-    @property
-    def precision(self) -> float:
-        return self.correct / max(self.guessed, 1)
-
-    @property
-    def recall(self) -> float:
-        return self.correct / max(self.true, 1)
-
-    @property
-    def f1(self) -> float:
-        return 2 * self.correct / max(self.guessed + self.true, 1)
 
 
 @dataclasses.dataclass
@@ -55,6 +37,24 @@ class History:
     def evaluations_since_best(self, metric: str) -> int:
         best = self.best_step(metric)
         return 0 if best is None else sum(step > best for step in self.evaluations)
+
+
+class Counts(NamedTuple):
+    correct: int
+    guessed: int
+    true: int
+
+    @property
+    def precision(self) -> float:
+        return self.correct / max(self.guessed, 1)
+
+    @property
+    def recall(self) -> float:
+        return self.correct / max(self.true, 1)
+
+    @property
+    def f1(self) -> float:
+        return 2 * self.correct / max(self.guessed + self.true, 1)
 
 
 @dataclasses.dataclass(frozen=True)

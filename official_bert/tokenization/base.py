@@ -1,4 +1,4 @@
-"""What every tokenizer has, whichever way it cuts text."""
+"""What every tokenizer has, whichever way it splits text."""
 
 import abc
 import functools
@@ -7,15 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from official_bert.tokenization.vocabulary import (
-    CLS,
-    CONTINUATION,
-    MASK,
-    PAD,
-    SEP,
-    UNK,
-    Vocabulary,
-)
+from official_bert.tokenization.vocabulary import CLS, CONTINUATION, MASK, PAD, SEP, UNK, Vocabulary
 
 
 class Encoding(NamedTuple):
@@ -82,11 +74,11 @@ class Tokenizer(abc.ABC):
         return (self.identity, self.pair) == (other.identity, other.pair)
 
     def encode_spaced(self, text: str) -> list[int]:
-        """As the text is cut where it follows a space."""
+        """As the text is tokenized where it follows a space."""
         return self.encode(text)
 
     def encode_as_words(self, text: str) -> Encoding:
-        """Running text, cut as if it had come split into words, as a tagger's training text did."""
+        """Running text, as if it had come split into words like a tagger's training text."""
         return self.encode_with_offsets(text)
 
     @functools.cached_property

@@ -142,10 +142,6 @@ def true_at(mask: tf.Tensor) -> tf.Tensor:
     return tf.cast(tf.reshape(tf.where(mask), [-1]), tf.int32)
 
 
-def _previous(values: tf.Tensor, first: int) -> tf.Tensor:
-    return tf.concat([[int(first)], values], 0)[:-1]
-
-
 def _is(values: tf.Tensor, member: int) -> tf.Tensor:
     return tf.equal(values, int(member))
 
@@ -168,9 +164,10 @@ def _order_of_marks_matters(vocabulary: Vocabulary) -> bool:
 
 def _sort_marks(code_points: tf.Tensor, orders: tf.Tensor, cells: tf.Tensor) -> tf.Tensor:
     """Sorts adjacent marks among `code_points[cells]` by `orders`, which is 0 for others."""
-    runs = tf.cumsum(tf.cast(_is(orders, 0), tf.int64))
+    groups = tf.cumsum(tf.cast(_is(orders, 0), tf.int64))
     marks = true_at(orders > 0)
-    keys, places = tf.gather(runs * 256 + tf.cast(orders, tf.int64), marks), tf.gather(cells, marks)
+    keys = tf.gather(groups * 256 + tf.cast(orders, tf.int64), marks)
+    places = tf.gather(cells, marks)
     ranked = tf.gather(places, tf.math.top_k(-keys, tf.size(keys)).indices)
     return tf.tensor_scatter_nd_update(code_points, places[:, None], tf.gather(code_points, ranked))
 
@@ -212,8 +209,8 @@ class InGraphTokenizer:
             input_values=words.code_points, input_splits=words.splits, output_encoding="UTF-8"
         )
         # No piece is a space, so an over-long word becomes [UNK].
-        cut = self._wordpiece.tokenize(tf.where(word_lengths > MAX_WORD_CHARACTERS, " ", spelt))
-        ids, word_splits = cut.values, tf.cast(cut.row_splits, tf.int32)
+        pieces = self._wordpiece.tokenize(tf.where(word_lengths > MAX_WORD_CHARACTERS, " ", spelt))
+        ids, word_splits = pieces.values, tf.cast(pieces.row_splits, tf.int32)
         text_words = tf.searchsorted(tf.gather(words.starts, words.splits[:-1]), origins)
         text_splits = tf.gather(word_splits, text_words)
 
@@ -240,7 +237,8 @@ class InGraphTokenizer:
         cells = tf.gather(present, solid)
         kinds = tf.gather(kinds, cells)
         in_words = true_at(kinds > int(Kind.SPACE))
-        continues = _is(kinds, Kind.LETTER) & _is(_previous(kinds, Kind.SPACE), Kind.LETTER)
+        previous = tf.concat([[int(Kind.SPACE)], kinds], 0)[:-1]
+        continues = _is(kinds, Kind.LETTER) & _is(previous, Kind.LETTER)
         first_characters = true_at(~tf.gather(continues, in_words))
 
         cells = tf.gather(cells, in_words)

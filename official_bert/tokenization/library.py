@@ -1,4 +1,7 @@
-"""Byte-level BPE, SentencePiece and extended WordPiece, through the `tokenizers` library."""
+"""Byte-level BPE, SentencePiece and extended WordPiece, through the `tokenizers` library.
+
+`make_tokenizer` chooses between those and the 2018 WordPiece. `plain_wordpiece` goes the other way.
+"""
 
 import functools
 import hashlib
@@ -13,12 +16,7 @@ import tokenizers
 from official_bert.errors import BertError
 from official_bert.tokenization import words
 from official_bert.tokenization.base import Encoding, PairLayout, Tokenizer
-from official_bert.tokenization.pipeline import (
-    Pipeline,
-    has_rules_of_2018,
-    is_matched_in_text,
-    matched_tokens,
-)
+from official_bert.tokenization.pipeline import Pipeline, additions_to_2018, is_matched_in_text
 from official_bert.tokenization.vocabulary import CLS, SEP, Vocabulary
 from official_bert.tokenization.wordpiece import FullTokenizer
 
@@ -28,13 +26,6 @@ _PART_CHARACTERS = 1 << 17
 MAX_PART_CHARACTERS = 1 << 22
 _BETWEEN_WORDS = re.compile(r"(?<=\w) (?=\w)")
 _SURROGATE = re.compile("[\ud800-\udfff]")
-
-
-def make_tokenizer(vocabulary: Vocabulary, lower_case: bool) -> Tokenizer:
-    if not isinstance(vocabulary, Pipeline):
-        return FullTokenizer(vocabulary, lower_case)
-    kind = LibraryTokenizer if vocabulary.is_wordpiece else SpaceKeepingTokenizer
-    return kind(vocabulary.with_casing(lower_case))
 
 
 def _for_plain_text(pipeline: Pipeline) -> dict[str, Any]:
@@ -100,7 +91,7 @@ class LibraryTokenizer(Tokenizer):
     def identity(self) -> tuple[Any, ...]:
         return self.vocabulary.tokens, self._digest
 
-    def _cut(self, text: str) -> Iterator[tuple[int, tokenizers.Encoding]]:
+    def _encode_parts(self, text: str) -> Iterator[tuple[int, tokenizers.Encoding]]:
         """Each part's first character, and its pieces."""
         if not text.isascii():  # the library refuses half a surrogate pair
             text = _SURROGATE.sub("\ufffd", text)
@@ -118,14 +109,14 @@ class LibraryTokenizer(Tokenizer):
 
     def encode(self, text: str) -> list[int]:
         ids = []
-        for _, part in self._cut(text):
+        for _, part in self._encode_parts(text):
             ids += part.ids
         return ids
 
     def encode_with_offsets(self, text: str) -> Encoding:
         """Pieces that share a character all have it. A piece of white space has none."""
         encoding = Encoding([], [], [])
-        for first, part in self._cut(text):
+        for first, part in self._encode_parts(text):
             encoding.ids.extend(part.ids)
             for start, end in part.offsets:
                 rest = text[first + start : first + end].lstrip()
@@ -186,6 +177,13 @@ def _separates_words(character: str) -> bool:
     return not character or character.isspace() or words.stands_alone(character)
 
 
+def make_tokenizer(vocabulary: Vocabulary, lower_case: bool) -> Tokenizer:
+    if not isinstance(vocabulary, Pipeline):
+        return FullTokenizer(vocabulary, lower_case)
+    kind = LibraryTokenizer if vocabulary.is_wordpiece else SpaceKeepingTokenizer
+    return kind(vocabulary.with_casing(lower_case))
+
+
 class PlainWordPiece(NamedTuple):
     """The 2018 tokenizer that stands in for a model's own, where only that one will do."""
 
@@ -200,8 +198,8 @@ def plain_wordpiece(tokenizer: Tokenizer) -> PlainWordPiece | None:
     pipeline = tokenizer.vocabulary
     if not isinstance(pipeline, Pipeline) or not pipeline.is_wordpiece:
         return None
-    if not has_rules_of_2018(definition := json.loads(pipeline.definition), pipeline.roles):
+    if (added := additions_to_2018(json.loads(pipeline.definition), pipeline.roles)) is None:
         return None
     plain = FullTokenizer(Vocabulary(pipeline.tokens, pipeline.path), pipeline.lower_case)
     plain.pair = tokenizer.pair
-    return PlainWordPiece(plain, matched_tokens(definition, pipeline.roles))
+    return PlainWordPiece(plain, added)

@@ -1,4 +1,4 @@
-"""A vocabulary that comes with its own way of cutting text: the content of a `tokenizer.json`."""
+"""A vocabulary that comes with its own tokenization rules: the content of a `tokenizer.json`."""
 
 import dataclasses
 import json
@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from official_bert.errors import BertError
-from official_bert.tokenization.vocabulary import CLS, MASK, PAD, SEP, UNK, Vocabulary
+from official_bert.tokenization.vocabulary import SPECIAL_TOKENS, Vocabulary
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Pipeline(Vocabulary):
         return Pipeline.of(definition, self.roles, self.path)
 
     def with_prefix_space(self) -> "Pipeline":
-        """Byte-level BPE then cuts a text's first word like any other. Other kinds always do."""
+        """Byte-level BPE then encodes a text's first word like any other. Other kinds always do."""
         definition = json.loads(self.definition)
         step = definition["pre_tokenizer"] or {}
         for each in step.get("pretokenizers", [step]):
@@ -91,20 +91,17 @@ def is_matched_in_text(
     )
 
 
-def matched_tokens(definition: Mapping[str, Any], roles: Mapping[str, str]) -> list[str]:
-    added, model = definition["added_tokens"], definition["model"]
-    return [token["content"] for token in added if is_matched_in_text(token, roles, model)]
-
-
-def has_rules_of_2018(definition: Mapping[str, Any], roles: Mapping[str, str]) -> bool:
-    """Whether it cuts text as the 2018 release does, added tokens aside."""
-    normalizer = definition["normalizer"] or {}
-    return (
-        definition["model"]["type"] == "WordPiece"
+def additions_to_2018(definition: Mapping[str, Any], roles: Mapping[str, str]) -> list[str] | None:
+    """The added tokens that it finds in texts. None if it differs from 2018 in more than those."""
+    model, normalizer = definition["model"], definition["normalizer"] or {}
+    has_rules_of_2018 = (
+        model["type"] == "WordPiece"
         and definition["pre_tokenizer"] == {"type": "BertPreTokenizer"}
         and normalizer.get("type") == "BertNormalizer"
         and normalizer["clean_text"]
         and normalizer["handle_chinese_chars"]
         and normalizer.get("strip_accents") in (None, normalizer["lowercase"])
-        and all(roles.get(role, role) == role for role in (PAD, UNK, CLS, SEP, MASK))
+        and all(roles.get(role, role) == role for role in SPECIAL_TOKENS)
     )
+    matched = (t for t in definition["added_tokens"] if is_matched_in_text(t, roles, model))
+    return [token["content"] for token in matched] if has_rules_of_2018 else None

@@ -9,12 +9,7 @@ from official_bert.errors import BertError, log
 from official_bert.io import files, text_files
 from official_bert.tokenization import Tokenizer
 from official_bert.tokenization import tokenizer_classes as classes
-from official_bert.tokenization.pipeline import (
-    Pipeline,
-    has_rules_of_2018,
-    matched_tokens,
-    model_tokens,
-)
+from official_bert.tokenization.pipeline import Pipeline, additions_to_2018, model_tokens
 from official_bert.tokenization.tokenizer_classes import BERT, Part, Settings, TokenizerClass
 from official_bert.tokenization.vocabulary import CLS, SEP, UNK, Vocabulary
 
@@ -23,7 +18,7 @@ TOKENIZER_FILE = "tokenizer.json"
 SETTINGS_FILE = "tokenizer_config.json"
 PIPELINE_FILES = (TOKENIZER_FILE, SETTINGS_FILE)
 
-# Other values cut words in ways that the `tokenizers` library does not have.
+# Other values split words in ways that the `tokenizers` library does not have.
 _REQUIRED_SETTINGS = {
     "do_basic_tokenize": True,
     "word_tokenizer_type": "basic",
@@ -145,7 +140,7 @@ class _Files:
         listed = _listed_tokens(self._folder, settings, listed, roles)
         added = _with_ids(listed, definition["model"], vocab_size, path)
         definition = {"version": "1.0", "added_tokens": added, **definition}
-        if has_rules_of_2018(definition, roles) and not matched_tokens(definition, roles):
+        if additions_to_2018(definition, roles) == []:
             if vocab_file := self._file(VOCAB_FILE):
                 return Vocabulary.from_file(vocab_file), recorded
             return Vocabulary(tuple(model_tokens(definition["model"])), path), recorded
@@ -241,7 +236,7 @@ def _with_ids(tokens: Iterable[Part], model: Part, vocab_size: int | None, path:
     if lost:
         log.warning(
             f"{path}: the model's vocab_size has no room for {len(lost):,} added tokens. "
-            "They are cut like ordinary text."
+            "They are tokenized like ordinary text."
         )
     return sorted(kept.values(), key=lambda token: token["id"])
 

@@ -7,7 +7,7 @@ import re
 from official_bert.errors import BertError
 from official_bert.io import text_files
 
-PAD, UNK, CLS, SEP, MASK = "[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"
+SPECIAL_TOKENS = PAD, UNK, CLS, SEP, MASK = "[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"
 CONTINUATION = "##"
 
 _MARKER = re.compile(r"\[.+\]|<.+>")

@@ -33,7 +33,7 @@ class _Memo(dict[str, Value]):
 
 
 class FullTokenizer(Tokenizer):
-    """Cuts text into the pieces of a vocabulary. Special tokens in the text are ordinary text."""
+    """Splits text into the pieces of a vocabulary. Special tokens in the text are ordinary text."""
 
     def __init__(
         self, vocab_file: str | os.PathLike[str] | Vocabulary, do_lower_case: bool = True
@@ -43,9 +43,9 @@ class FullTokenizer(Tokenizer):
         super().__init__(vocab_file, do_lower_case)
         self._unknown = (self.unk_id,)
         self._longest_piece = max(map(len, self.vocab))
-        # Real text repeats itself, so most chunks are looked up rather than cut.
-        self._word_ids = _Memo(self._cut_word)
-        self._chunk_ids = _Memo(self._cut_chunk)
+        # Real text repeats itself, so most chunks are looked up rather than encoded.
+        self._word_ids = _Memo(self._encode_word)
+        self._chunk_ids = _Memo(self._encode_chunk)
         self._chunk_pieces = _Memo(self._locate_pieces)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -69,7 +69,7 @@ class FullTokenizer(Tokenizer):
                 encoding.ends.append(origin + end)
         return encoding
 
-    def _cut_word(self, word: str) -> tuple[int, ...]:
+    def _encode_word(self, word: str) -> tuple[int, ...]:
         """The longest pieces from the left, or one `[UNK]` if any part has no piece."""
         if len(word) > MAX_WORD_CHARACTERS:
             return self._unknown
@@ -85,7 +85,7 @@ class FullTokenizer(Tokenizer):
             start, prefix = end, CONTINUATION
         return tuple(ids)
 
-    def _cut_chunk(self, chunk: str) -> tuple[int, ...]:
+    def _encode_chunk(self, chunk: str) -> tuple[int, ...]:
         per_word = map(self._word_ids.__getitem__, words.word_texts(chunk, self.do_lower_case))
         return tuple(itertools.chain.from_iterable(per_word))
 

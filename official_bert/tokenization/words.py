@@ -1,4 +1,4 @@
-"""Cuts text into words: cleaning, lower-casing, and splitting at punctuation and ideographs.
+"""Splits text into words: cleaning, lower-casing, and splitting at punctuation and ideographs.
 
 Character classes come from Python's Unicode tables, as they did in the 2018 release.
 """

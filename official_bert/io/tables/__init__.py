@@ -10,7 +10,7 @@ import os
 import re
 from collections.abc import Iterable
 
-from official_bert.errors import BertError
+from official_bert.errors import BertError, require
 from official_bert.io import files, text_files
 from official_bert.io.tables import delimited, records, workbook
 from official_bert.io.tables.cells import as_list, name_key
@@ -38,8 +38,7 @@ def open_table(path: str, names: Iterable[str] = (), encoding: str | None = None
     if signature in _OTHER_FORMATS:
         raise BertError(f"{path} is {_OTHER_FORMATS[signature]}. Save it as plain xlsx or as CSV.")
     first = next(filter(None, map(str.strip, text_files.read_lines(path, encoding=encoding))), "")
-    if "\0" in first:
-        raise BertError(f"{path} is not text. Give CSV, TSV, JSON Lines, Parquet or xlsx.")
+    require("\0" not in first, f"{path} is not text. Give CSV, TSV, JSON Lines, Parquet or xlsx.")
     suffix = os.path.splitext(path.lower().removesuffix(".gz"))[1]
     if re.match(r'\[\s*\{\s*("|$)|\[$', first):
         return records.open_json_list(path, encoding)

@@ -70,10 +70,8 @@ class _Dialect:
                     yield Row(line, cells)
                 line = reader.line_num + 1
         except csv.Error as error:
-            if "field limit" in str(error):
-                cause = f"a cell is over the limit of {MAX_CELL_CHARACTERS:,} characters, or "
-            else:
-                cause = ""
+            too_long = f"a cell is over the limit of {MAX_CELL_CHARACTERS:,} characters, or "
+            cause = too_long if "field limit" in str(error) else ""
             raise BertError(
                 f'{self.path}, line {line}: {cause}a cell that starts with " does not end with '
                 'one. Put the whole cell in quotes, and write each " inside it as "".'

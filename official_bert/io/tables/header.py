@@ -6,7 +6,7 @@ import re
 import statistics
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 
-from official_bert.errors import BertError
+from official_bert.errors import BertError, require
 from official_bert.io.tables.cells import looks_numeric, name_key, tidy
 from official_bert.io.tables.table import MAX_COLUMNS, Row
 
@@ -131,8 +131,7 @@ def _is_header(rows: Sequence[Row]) -> bool:
 
 def find_start(path: str, head: Sequence[Row], names: Set[str]) -> Start:
     """`head` has the first rows that are not empty, and `names` the keys of expected columns."""
-    if not head:
-        raise BertError(f"{path} has no rows. Check the path.")
+    require(head, f"{path} has no rows. Check the path.")
     if max(len(row.cells) for row in head) > MAX_COLUMNS:
         raise BertError(f"{path} is over the limit of {MAX_COLUMNS:,} columns. Remove some.")
     index, matched_names = _named_header(head, names)

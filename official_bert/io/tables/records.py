@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from official_bert.errors import BertError
+from official_bert.errors import BertError, require
 from official_bert.io import files, text_files
 from official_bert.io.tables.cells import as_text, tidy
 from official_bert.io.tables.table import MAX_COLUMNS, Row, Table
@@ -20,8 +20,7 @@ def _json_table(path: str, objects: Callable[[], Iterator[tuple[int, Any]]], uni
         keys.update(content)
         if len(keys) > MAX_COLUMNS:
             raise BertError(f"{path} is over the limit of {MAX_COLUMNS:,} keys. Remove some.")
-    if not keys:
-        raise BertError(f"{path} has no rows. Check the path.")
+    require(keys, f"{path} has no rows. Check the path.")
 
     def rows() -> Iterator[Row]:
         for number, content in objects():
@@ -62,8 +61,7 @@ def _parquet(path: str) -> Iterator[Any]:
 def open_parquet(path: str) -> Table:
     with _parquet(path) as content:
         names, count = content.schema_arrow.names, content.metadata.num_rows
-    if not count:
-        raise BertError(f"{path} has no rows. Check the path.")
+    require(count, f"{path} has no rows. Check the path.")
     if len(names) > MAX_COLUMNS:
         raise BertError(f"{path} is over the limit of {MAX_COLUMNS:,} columns. Remove some.")
 

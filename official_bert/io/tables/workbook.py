@@ -7,7 +7,7 @@ import zipfile
 from collections.abc import Iterator, Set
 from typing import Any
 
-from official_bert.errors import BertError, log
+from official_bert.errors import BertError, log, require
 from official_bert.io import files
 from official_bert.io.tables import header
 from official_bert.io.tables.cells import as_text
@@ -60,8 +60,7 @@ def open_workbook(path: str, names: Set[str]) -> Table:
                 head = [header.padded(row, width) for row in head]
                 starts[sheet.title] = header.find_start(path, head, names)
                 sizes[sheet.title] = len(head)
-    if not starts:
-        raise BertError(f"{path} has no rows. Check the path.")
+    require(starts, f"{path} has no rows. Check the path.")
     title = max(starts, key=lambda title: (starts[title].matched_names, sizes[title] > 3))
     if others := [other for other in starts if other != title]:
         log.warning(f"{path}: reading the sheet {title!r}, and not {listed(others)}.")

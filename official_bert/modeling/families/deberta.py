@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from official_bert.batching.layouts import GridLayout
-from official_bert.errors import BertError
+from official_bert.errors import BertError, require
 from official_bert.modeling.bert import BertModel, Block, SelfAttention
 from official_bert.modeling.config import ACTIVATIONS, BertConfig, checked_field
 from official_bert.modeling.families.bert import BERT, MASKED_LM
@@ -43,12 +43,9 @@ class DebertaConfig(BertConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         taps, buckets = self.conv_kernel_size, self.position_buckets
-        if taps > 1 and self.left_to_right:
-            raise BertError(
-                "This DeBERTa's convolution looks ahead, so it cannot be left-to-right."
-            )
-        if taps and not taps % 2:
-            raise BertError(f"conv_kernel_size is {taps}, but must be odd.")
+        fits = taps <= 1 or not self.left_to_right
+        require(fits, "This DeBERTa's convolution looks ahead, so it cannot be left-to-right.")
+        require(not taps or taps % 2, f"conv_kernel_size is {taps}, but must be odd.")
         if buckets and not 0 < buckets // 2 < self.max_relative_positions - 1:
             raise BertError(
                 f"position_buckets is {buckets}, but must be from 2 to under twice "
