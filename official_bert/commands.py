@@ -52,13 +52,13 @@ def export(model: ModelSource, settings: FormatSettings) -> list[str]:
     """Returns the paths that were written. The settings may say more than the model records."""
     if settings.task_name or settings.given_names & {"labels", "text_pair"}:
         model = _as_classifier(model, settings)
-    if answering := sorted(settings.given_names.intersection(settings.stored())):
+    if names := sorted(settings.given_names.intersection(settings.stored())):
         require(
             model.has_span_head,
-            f"Flags such as --{answering[0]} describe a question answerer, but the model has no "
+            f"Flags such as --{names[0]} describe a question answerer, but the model has no "
             "such head. Drop them.",
         )
-        model = model.with_metadata(**{name: settings.given(name) for name in answering})
+        model = model.with_metadata(**{name: settings.given(name) for name in names})
     folder, length = settings.export_dir, settings.max_seq_length
     match settings.format:
         case "hub":

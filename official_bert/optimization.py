@@ -55,12 +55,9 @@ class _Variables:
 
     def __init__(self, variables: Sequence[Any]) -> None:
         self.all = list(variables)
-        self._indices = {_tensorflow_variable(v).ref(): i for i, v in enumerate(variables)}
+        self.indices = {_tensorflow_variable(v).ref(): i for i, v in enumerate(variables)}
         # Not shared between optimizers: a trace fails once the variables it first saw are freed.
         self.compiled_adam = tf.function(_adam, jit_compile=True, autograph=False)
-
-    def index(self, variable: Any) -> int:
-        return self._indices[_tensorflow_variable(variable).ref()]
 
 
 def _adam(
@@ -103,7 +100,7 @@ class AdamWeightDecayOptimizer(keras.optimizers.Optimizer):
 
     def moments(self, variable: keras.Variable) -> tuple[keras.Variable, keras.Variable]:
         """The running means of a weight's gradient and of its square."""
-        index = self._built_on.index(variable)
+        index = self._built_on.indices[_tensorflow_variable(variable).ref()]
         return self._m[index], self._v[index]
 
     def apply(self, grads: Sequence[Any], trainable_variables: Any = None) -> None:

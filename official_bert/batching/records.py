@@ -3,33 +3,25 @@
 from collections.abc import Mapping
 
 import numpy as np
-import tensorflow as tf
 
 from official_bert.batching.examples import Examples
 from official_bert.io import files
+from official_bert.io.tfrecord import encode_records
+
+_RECORDS_PER_CHUNK = 1024
 
 
 def write_records(
     path: str, examples: Examples, max_seq_length: int, features: Mapping[str, np.ndarray]
 ) -> None:
     """Each record has the three padded inputs, and its row of each of `features`."""
-    record = tf.train.Example()
-    feature = record.features.feature
-    ids, mask, segments = (
-        feature[name].int64_list.value for name in ("input_ids", "input_mask", "segment_ids")
-    )
-    columns = []
-    for name, array in features.items():
-        holder = feature[name].float_list if array.dtype.kind == "f" else feature[name].int64_list
-        columns.append((holder.value, array.reshape(len(examples), -1).tolist()))
-    offsets = examples.offsets.tolist()
-    with files.replacing(path) as scratch, tf.io.TFRecordWriter(scratch) as writer:
-        for index in range(len(examples)):
-            start, end = offsets[index], offsets[index + 1]
-            padding = [0] * (max_seq_length - (end - start))
-            ids[:] = examples.token_ids[start:end].tolist() + padding
-            mask[:] = [1] * (end - start) + padding
-            segments[:] = examples.segment_ids[start:end].tolist() + padding
-            for field, values in columns:
-                field[:] = values[index]
-            writer.write(record.SerializeToString(deterministic=True))
+    with files.writing(path, binary=True) as stream:
+        for first in range(0, len(examples), _RECORDS_PER_CHUNK):
+            rows = np.arange(first, min(first + _RECORDS_PER_CHUNK, len(examples)))
+            chunk = examples.take(rows)
+            mask = np.arange(max_seq_length) < chunk.lengths[:, None]
+            ids, segments = np.zeros((2, *mask.shape), np.int32)
+            ids[mask], segments[mask] = chunk.token_ids, chunk.segment_ids
+            inputs = {"input_ids": ids, "input_mask": mask, "segment_ids": segments}
+            others = {name: array[rows].reshape(len(rows), -1) for name, array in features.items()}
+            stream.write(encode_records(inputs | others))

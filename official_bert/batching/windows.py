@@ -1,4 +1,4 @@
-"""Single texts and pairs to examples, truncated as in the 2018 release or cut into windows."""
+"""Single texts and pairs to examples, truncated as in the 2018 release or split into windows."""
 
 import dataclasses
 import logging
@@ -37,34 +37,6 @@ def truncated_lengths(first: int, second: int, room: int) -> tuple[int, int]:
     return first, min(second, room - first)
 
 
-def _room(tokenizer: Tokenizer, max_seq_length: int, is_pair: bool, least: int) -> int:
-    """How many pieces fit beside the special tokens."""
-    special = tokenizer.special_count(is_pair)
-    if max_seq_length - special < least:
-        raise BertError(
-            f"These texts need a max_seq_length of at least {special + least}. Raise it."
-        )
-    return max_seq_length - special
-
-
-def encode_texts(
-    tokenizer: Tokenizer,
-    texts: Iterable[TextPair],
-    max_seq_length: int,
-    targets: Mapping[str, np.ndarray] | None = None,
-) -> tuple[Examples, int]:
-    """The examples, and how many of them were truncated. A second text of no pieces is none."""
-    segments: list[tuple[list[int], list[int] | None]] = []
-    truncated = 0
-    for text_a, text_b in texts:
-        a, b = tokenizer.encode(text_a), tokenizer.encode(text_b) if text_b else []
-        room = _room(tokenizer, max_seq_length, bool(b), least=0)
-        kept_a, kept_b = truncated_lengths(len(a), len(b), room)
-        truncated += len(a) + len(b) > room
-        segments.append((a[:kept_a], b[:kept_b] if b else None))
-    return Examples.from_segments(tokenizer, segments, targets), truncated
-
-
 def check_windows(max_seq_length: int, doc_stride: int | None) -> None:
     if doc_stride and max_seq_length < _LEAST_WINDOW:
         raise BertError(f"Windows need a max_seq_length of at least {_LEAST_WINDOW}. Raise it.")
@@ -75,30 +47,42 @@ def encode_windows(
 ) -> TextWindows:
     """The longer text of a pair slides, and the other is in every window, truncated.
 
-    Without a stride, each text has only its first window.
+    Without a stride, each text has only its first window. A second text of no pieces is none.
     """
-    if not doc_stride:
-        examples, truncated = encode_texts(tokenizer, texts, max_seq_length)
-        return TextWindows(examples, np.arange(len(examples) + 1), truncated)
     segments: list[tuple[list[int], list[int] | None]] = []
     bounds, truncated = [0], 0
     for text_a, text_b in texts:
         a, b = tokenizer.encode(text_a), tokenizer.encode(text_b) if text_b else []
-        room = _room(tokenizer, max_seq_length, bool(b), least=2)
+        special = tokenizer.special_count(bool(b))
+        room, least = max_seq_length - special, special + (2 if doc_stride else 0)
+        if max_seq_length < least:
+            raise BertError(f"These texts need a max_seq_length of at least {least}. Raise it.")
         kept_a, kept_b = truncated_lengths(len(a), len(b), room)
-        if len(a) >= len(b):
-            segments += [
-                (part, b[:kept_b] or None) for part in _parts(a, room - kept_b, doc_stride)
-            ]
+        if not doc_stride:
+            segments.append((a[:kept_a], b[:kept_b] if b else None))
+        elif len(a) >= len(b):
+            segments += [(w, b[:kept_b] or None) for w in _windows(a, room - kept_b, doc_stride)]
         else:
-            segments += [(a[:kept_a], part) for part in _parts(b, room - kept_a, doc_stride)]
-        truncated += kept_a < len(a) and kept_b < len(b)
+            segments += [(a[:kept_a], w) for w in _windows(b, room - kept_a, doc_stride)]
+        lost_a, lost_b = kept_a < len(a), kept_b < len(b)
+        truncated += (lost_a and lost_b) if doc_stride else (lost_a or lost_b)
         bounds.append(len(segments))
     return TextWindows(Examples.from_segments(tokenizer, segments), np.array(bounds), truncated)
 
 
-def _parts(pieces: list[int], room: int, stride: int) -> list[list[int]]:
+def _windows(pieces: list[int], room: int, stride: int) -> list[list[int]]:
     return [pieces[at : at + room] for at in window_starts(len(pieces), room, stride)]
+
+
+def encode_texts(
+    tokenizer: Tokenizer,
+    texts: Iterable[TextPair],
+    max_seq_length: int,
+    targets: Mapping[str, np.ndarray] | None = None,
+) -> tuple[Examples, int]:
+    """One example for each text, and how many of them were truncated."""
+    windows = encode_windows(tokenizer, texts, max_seq_length, None)
+    return dataclasses.replace(windows.examples, targets=targets or {}), windows.truncated
 
 
 def report_truncation(path: str, truncated: int, total: int, length: int, advice: str = "") -> None:

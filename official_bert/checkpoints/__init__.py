@@ -1,1 +1,1 @@
-"""File formats of weights, tables of their names, and the model folder."""
+"""Stored models: the model folder, its metadata, and the file formats of weights."""

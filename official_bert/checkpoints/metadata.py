@@ -5,7 +5,7 @@ import typing
 from collections.abc import Mapping
 from typing import Any
 
-from official_bert.errors import BertError
+from official_bert.errors import require
 from official_bert.io import text_files
 
 METADATA_FILE = "official_bert.json"
@@ -20,14 +20,12 @@ MULTI_LABEL = "multi_label"
 REGRESSION = "regression"
 QUESTION_ANSWERING = "question_answering"
 TAGGING = "tagging"
-MULTIPLE_CHOICE = "multiple_choice"
-SUMMARIZATION = "summarization"
 TEXT_TASKS = (CLASSIFICATION, MULTI_LABEL, REGRESSION)  # one row of logits for a text
 
 
 @dataclasses.dataclass(frozen=True)
 class Metadata:
-    """None means not known, as in a 2018 checkpoint, or of no use to the task."""
+    """None means not recorded, as in a 2018 checkpoint, or of no use to the task."""
 
     task: str | None = None
     task_name: str | None = None
@@ -66,8 +64,9 @@ class Metadata:
 
     def updated(self, /, **values: Any) -> "Metadata":
         """With other values for fields or settings."""
-        settings = {key: values.pop(key) for key in list(values) if key not in _FIELD_TYPES}
-        return dataclasses.replace(self, **values, settings={**self.settings, **settings})
+        own = {key: values.pop(key) for key in list(values) if key not in _FIELD_TYPES}
+        settings = {k: v for k, v in {**self.settings, **own}.items() if v is not None}
+        return dataclasses.replace(self, **values, settings=settings)
 
     def save(self, path: str, plain_bert: bool = True) -> None:
         """In the oldest version that can describe the model, so that older releases read it."""
@@ -80,8 +79,8 @@ class Metadata:
         content = text_files.read_json_object(path)
         check_version(path, content.pop("format_version", None), FORMAT_VERSION)
         for key, value in content.items():
-            if key in _FIELD_TYPES and not _has_type(value, _FIELD_TYPES[key]):
-                raise BertError(f"{path}: {key} cannot be {value!r}. Restore the file.")
+            fits = key not in _FIELD_TYPES or _has_type(value, _FIELD_TYPES[key])
+            require(fits, f"{path}: {key} cannot be {value!r}. Restore the file.")
         return cls().updated(**content)
 
 
@@ -99,10 +98,10 @@ def _has_type(value: Any, expected: Any) -> bool:
 
 
 def check_version(path: str, found: Any, newest: int) -> None:
-    if type(found) is not int or found < 1:
-        raise BertError(f"{path} has no valid format_version. Restore the file.")
-    if found > newest:
-        raise BertError(
-            f"{path} has format version {found}, but this release reads up to {newest}. "
-            "Upgrade official_bert."
-        )
+    is_valid = type(found) is int and found >= 1
+    require(is_valid, f"{path} has no valid format_version. Restore the file.")
+    require(
+        found <= newest,
+        f"{path} has format version {found}, but this release reads up to {newest}. "
+        "Upgrade official_bert.",
+    )

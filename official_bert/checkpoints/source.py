@@ -6,33 +6,20 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from official_bert.checkpoints.formats import (
-    bundle,
-    hub_encoder,
-    huggingface,
-    sentence_transformers,
-)
-from official_bert.checkpoints.formats.huggingface import download
+from official_bert.checkpoints.formats import bundle, hub_encoder, huggingface
 from official_bert.checkpoints.metadata import METADATA_FILE, Metadata
 from official_bert.checkpoints.weights import LoadReport, Weights, load_weights
-from official_bert.errors import BertError
+from official_bert.errors import BertError, require
 from official_bert.io import files
 from official_bert.modeling import BertConfig
 from official_bert.modeling.config import KEYS_OF_2018
 from official_bert.settings import ModelSettings
-from official_bert.tokenization import Tokenizer
+from official_bert.tokenization import Tokenizer, tokenizer_files
 from official_bert.tokenization.library import make_tokenizer
-from official_bert.tokenization.tokenizer_files import (
-    TOKENIZER_FILE,
-    VOCAB_FILE,
-    read_tokenizer,
-    read_vocab_file,
-    replaced_vocabulary,
-)
+from official_bert.tokenization.tokenizer_files import TOKENIZER_FILE, VOCAB_FILE
 from official_bert.tokenization.vocabulary import Vocabulary, resolve_casing
 
 CONFIG_FILE = "bert_config.json"
-VOCAB_FILE = VOCAB_FILE
 CHECKPOINT_STEM = "model.ckpt"
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
@@ -114,21 +101,20 @@ class ModelSource:
         return load_weights(model, self.weights, may_be_new, grow_vocabulary)
 
     def check_input(self, max_seq_length: int, text_pair: bool = False) -> None:
-        if text_pair and self.require_config().segment_limit < 2 and self._needs_two_segments():
-            raise BertError("The model's type_vocab_size is 1, so it cannot take pairs of texts.")
-        limit = self.require_config().max_position_embeddings
-        if max_seq_length > limit:
-            raise BertError(
-                f"max_seq_length is {max_seq_length}, but the model has {limit} positions. "
-                f"Use --max_seq_length={limit} or less."
+        config = self.require_config()
+        if text_pair and config.segment_limit < 2 and config.is_plain:
+            require(
+                self.vocabulary and not self.tokenizer().pair.second_segment,
+                "The model's type_vocab_size is 1, so it cannot take pairs of texts.",
             )
-
-    def _needs_two_segments(self) -> bool:
-        is_plain = self.require_config().is_plain
-        return is_plain and (self.vocabulary is None or self.tokenizer().pair.second_segment > 0)
+        require(
+            max_seq_length <= (limit := config.max_position_embeddings),
+            f"max_seq_length is {max_seq_length}, but the model has {limit} positions. "
+            f"Use --max_seq_length={limit} or less.",
+        )
 
     def require_both_directions(self, what: str, remedy: str) -> None:
-        """For `what` reads a `[CLS]` that stands before its text."""
+        """`what` reads a `[CLS]` that stands before its text, and so needs to look ahead."""
         if self.require_config().left_to_right:
             raise BertError(
                 f"The model reads left to right, so a [CLS] sees nothing of the text after it, "
@@ -140,9 +126,8 @@ class ModelSource:
 
     def described_as(self, metadata: Metadata) -> "ModelSource":
         """For another task. The casing and the arithmetic belong to the weights, and stay."""
-        kept = {
-            n: getattr(self.metadata, n) for n in ("do_lower_case", "gelu_form", "layer_norm_eps")
-        }
+        names = "do_lower_case", "gelu_form", "layer_norm_eps"
+        kept = {name: getattr(self.metadata, name) for name in names}
         return dataclasses.replace(self, metadata=metadata.updated(**kept))
 
     def borrowing_from(self, other: "ModelSource") -> "ModelSource":
@@ -161,14 +146,14 @@ class ModelSource:
         if overrides.left_to_right is not None:
             config = dataclasses.replace(config, left_to_right=overrides.left_to_right)
         if overrides.vocab_file:
-            vocabulary = replaced_vocabulary(vocabulary, overrides.vocab_file)
+            vocabulary = tokenizer_files.replaced_vocabulary(vocabulary, overrides.vocab_file)
         if vocabulary and len(vocabulary) > config.vocab_size:
-            if not overrides.grow_embeddings:
-                raise BertError(
-                    f"{vocabulary.path} has {len(vocabulary):,} entries, but the model's "
-                    f"vocab_size is {config.vocab_size:,}. Use the model's own vocabulary, or "
-                    "train with --grow_embeddings to add rows for the new entries."
-                )
+            require(
+                overrides.grow_embeddings,
+                f"{vocabulary.path} has {len(vocabulary):,} entries, but the model's "
+                f"vocab_size is {config.vocab_size:,}. Use the model's own vocabulary, or "
+                "train with --grow_embeddings to add rows for the new entries.",
+            )
             config = dataclasses.replace(config, vocab_size=len(vocabulary))
         lower_case = metadata.do_lower_case
         if vocabulary:
@@ -176,7 +161,7 @@ class ModelSource:
                 vocabulary, overrides.do_lower_case, lower_case, overrides.allow_casing_mismatch
             )
             vocabulary = vocabulary.with_casing(lower_case)
-        metadata = dataclasses.replace(metadata, do_lower_case=lower_case)
+        metadata = metadata.updated(do_lower_case=lower_case)
         return ModelSource(self.weights, config, vocabulary, metadata)
 
 
@@ -192,11 +177,9 @@ def _overridden(own: BertConfig | None, config_file: str) -> BertConfig:
 
 def _with_arithmetic(config: BertConfig, metadata: Metadata) -> BertConfig:
     """The GELU form and epsilon belong to the weights, whichever config file is used."""
-    return dataclasses.replace(
-        config,
-        gelu_form=metadata.gelu_form or config.gelu_form,
-        layer_norm_eps=metadata.layer_norm_eps or config.layer_norm_eps,
-    )
+    gelu_form = metadata.gelu_form or config.gelu_form
+    epsilon = metadata.layer_norm_eps or config.layer_norm_eps
+    return dataclasses.replace(config, gelu_form=gelu_form, layer_norm_eps=epsilon)
 
 
 def open_bundle(prefix: str) -> ModelSource:
@@ -211,39 +194,19 @@ def open_bundle(prefix: str) -> ModelSource:
 
 
 def _described_in(folder: str, weights: Weights) -> ModelSource:
-    def beside(name: str) -> str | None:
-        path = os.path.join(folder, name)
-        return path if files.exists(path) else None
-
-    metadata_file, config_file, vocab_file = map(beside, (METADATA_FILE, CONFIG_FILE, VOCAB_FILE))
-    metadata = Metadata.from_file(metadata_file) if metadata_file else Metadata()
-    config = (
-        _with_arithmetic(BertConfig.from_json_file(config_file), metadata) if config_file else None
-    )
-    if metadata.tokenizer:
-        vocab_file = os.path.join(folder, TOKENIZER_FILE)
-    vocabulary = read_vocab_file(vocab_file) if vocab_file else None
-    return ModelSource(weights, config, vocabulary, metadata)
-
-
-def _open_huggingface(folder: str, name: str) -> ModelSource:
-    if files.is_url(folder):
-        raise BertError(f"{folder}: a Hugging Face folder must be on a local disk. Copy it there.")
-    config = huggingface.read_config(os.path.join(folder, huggingface.CONFIG_FILE))
-    vocabulary, lower_case = read_tokenizer(folder, config.vocab_size)
-    sentence_transformers.warn_of_casing(folder, lower_case)
-    metadata = dataclasses.replace(
-        huggingface.read_metadata(folder, config),
-        do_lower_case=lower_case,
-        gelu_form=config.gelu_form,
-        layer_norm_eps=config.layer_norm_eps,
-    )
-    weights = huggingface.open_weights(folder, name, config)
+    metadata, config, vocabulary = Metadata(), None, None
+    if files.exists(path := os.path.join(folder, METADATA_FILE)):
+        metadata = Metadata.from_file(path)
+    if files.exists(path := os.path.join(folder, CONFIG_FILE)):
+        config = _with_arithmetic(BertConfig.from_json_file(path), metadata)
+    path = os.path.join(folder, TOKENIZER_FILE if metadata.tokenizer else VOCAB_FILE)
+    if metadata.tokenizer or files.exists(path):
+        vocabulary = tokenizer_files.read_vocab_file(path)
     return ModelSource(weights, config, vocabulary, metadata)
 
 
 def open_model(name: str | os.PathLike[str]) -> ModelSource:
-    """A checkpoint prefix, a model folder of any known layout, a TF Hub encoder or a hub name."""
+    """A checkpoint prefix, a model folder in any layout, a TF Hub encoder or a hub name."""
     name = os.path.expanduser(name)
     if encoder := hub_encoder.find_encoder(name):
         return _described_in(encoder.assets, encoder)
@@ -251,14 +214,14 @@ def open_model(name: str | os.PathLike[str]) -> ModelSource:
         return open_bundle(prefix)
     folder = os.path.dirname(name) or "." if name.endswith((".safetensors", ".bin")) else name
     if files.exists(os.path.join(folder, huggingface.CONFIG_FILE)):
-        return _open_huggingface(folder, name)
-    if files.is_dir(name):
-        raise BertError(
-            f"{name} holds no model: it has neither a checkpoint (*.index) nor a config.json. "
-            "Check the path."
-        )
+        return ModelSource(*huggingface.open_folder(folder, name))
+    require(
+        not files.is_dir(name),
+        f"{name} holds no model: it has neither a checkpoint (*.index) nor a config.json. "
+        "Check the path.",
+    )
     if files.exists(name):
         raise BertError(f"{name} is not a checkpoint. Name the model's folder, unpacked.")
     if _HUB_NAME.fullmatch(name) and ".ckpt" not in name and not files.is_dir(name.split("/")[0]):
-        return _open_huggingface(download(name), name)
+        return ModelSource(*huggingface.open_folder(huggingface.download(name), name))
     raise BertError(f"There is no checkpoint {name}: {name}.index does not exist. Check the path.")

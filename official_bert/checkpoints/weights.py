@@ -1,14 +1,12 @@
 """Stored weights in any format, and loading them into a model with every tensor accounted for."""
 
-import dataclasses
-import functools
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from official_bert.errors import BertError, first_few, log
+from official_bert.errors import first_few, log, require
 from official_bert.modeling.layers import named_weights
 
 WORD_EMBEDDINGS = "bert/embeddings/word_embeddings"
@@ -42,19 +40,14 @@ class LiveWeights:
     """The stored weights, with a loaded network's present values in place of its own."""
 
     def __init__(self, network: Any, stored: Any) -> None:
-        self._network, self._stored = network, stored
+        self._live, self._stored = named_weights(network), stored
         self.path, self.shapes, self.fingerprint = stored.path, stored.shapes, stored.fingerprint
-
-    @functools.cached_property
-    def _live(self) -> dict[str, Any]:
-        return named_weights(self._network)
 
     def read(self, name: str) -> np.ndarray:
         return self._live[name].numpy() if name in self._live else self._stored.read(name)
 
 
-@dataclasses.dataclass(frozen=True)
-class LoadReport:
+class LoadReport(NamedTuple):
     loaded: list[str]
     new: list[str]
     unused: list[str]
@@ -75,10 +68,7 @@ def _stored_value(weights: Weights, name: str, shape: tuple[int, ...]) -> np.nda
 
 
 def load_weights(
-    model: Any,
-    weights: Weights,
-    may_be_new: tuple[str, ...] = (),
-    grow_vocabulary: bool = False,
+    model: Any, weights: Weights, may_be_new: tuple[str, ...] = (), grow_vocabulary: bool = False
 ) -> LoadReport:
     """Assigns stored tensors to a model's weights of the same name and shape.
 
@@ -89,20 +79,19 @@ def load_weights(
     loaded, new = [], []
     for name, variable in variables.items():
         shape, found = tuple(variable.shape), stored.get(name)
-        growing = grow_vocabulary and name in VOCABULARY_SIZED and found is not None
+        growing = grow_vocabulary and name in VOCABULARY_SIZED
         if found == shape or (growing and found and found[1:] == shape[1:] and found < shape):
             loaded.append(name)
             continue
-        fault = f"has no {name}"
+        fault = f"{weights.path} has no {name}"
         if found is not None:
-            fault = f"has {name} of shape {list(found)}, but {list(shape)} is needed"
-        if name.startswith(_ENCODER):
-            raise BertError(f"{weights.path} {fault}. Check that the config is this model's.")
-        if not name.startswith(may_be_new):
-            raise BertError(
-                f"{weights.path} {fault}, so it has no trained head for this task. "
-                "Add --do_train, or give a model that was trained for it."
-            )
+            fault = f"{weights.path} has {name} of shape {list(found)}, but {list(shape)} is needed"
+        require(not name.startswith(_ENCODER), f"{fault}. Check that the config is this model's.")
+        require(
+            name.startswith(may_be_new),
+            f"{fault}, so it has no trained head for this task. "
+            "Add --do_train, or give a model that was trained for it.",
+        )
         new.append(name)
     for name in loaded:
         variables[name].assign(_stored_value(weights, name, tuple(variables[name].shape)))

@@ -8,9 +8,9 @@ import math
 
 from official_bert.corpus import options, outputs, pipeline, workers
 from official_bert.corpus import vocabulary_learning as learning
-from official_bert.corpus.objectives import MAX_SPAN_SHARE, OBJECTIVES, Objective, RecordKind
+from official_bert.corpus.objectives import MAX_SPAN_FRACTION, OBJECTIVES, Objective, RecordKind
+from official_bert.corpus.options import Corpus
 from official_bert.corpus.settings import CorpusSettings, RecordSettings, VocabularySettings
-from official_bert.corpus.vocabulary_learning import count_words
 from official_bert.errors import BertError, log, require
 from official_bert.io import files
 from official_bert.process import import_tensorflow_quietly
@@ -20,14 +20,12 @@ from official_bert.tokenization.tokenizer_files import replaced_vocabulary
 from official_bert.tokenization.vocabulary import resolve_casing
 
 
-def _find_corpus(settings: CorpusSettings) -> options.Corpus:
+def _find_corpus(settings: CorpusSettings) -> Corpus:
     if any(files.is_url(str(value)) for value in vars(settings).values()):
         import_tensorflow_quietly()
     fields = tuple(map(str.strip, settings.text_column.split(",")))
     paths = tuple(files.expand(settings.input_file))
-    return options.Corpus(
-        paths, settings.input_format, fields, settings.language, settings.encoding
-    )
+    return Corpus(paths, settings.input_format, fields, settings.language, settings.encoding)
 
 
 def _load_tokenizer(
@@ -54,11 +52,11 @@ def _load_tokenizer(
 
 
 def refuse_crowded_spans(objective: Objective, masked_lm_prob: float) -> None:
-    require(
-        not (objective.masking and objective.masking.span_odds) or masked_lm_prob <= MAX_SPAN_SHARE,
-        f"--objective={objective.name} keeps its spans apart, so it cannot mask "
-        f"{masked_lm_prob:.0%}. Make records with --masked_lm_prob={MAX_SPAN_SHARE} or less.",
-    )
+    if objective.masking and objective.masking.span_odds and masked_lm_prob > MAX_SPAN_FRACTION:
+        raise BertError(
+            f"--objective={objective.name} keeps its spans apart, so it cannot mask "
+            f"{masked_lm_prob:.0%}. Make records with --masked_lm_prob={MAX_SPAN_FRACTION} or less."
+        )
 
 
 def _record_options(settings: RecordSettings) -> options.RecordOptions:
@@ -122,7 +120,7 @@ def create_vocab(settings: VocabularySettings) -> None:
     outputs.prepare_targets([path], [*corpus.paths, *([base.vocabulary.path] if base else [])])
     lower_case = base.do_lower_case if base else settings.do_lower_case
     num_workers = settings.num_workers or workers.default_count(corpus.paths)
-    counts = count_words(corpus, lower_case, num_workers)
+    counts = learning.count_words(corpus, lower_case, num_workers)
 
     import_tensorflow_quietly()
     if base:

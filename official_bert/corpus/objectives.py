@@ -73,7 +73,7 @@ OBJECTIVES = {
     for objective in (BERT, ROBERTA, ALBERT, SPANBERT, ELECTRA, NO_NEXT_SENTENCE, LEFT_TO_RIGHT)
 }
 # Spans never touch, so that each has a visible token on either side. More would not fit.
-MAX_SPAN_SHARE = 0.5
+MAX_SPAN_FRACTION = 0.5
 
 
 FORMAT_VERSION = 1  # of unmasked records

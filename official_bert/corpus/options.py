@@ -7,14 +7,8 @@ import dataclasses
 
 from official_bert.corpus.objectives import RecordKind
 
-AUTO = "auto"
-SENTENCES = "sentences"
-PARAGRAPHS = "paragraphs"
-WRAPPED = "wrapped"
-DOCUMENTS = "documents"
-WIKIEXTRACTOR = "wikiextractor"
-JSON_LINES = "jsonl"
-FORMATS = (AUTO, SENTENCES, PARAGRAPHS, WRAPPED, DOCUMENTS, WIKIEXTRACTOR, JSON_LINES)
+FORMATS = "auto", "sentences", "paragraphs", "wrapped", "documents", "wikiextractor", "jsonl"
+AUTO, SENTENCES, PARAGRAPHS, WRAPPED, DOCUMENTS, WIKIEXTRACTOR, JSON_LINES = FORMATS
 FORMAT_HELP = (
     "sentences and paragraphs are one a line, with a blank line after each document; wrapped is "
     "prose broken at a fixed width; documents is one a line. auto recognises all but documents. "

@@ -10,7 +10,7 @@ import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
 
-from official_bert.errors import BertError, log
+from official_bert.errors import BertError, log, require
 from official_bert.io import files
 
 MAX_SHARDS = 10_000
@@ -23,8 +23,7 @@ def shard_paths(output_file: str, num_shards: int | None) -> tuple[str, ...]:
     paths = tuple(
         os.path.expanduser(name.strip()) for name in output_file.split(",") if name.strip()
     )
-    if not paths:
-        raise BertError(f"--output_file={output_file} names no file. Give a path.")
+    require(paths, f"--output_file={output_file} names no file. Give a path.")
     if num_shards is None:
         return paths
     if len(paths) > 1:
@@ -69,10 +68,8 @@ class Outputs:
 
     def prepare(self, sources: Sequence[str]) -> None:
         """Finds what would stop the files from being written, before the work starts."""
-        if self.num_jobs > len(self.training):
-            raise BertError(
-                f"Each job needs a file of its own. Give --num_shards={self.num_jobs} or more."
-            )
+        remedy = f"Give --num_shards={self.num_jobs} or more."
+        require(self.num_jobs <= len(self.training), f"Each job needs a file of its own. {remedy}")
         if self.work_dir and files.is_url(self.work_dir):
             raise BertError(f"--work_dir={self.work_dir} must be on a local disk.")
         prepare_targets([*self.training, *filter(None, [self.held_out])], sources)

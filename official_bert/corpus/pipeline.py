@@ -1,6 +1,6 @@
 """Corpus to records, in three resumable stages, none of which holds the corpus in memory.
 
-1. Tokenize the corpus into a store on disk (`reading`, `sentences`, `store`).
+1. Tokenize the corpus into a store on disk (`reading`, `store`).
 2. Plan each record: where in the store its texts lie (`pairing`).
 3. Take the plans in a random order, and mask and write their records (`batches`).
 
@@ -45,11 +45,7 @@ _TITLES = {TRAINING: "records", HELD_OUT: "held-out records"}
 
 
 def create_records(
-    corpus: Corpus,
-    tokenizer: Tokenizer,
-    options: RecordOptions,
-    outputs: Outputs,
-    num_workers: int,
+    corpus: Corpus, tokenizer: Tokenizer, options: RecordOptions, outputs: Outputs, num_workers: int
 ) -> None:
     tokenizer.vocabulary.special_id(MASK)
     options = dataclasses.replace(options, separators=tokenizer.pair.separators)

@@ -1,4 +1,4 @@
-"""Splits and tokenizes a corpus, and keeps it on disk, to be read a slice at a time.
+"""The tokenized corpus: each block is tokenized, appended to a store, and read back in slices.
 
 A store is three flat files: the ids, the first token of each sentence, and the first sentence of
 each document. The last two end with the total, so item `i` spans entry `i` to entry `i + 1`.
@@ -112,20 +112,10 @@ class Store:
     def name(self, part: str) -> str:
         return f"{self.split}.{part}"
 
-    def open(self, part: str, dtype: np.typing.DTypeLike = np.int64) -> ArrayFile:
-        return ArrayFile(os.path.join(self.folder, self.name(part)), dtype)
-
     def step(self, appended: Mapping[str, bytes | np.ndarray], **added: int) -> Step:
         """A step that appends to this split's files and adds to its counts."""
         content = {self.name(part): bytes(values) for part, values in appended.items()}
         return Step(content, {self.name(key): int(count) for key, count in added.items()})
-
-    def document_lengths(self, chunk: int = 1 << 14) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Sentences and tokens in each document, a chunk of documents at a time."""
-        with self.open("documents") as documents, self.open("sentences") as sentences:
-            for first in range(0, len(documents) - 1, chunk):
-                bounds = np.array(documents.read(first, chunk + 1))
-                yield np.diff(bounds), np.diff(sentences.gather(bounds, np.ones_like(bounds)))
 
     def append_step(
         self, workspace: Workspace, block: TokenizedBlock, chosen: np.ndarray, separator: int | None
@@ -158,3 +148,13 @@ class Store:
 
     def _stored_ids(self, workspace: Workspace) -> int:
         return workspace.size(self.name("ids")) // np.dtype(self.id_type).itemsize
+
+    def open(self, part: str, dtype: np.typing.DTypeLike = np.int64) -> ArrayFile:
+        return ArrayFile(os.path.join(self.folder, self.name(part)), dtype)
+
+    def document_lengths(self, chunk: int = 1 << 14) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Sentences and tokens in each document, a chunk of documents at a time."""
+        with self.open("documents") as documents, self.open("sentences") as sentences:
+            for first in range(0, len(documents) - 1, chunk):
+                bounds = np.array(documents.read(first, chunk + 1))
+                yield np.diff(bounds), np.diff(sentences.gather(bounds, np.ones_like(bounds)))

@@ -10,14 +10,13 @@ from collections.abc import Collection, Mapping
 from official_bert.corpus.options import Corpus
 from official_bert.corpus.reading import Block, read_blocks
 from official_bert.corpus.workers import Workers
-from official_bert.errors import BertError, log
+from official_bert.errors import BertError, log, require
 from official_bert.progress import Progress
 from official_bert.tokenization import FullTokenizer, words
-from official_bert.tokenization.vocabulary import CLS, CONTINUATION, MASK, PAD, SEP, UNK, Vocabulary
+from official_bert.tokenization.vocabulary import CONTINUATION, SPECIAL_TOKENS, UNK, Vocabulary
 from official_bert.tokenization.wordpiece import MAX_WORD_CHARACTERS
 
 MAX_DISTINCT_WORDS = 2_000_000
-SPECIAL_TOKENS = (PAD, UNK, CLS, SEP, MASK)
 _MOST_WORDS_TO_LEARN_FROM = 300_000
 _LONGEST_WORD_TO_LEARN_FROM = 50
 _LEAST_USES = 2
@@ -44,8 +43,7 @@ def count_words(corpus: Corpus, lower_case: bool, num_workers: int) -> collectio
             if len(counts) > MAX_DISTINCT_WORDS:
                 counts = collections.Counter(dict(counts.most_common(MAX_DISTINCT_WORDS // 2)))
             bar.update(block_counts.total())
-    if not counts:
-        raise BertError(f"{corpus} holds no text. Check --input_file.")
+    require(counts, f"{corpus} holds no text. Check --input_file.")
     return counts
 
 
@@ -57,8 +55,8 @@ def _alphabet(counts: Mapping[str, int], most: int, unseen: str = "") -> list[st
             uses[character] += count
     pieces: list[str] = []
     for character in sorted(uses, key=lambda c: (-uses[c], c)):
-        stands_alone = words.is_punctuation(character) or words.IDEOGRAPH.match(character)
-        pieces += [character] if stands_alone else [character, CONTINUATION + character]
+        prefixes = [""] if words.stands_alone(character) else ["", CONTINUATION]
+        pieces += [prefix + character for prefix in prefixes]
     return sorted(pieces[:most], key=lambda piece: (len(piece), piece))
 
 
@@ -169,9 +167,9 @@ def _by_savings(
 def describe_fit(tokenizer: FullTokenizer, counts: Mapping[str, int]) -> str:
     pieces = unknown = 0
     for word, count in counts.items():
-        cut = tokenizer.tokenize(word)
-        pieces += count * len(cut)
-        unknown += count * (cut == [UNK])
+        tokens = tokenizer.tokenize(word)
+        pieces += count * len(tokens)
+        unknown += count * (tokens == [UNK])
     total = sum(counts.values())
     return (
         f"{len(tokenizer.vocabulary):,} entries, {pieces / total:.3f} pieces a word, "

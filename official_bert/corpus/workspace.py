@@ -11,8 +11,6 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import filelock
-
 from official_bert.errors import BertError, Interrupted, log
 from official_bert.io import files, text_files
 from official_bert.process import on_stop_signals
@@ -21,7 +19,6 @@ FORMAT_VERSION = 1  # raise it whenever a stage would append other bytes for the
 STATE_FILE = "state.json"
 SECONDS_BETWEEN_SAVES = 5.0
 
-_LOCK_FILE = "lock"
 _HOW_TO_RESUME = "run the same command to resume."
 
 
@@ -100,7 +97,7 @@ class Workspace:
         return state if usable else None
 
     def restore(self) -> None:
-        kept = {_LOCK_FILE}
+        kept = {files.LOCK_FILE}
         if state := self._saved_state():
             log.info(f"Resuming the unfinished work in {self._folder}.")
             self._state = state
@@ -128,30 +125,22 @@ def open_workspace(folder: str, fingerprint: str) -> Iterator[Workspace]:
     def stop(number: int) -> None:
         raise Interrupted(f"Interrupted. The work so far is in {folder}: {_HOW_TO_RESUME}", number)
 
-    files.make_dirs(folder)
     workspace = Workspace(folder, fingerprint)
-    lock = filelock.FileLock(workspace.path(_LOCK_FILE), timeout=0)
+    busy = f"Another run is working in {folder}. Wait for it, or use another --output_file."
     try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise BertError(
-            f"Another run is working in {folder}. Wait for it, or use another --output_file."
-        ) from None
-    try:
-        workspace.restore()
-        try:
-            with on_stop_signals(stop):
-                yield workspace
-        except UnusableCorpus:
+        with files.lock(folder, busy):
+            workspace.restore()
+            try:
+                with on_stop_signals(stop):
+                    yield workspace
+            except UnusableCorpus:
+                files.remove(folder)
+                raise
+            except BaseException:
+                with contextlib.suppress(OSError, BertError):  # a full disk keeps the last save
+                    workspace.save()
+                raise
             files.remove(folder)
-            raise
-        except BaseException:
-            with contextlib.suppress(OSError, BertError):  # a full disk keeps the last save
-                workspace.save()
-            raise
-        files.remove(folder)
     except OSError as error:
         cause = f"{error.filename or folder}: {error.strerror or error}"
         raise BertError(f"{cause}. Fix that, then {_HOW_TO_RESUME}") from error
-    finally:
-        lock.release()

@@ -3,6 +3,7 @@
 `checkpoints/formats/hub_encoder.py` reads the encoder back.
 """
 
+import operator
 import os
 import tarfile
 import tempfile
@@ -16,7 +17,7 @@ from official_bert.batching.layouts import GridLayout
 from official_bert.checkpoints.folder import ModelFolder
 from official_bert.checkpoints.formats.hub_encoder import NAMED_WEIGHTS
 from official_bert.checkpoints.metadata import METADATA_FILE, Metadata
-from official_bert.checkpoints.source import CONFIG_FILE, VOCAB_FILE, ModelSource
+from official_bert.checkpoints.source import CONFIG_FILE, ModelSource
 from official_bert.errors import log
 from official_bert.export import publishing, saved_model, sequences
 from official_bert.export.sequences import Segment, Tensors, TextInput
@@ -24,12 +25,13 @@ from official_bert.io import files
 from official_bert.modeling import BertConfig, BertModel
 from official_bert.modeling.heads import MaskedLMHead
 from official_bert.modeling.layers import Part, named_weights
+from official_bert.tokenization import Tokenizer
 from official_bert.tokenization.library import PlainWordPiece, plain_wordpiece
-from official_bert.tokenization.tokenizer_files import SETTINGS_FILE, TOKENIZER_FILE
+from official_bert.tokenization.tokenizer_files import SETTINGS_FILE, TOKENIZER_FILE, VOCAB_FILE
 from official_bert.tokenization.vocabulary import MASK
 
+_DEFAULT_LENGTH = 128
 _MASKED_LM = "cls/predictions"
-_POOLER = "bert/pooler/"
 # The attribute of the encoder that names each file.
 _ASSET_NAMES = {
     VOCAB_FILE: "vocab_file",
@@ -38,7 +40,6 @@ _ASSET_NAMES = {
     CONFIG_FILE: "config_file",
     METADATA_FILE: "metadata_file",
 }
-DEFAULT_LENGTH = 128
 
 
 class _Encoder(Part):
@@ -50,11 +51,10 @@ class _Encoder(Part):
         self.head = MaskedLMHead(config) if with_masked_lm else None
 
     def parts(self) -> Mapping[str, Any]:
-        return {"bert": self.bert, **({_MASKED_LM: self.head} if self.head else {})}
+        return {"bert": self.bert, _MASKED_LM: self.head}
 
     def outputs(self, inputs: Tensors, training: bool) -> dict[str, Any]:
-        config = self.bert.config
-        tokens = sequences.tokens_of(inputs)
+        config, tokens = self.bert.config, sequences.tokens_of(inputs)
         seed = tf.random.uniform([2], maxval=tf.int32.max, dtype=tf.int32) if training else None
         layout = GridLayout(tokens, config.num_attention_heads)
         flat = self.bert.encode(layout, seed)
@@ -74,23 +74,17 @@ class _Encoder(Part):
         return {**outputs, "mlm_logits": logits}
 
 
-def _load(model: ModelSource) -> _Encoder:
+def _write_encoder(folder: str, model: ModelSource, tokenizer: Tokenizer) -> None:
     encoder = _Encoder(model.require_config(), model.has_masked_lm_head)
-    if model.load_into(encoder, may_be_new=(_POOLER,)).new:
+    if model.load_into(encoder, may_be_new=("bert/pooler/",)).new:
         log.warning("The model has no pooler, so pooled_output is random until it is fine-tuned.")
     if not encoder.head:
         log.info("The model has no masked-LM head, so the encoder gets no .mlm.")
-    return encoder
-
-
-def write_encoder(folder: str, model: ModelSource) -> None:
-    tokenizer, encoder = model.tokenizer(), _load(model)
     weights = named_weights(encoder)
     # Users' optimizers choose what to decay by name, so the saved variables have the 2018 names.
     variables = {name: tf.Variable(weight.value, name=name) for name, weight in weights.items()}
-    in_encoder = [name for name in weights if not name.startswith(_MASKED_LM)]
 
-    def reusable(names: list[str], specs: Mapping[str, tf.TensorSpec]) -> Any:
+    def reusable(names: list[str], specs: list[tf.TensorSpec]) -> Any:
         @tf.function(autograph=False)
         def call(inputs: Tensors, training: bool = False) -> dict[str, Any]:
             values = [(weights[name], variables[name].read_value()) for name in names]
@@ -98,14 +92,14 @@ def write_encoder(folder: str, model: ModelSource) -> None:
                 return encoder.outputs(inputs, training)
 
         for training in (False, True):
-            call.get_concrete_function(dict(specs), training)
+            call.get_concrete_function({spec.name: spec for spec in specs}, training)
         return saved_model.reusable(call, [variables[name] for name in names])
 
     specs = sequences.input_specs()
-    root = reusable(in_encoder, specs)
+    root = reusable([name for name in weights if not name.startswith(_MASKED_LM)], specs)
     if encoder.head:
         positions = tf.TensorSpec([None, None], tf.int32, "masked_lm_positions")
-        root.mlm = reusable(list(weights), {**specs, positions.name: positions})
+        root.mlm = reusable(list(weights), [*specs, positions])
     setattr(root, NAMED_WEIGHTS, variables)
     root.do_lower_case = tf.Variable(tokenizer.do_lower_case, trainable=False, name="do_lower_case")
 
@@ -113,7 +107,7 @@ def write_encoder(folder: str, model: ModelSource) -> None:
         outputs = root.__call__(inputs)
         return {name: outputs[name] for name in ("pooled_output", "sequence_output")}
 
-    signatures = {saved_model.DEFAULT_SIGNATURE: saved_model.signature(serve, specs.values())}
+    signatures = {saved_model.DEFAULT_SIGNATURE: saved_model.signature(serve, specs)}
     with tempfile.TemporaryDirectory() as assets:
         recorded = Metadata(do_lower_case=tokenizer.do_lower_case)
         ModelFolder(assets).describe(model.require_config(), tokenizer.vocabulary, recorded)
@@ -122,16 +116,8 @@ def write_encoder(folder: str, model: ModelSource) -> None:
         saved_model.save(root, folder, signatures)
 
 
-def _segment(ids: tf.RaggedTensor) -> Segment:
-    """From [B, pieces] or [B, words, pieces]."""
-    splits = ids.row_splits
-    if ids.ragged_rank == 2:
-        splits = tf.gather(ids.values.row_splits, splits)
-    return Segment.from_splits(ids.flat_values, splits)
-
-
-def write_preprocess(folder: str, plain: PlainWordPiece, length: int) -> None:
-    cut, tokenizer, vocabulary = TextInput(plain), plain.tokenizer, plain.tokenizer.vocabulary
+def _write_preprocess(folder: str, plain: PlainWordPiece, length: int) -> None:
+    in_graph, tokenizer, vocabulary = TextInput(plain), plain.tokenizer, plain.tokenizer.vocabulary
     special_ids = {
         "vocab_size": len(vocabulary),
         "padding_id": tokenizer.pad_id,
@@ -141,17 +127,23 @@ def write_preprocess(folder: str, plain: PlainWordPiece, length: int) -> None:
     if MASK in vocabulary.ids:
         special_ids["mask_id"] = vocabulary.ids[MASK]
 
-    def pack(segments: Sequence[Segment], width: tf.Tensor | int) -> Tensors:
+    def pack(inputs: Sequence[tf.RaggedTensor], width: tf.Tensor | int) -> Tensors:
+        """Each input is [B, pieces] or [B, words, pieces]."""
+        segments = []
+        for ids in inputs:
+            splits = ids.row_splits
+            splits = tf.gather(ids.values.row_splits, splits) if ids.ragged_rank == 2 else splits
+            segments.append(Segment.from_splits(ids.flat_values, splits))
         return sequences.pack(sequences.truncate(segments, width), tokenizer, width)
 
     # Each takes `training`, and ignores it, because hub.KerasLayer may pass it.
     @tf.function(autograph=False)
     def preprocess(inputs: tf.Tensor, training: bool = False) -> Tensors:
-        return pack([_segment(tokenize(inputs))], length)
+        return pack([tokenize(inputs)], length)
 
     @tf.function(autograph=False)
     def tokenize(inputs: tf.Tensor, training: bool = False) -> tf.RaggedTensor:
-        return cut(inputs).by_word()
+        return in_graph(inputs).by_word()
 
     @tf.function(autograph=False)
     def bert_pack_inputs(
@@ -159,7 +151,7 @@ def write_preprocess(folder: str, plain: PlainWordPiece, length: int) -> None:
     ) -> Tensors:
         least = len(inputs) + 1
         tf.debugging.Assert(seq_length >= least, [f"seq_length must be at least {least}."])
-        return pack([_segment(ids) for ids in inputs], seq_length)
+        return pack(inputs, seq_length)
 
     @tf.function(input_signature=[], autograph=False)
     def get_special_tokens_dict() -> Tensors:
@@ -183,41 +175,35 @@ def write_preprocess(folder: str, plain: PlainWordPiece, length: int) -> None:
     saved_model.save(root, folder, {saved_model.DEFAULT_SIGNATURE: signature})
 
 
-def _without_owner(member: tarfile.TarInfo) -> tarfile.TarInfo:
-    member.uid = member.gid = 0
-    member.uname = member.gname = ""
-    return member
-
-
 def _write_archive(folder: str) -> None:
+    no_owner = operator.methodcaller("replace", uid=0, gid=0, uname="", gname="", deep=False)
     # Weights hardly compress, so the fastest level loses nothing.
     with tarfile.open(f"{folder}.tar.gz", "w:gz", compresslevel=1) as archive:
         for name in sorted(os.listdir(folder)):
-            archive.add(os.path.join(folder, name), name, filter=_without_owner)
+            archive.add(os.path.join(folder, name), name, filter=no_owner)
 
 
 def export_hub(
     model: ModelSource, export_dir: str, max_seq_length: int | None = None, archive: bool = False
 ) -> list[str]:
     """`max_seq_length` is the preprocessor's default. Returns the paths that were written."""
-    length = max_seq_length or min(DEFAULT_LENGTH, model.require_config().max_position_embeddings)
+    length = max_seq_length or min(_DEFAULT_LENGTH, model.require_config().max_position_embeddings)
     model.check_input(length)
     # An earlier export's archives must not stay beside newer folders.
     archive = archive or files.exists(os.path.join(export_dir, "encoder.tar.gz"))
-
-    plain = plain_wordpiece(model.tokenizer())
+    plain = plain_wordpiece(tokenizer := model.tokenizer())
     had_encoder = files.exists(os.path.join(export_dir, "encoder"))
 
     def write(folder: str) -> None:
-        write_encoder(os.path.join(folder, "encoder"), model)
+        _write_encoder(os.path.join(folder, "encoder"), model, tokenizer)
         if plain:
-            write_preprocess(os.path.join(folder, "preprocess"), plain, length)
+            _write_preprocess(os.path.join(folder, "preprocess"), plain, length)
         for name in os.listdir(folder) if archive else ():
             _write_archive(os.path.join(folder, name))
 
     written = publishing.publish(export_dir, write)
     if not plain:
-        if had_encoder:  # whose preprocessor would give this one wrong ids
+        if had_encoder:  # the earlier export's preprocessor would give this encoder wrong ids
             for name in ("preprocess", "preprocess.tar.gz"):
                 files.remove(os.path.join(export_dir, name))
         log.warning(

@@ -7,12 +7,10 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from official_bert.checkpoints import metadata
-from official_bert.checkpoints.formats.huggingface import CONFIG_FILE, config_to_json
-from official_bert.checkpoints.formats.huggingface_weights import WEIGHTS_FILE
+from official_bert.checkpoints.formats.huggingface import CONFIG_FILE, WEIGHTS_FILE, config_to_json
+from official_bert.checkpoints.metadata import CLASSIFICATION, MULTI_LABEL, REGRESSION, Metadata
 from official_bert.errors import BertError, log
-from official_bert.export import publishing
-from official_bert.export.publishing import StoredTask, model_tensors, require_no_model
+from official_bert.export.publishing import StoredTask, publish, require_no_model
 from official_bert.io import text_files
 from official_bert.modeling.families import find_family
 from official_bert.modeling.families.family import Family, Head, tensor_names
@@ -20,53 +18,44 @@ from official_bert.tokenization.tokenizer_files import write_tokenizer
 
 # transformers has one class for these, and a key that tells them apart.
 _PROBLEM_TYPES: dict[str | None, str] = {
-    metadata.CLASSIFICATION: "single_label_classification",
-    metadata.MULTI_LABEL: "multi_label_classification",
-    metadata.REGRESSION: "regression",
+    CLASSIFICATION: "single_label_classification",
+    MULTI_LABEL: "multi_label_classification",
+    REGRESSION: "regression",
 }
 
 
-def _head(family: Family, recorded: metadata.Metadata, tensors: Mapping[str, np.ndarray]) -> Head:
+def _head(family: Family, recorded: Metadata, tensors: Mapping[str, np.ndarray]) -> Head:
     """The family's first class for the task whose last layer the model has."""
-    task = metadata.CLASSIFICATION if recorded.task in _PROBLEM_TYPES else recorded.task
-    for head in family.heads:
-        last_layers = [name for name in tensor_names(head.layers) if name.endswith("output_bias")]
-        if (
-            head.task == task
-            and not recorded.settings.get("freeze_encoder")
-            and tensors.keys() >= set(last_layers)
-        ):
+    task = CLASSIFICATION if recorded.task in _PROBLEM_TYPES else recorded.task
+    heads = () if recorded.settings.get("freeze_encoder") else family.heads
+    for head in heads:
+        last_layers = {name for name in tensor_names(head.layers) if name.endswith("output_bias")}
+        if head.task == task and last_layers <= tensors.keys():
             return head
     raise BertError(
         f"transformers has no class for this {recorded.task} head. Use another --format."
     )
 
 
-def _config(stored: StoredTask, family: Family, head: Head) -> dict[str, Any]:
-    recorded = stored.model.metadata
-    config = {
-        "architectures": [family.class_name + head.suffix],
-        "pad_token_id": stored.model.tokenizer().pad_id,
-        **config_to_json(stored.model.require_config(), family),
-    }
+def _task_keys(recorded: Metadata) -> dict[str, Any]:
+    keys: dict[str, Any] = {}
     if recorded.task in _PROBLEM_TYPES:
-        config["problem_type"] = _PROBLEM_TYPES[recorded.task]
-    if labels := ["score"] if recorded.task == metadata.REGRESSION else recorded.labels:
-        config |= {
-            "id2label": dict(enumerate(labels)),
-            "label2id": {label: index for index, label in enumerate(labels)},
-        }
-    return dict(sorted(config.items()))
+        keys["problem_type"] = _PROBLEM_TYPES[recorded.task]
+    if labels := ["score"] if recorded.task == REGRESSION else recorded.labels:
+        keys["id2label"] = dict(enumerate(labels))
+        keys["label2id"] = {label: index for index, label in enumerate(labels)}
+    return keys
 
 
 def export_huggingface(stored: StoredTask, export_dir: str) -> list[str]:
     """Returns the paths that were written."""
     require_no_model(export_dir)
-    tokenizer, tensors = stored.model.tokenizer(), model_tensors(stored)
-    recorded = stored.model.metadata
-    family = find_family(stored.network.bert.config.family)
+    _, network, model = stored
+    tokenizer, tensors, recorded = model.tokenizer(), stored.tensors(), model.metadata
+    family = find_family(network.bert.config.family)
     head = _head(family, recorded, tensors)
-    config = _config(stored, family, head)
+    config = {"architectures": [family.class_name + head.suffix], "pad_token_id": tokenizer.pad_id}
+    config |= config_to_json(model.require_config(), family) | _task_keys(recorded)
     if config["pad_token_id"] != tokenizer.pad_id:
         log.warning(
             f"transformers will take id {config['pad_token_id']} for padding when it counts "
@@ -76,7 +65,7 @@ def export_huggingface(stored: StoredTask, export_dir: str) -> list[str]:
         scale, mean = recorded.score_scale, recorded.score_mean or 0.0
         tensors["output_weights"] = tensors["output_weights"] * scale
         tensors["output_bias"] = tensors["output_bias"] * scale + mean
-    names = family.encoder_names(len(stored.network.bert.blocks)) | tensor_names(head.layers)
+    names = family.encoder_names(len(network.bert.blocks)) | tensor_names(head.layers)
     renamed = {
         name.theirs: np.ascontiguousarray(tensors[ours].T if name.transposed else tensors[ours])
         for ours, name in names.items()
@@ -86,9 +75,7 @@ def export_huggingface(stored: StoredTask, export_dir: str) -> list[str]:
     def write(folder: str) -> None:
         with open(os.path.join(folder, WEIGHTS_FILE), "wb") as file:
             file.write(safetensors.numpy.save(renamed, {"format": "pt"}))
-        text_files.write_json(os.path.join(folder, CONFIG_FILE), config)
-        write_tokenizer(
-            folder, tokenizer, stored.network.max_seq_length, recorded.task == metadata.TAGGING
-        )
+        text_files.write_json(os.path.join(folder, CONFIG_FILE), dict(sorted(config.items())))
+        write_tokenizer(folder, tokenizer, network.max_seq_length, head.task == "tagging")
 
-    return publishing.publish(export_dir, write)
+    return publish(export_dir, write)

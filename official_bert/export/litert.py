@@ -7,9 +7,9 @@ import os
 import tensorflow as tf
 
 from official_bert.batching.layouts import MASKED_SCORE, Batch, GridLayout
-from official_bert.checkpoints import metadata
 from official_bert.checkpoints.folder import ModelFolder
-from official_bert.errors import BertError
+from official_bert.checkpoints.metadata import EMBEDDING, PRETRAINING
+from official_bert.errors import require
 from official_bert.export import publishing, saved_model, sequences
 from official_bert.export.publishing import StoredTask, require_no_model
 from official_bert.export.sequences import Tensors
@@ -17,7 +17,6 @@ from official_bert.export.sequences import Tensors
 MODEL_FILE = "model.tflite"
 # The converter passes the weights in one protocol buffer.
 _MAX_WEIGHT_BYTES = 2 << 30
-_WITHOUT_HEAD = (metadata.EMBEDDING, metadata.PRETRAINING)
 
 
 class _RowLayout(GridLayout):
@@ -44,17 +43,14 @@ def _convert(stored: StoredTask, int8: bool) -> bytes:
     network, has_pooler = stored.network, "bert/pooler/dense/kernel" in stored.model.shapes
 
     def outputs(**inputs: tf.Tensor) -> Tensors:
-        tokens = sequences.tokens_of(inputs)
-        if stored.model.metadata.task in _WITHOUT_HEAD:
-            layout = network.bert.lay_out(tokens, _RowLayout)
-            hidden = network.bert.encode(layout)[-1]
-            pooled = (
-                {"pooled_output": network.bert.pooled_output(layout, hidden)} if has_pooler else {}
-            )
-            return {"sequence_output": layout.per_sequence(hidden), **pooled}
-        return network(Batch(tokens, {}, {}), layout_type=_RowLayout)
+        tokens, bert = sequences.tokens_of(inputs), network.bert
+        if stored.model.metadata.task not in (EMBEDDING, PRETRAINING):
+            return network(Batch(tokens, {}, {}), layout_type=_RowLayout)
+        hidden = bert.encode(layout := bert.lay_out(tokens, _RowLayout))[-1]
+        pooled = {"pooled_output": bert.pooled_output(layout, hidden)} if has_pooler else {}
+        return {"sequence_output": layout.per_sequence(hidden), **pooled}
 
-    function = saved_model.signature(outputs, sequences.input_specs().values())
+    function = saved_model.signature(outputs, sequences.input_specs())
     root = tf.train.Checkpoint(variables=[weight.value for weight in network.weights])
     converter = tf.lite.TFLiteConverter.from_concrete_functions([function], root)
     if int8:  # int8 weights; activations are scaled as they come, so no sample data is needed
@@ -66,10 +62,8 @@ def _convert(stored: StoredTask, int8: bool) -> bytes:
 def export_litert(stored: StoredTask, export_dir: str, int8: bool = False) -> list[str]:
     """Returns the paths that were written: the model, and what an app needs to feed it."""
     require_no_model(export_dir)
-    if 4 * stored.network.count_params() >= _MAX_WEIGHT_BYTES:
-        raise BertError(
-            "The model's weights are over LiteRT's limit of 2 GiB. Use a smaller model."
-        )
+    fits = 4 * stored.network.count_params() < _MAX_WEIGHT_BYTES
+    require(fits, "The model's weights are over LiteRT's limit of 2 GiB. Use a smaller model.")
 
     def write(folder: str) -> None:
         model = stored.model

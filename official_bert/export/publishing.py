@@ -1,4 +1,7 @@
-"""What the formats share. An export gets its name last, so that none is seen half made."""
+"""What every format starts from, and how it is put in place.
+
+An export is written to a scratch folder and renamed last, so that none is seen half written.
+"""
 
 import contextlib
 import errno
@@ -32,6 +35,21 @@ class StoredTask(NamedTuple):
     task: Any  # a `tasks.base.Task`
     network: Network
     model: ModelSource
+
+    def tensors(self) -> dict[str, np.ndarray]:
+        """Every stored weight, of whichever head, by its 2018 name. None is random or Adam's."""
+        weights: Any = self.model.weights
+        heads = find_family(self.network.bert.config.family).heads
+        wanted = set(named_weights(self.network)).union(*(tensor_names(h.layers) for h in heads))
+        names = (name for name in weights.shapes if name in wanted)
+        return {name: np.ascontiguousarray(weights.read(name), np.float32) for name in names}
+
+
+def require_no_model(export_dir: str) -> None:
+    """The model there may be the only copy, and its leftover files would mix with the new ones."""
+    has_config = files.exists(os.path.join(export_dir, huggingface.CONFIG_FILE))
+    if has_config or (files.is_dir(export_dir) and bundle.find_prefix(export_dir)):
+        raise BertError(f"{export_dir} already holds a model. Remove it, or choose another folder.")
 
 
 @contextlib.contextmanager
@@ -91,15 +109,15 @@ def publish(export_dir: str, write: Write) -> list[str]:
     """Puts what `write` makes into `export_dir`, in place of entries of the same names."""
     with _written(export_dir, write) as folder:
         names = sorted(os.listdir(folder))
-        if files.is_url(export_dir):
-            if taken := set(names).intersection(files.list_dir(export_dir)):
-                raise BertError(
-                    f"{os.path.join(export_dir, min(taken))} exists, and remote storage cannot "
-                    "replace it in one step. Choose a new --export_dir."
-                )
-            _upload(folder, export_dir)
-        else:
+        if not files.is_url(export_dir):
             _swap_in(folder, names, export_dir)
+        elif taken := set(names).intersection(files.list_dir(export_dir)):
+            raise BertError(
+                f"{os.path.join(export_dir, min(taken))} exists, and remote storage cannot "
+                "replace it in one step. Choose a new --export_dir."
+            )
+        else:
+            _upload(folder, export_dir)
     return [os.path.join(export_dir, name) for name in names]
 
 
@@ -120,23 +138,3 @@ def _swap_in(folder: str, names: list[str], export_dir: str) -> None:
             if os.path.lexists(target) and not os.path.lexists(source):
                 os.rename(target, source)
         raise
-
-
-def require_no_model(export_dir: str) -> None:
-    """The model there may be the only copy, and its leftover files would mix with the new ones."""
-    has_config = files.exists(os.path.join(export_dir, huggingface.CONFIG_FILE))
-    if has_config or (files.is_dir(export_dir) and bundle.find_prefix(export_dir)):
-        raise BertError(f"{export_dir} already holds a model. Remove it, or choose another folder.")
-
-
-def model_tensors(stored: StoredTask) -> dict[str, np.ndarray]:
-    """Every stored weight, of whichever head, by its 2018 name. None is random or Adam's."""
-    weights, heads = stored.model.weights, find_family(stored.network.bert.config.family).heads
-    if weights is None:
-        return {}
-    known = set(named_weights(stored.network)).union(*(tensor_names(head.layers) for head in heads))
-    return {
-        name: np.ascontiguousarray(weights.read(name), np.float32)
-        for name in weights.shapes
-        if name in known
-    }

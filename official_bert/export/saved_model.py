@@ -31,12 +31,8 @@ def reusable(call: Any, variables: Sequence[tf.Variable] = ()) -> tf.train.Check
 
 def signature(function: Callable[..., Any], specs: Iterable[tf.TensorSpec]) -> Any:
     """Traces a function that takes each spec as a keyword of the spec's name."""
-    by_name = {spec.name: spec for spec in specs}
-
-    def serve(**inputs: tf.Tensor) -> Any:
-        return function(**inputs)
-
-    return tf.function(serve, autograph=False).get_concrete_function(**by_name)
+    traced = tf.function(lambda **inputs: function(**inputs), autograph=False)
+    return traced.get_concrete_function(**{spec.name: spec for spec in specs})
 
 
 def read_graph(folder: str) -> Any:

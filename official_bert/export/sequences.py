@@ -1,7 +1,7 @@
 """Text to BERT's three padded inputs, in the graph."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -20,8 +20,13 @@ Tensors = dict[str, tf.Tensor]
 _TOKENS_PER_PATTERN = 1000  # RE2 limits a pattern's size
 
 
-def input_specs(rows: int | None = None, width: int | None = None) -> dict[str, tf.TensorSpec]:
-    return {name: tf.TensorSpec([rows, width], tf.int32, name) for name in INPUT_NAMES}
+def input_specs(rank: int = 2) -> list[tf.TensorSpec]:
+    return [tf.TensorSpec([None] * rank, tf.int32, name) for name in INPUT_NAMES]
+
+
+def require(condition: tf.Tensor, message: str) -> Any:
+    """A context whose ops run only once the request has passed this check."""
+    return tf.control_dependencies([tf.raw_ops.Assert(condition=condition, data=[message])])
 
 
 def tokens_of(inputs: Tensors) -> TokenBatch:
@@ -52,7 +57,7 @@ class Segment(NamedTuple):
 
 
 def truncate(segments: Sequence[Segment], max_seq_length: tf.Tensor | int) -> list[Segment]:
-    """Fits one or two segments, giving out the room in turns. That equals the 2018 rule."""
+    """Fits one or two segments, as if the longer lost a token at a time. That is the 2018 rule."""
     if len(segments) == 1:
         return [segments[0].truncated(max_seq_length - 2)]
     first, second = segments
@@ -91,21 +96,20 @@ class TextInput:
     """The tokenizer inside an export. It gives the model's own ids, or refuses the text."""
 
     def __init__(self, plain: PlainWordPiece) -> None:
-        self._cut, added = InGraphTokenizer(plain.tokenizer), plain.added_tokens
+        self._tokenize, added = InGraphTokenizer(plain.tokenizer), plain.added_tokens
         self._refused = [
             _pattern(added[first : first + _TOKENS_PER_PATTERN], plain.tokenizer.do_lower_case)
             for first in range(0, len(added), _TOKENS_PER_PATTERN)
         ]
         if added:
             log.warning(
-                f"The export cannot cut out the model's {len(added):,} added tokens, such as "
+                f"The export cannot match the model's {len(added):,} added tokens, such as "
                 f"{added[0]}, and refuses a text that has one. Send such a text as ids."
             )
 
     def __call__(self, texts: tf.Tensor) -> Pieces:
         for pattern in self._refused:
             found = tf.reduce_any(tf.strings.regex_full_match(valid_utf8(texts), pattern))
-            message = "A text has one of the model's added tokens. Send it as ids."
-            with tf.control_dependencies([tf.raw_ops.Assert(condition=~found, data=[message])]):
+            with require(~found, "A text has one of the model's added tokens. Send it as ids."):
                 texts = tf.identity(texts)
-        return self._cut(texts)
+        return self._tokenize(texts)

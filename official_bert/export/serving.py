@@ -11,12 +11,11 @@ import tensorflow as tf
 
 from official_bert.checkpoints.folder import ModelFolder
 from official_bert.errors import log
-from official_bert.export import publishing, saved_model, sequences
+from official_bert.export import publishing, saved_model
 from official_bert.export.publishing import StoredTask
 from official_bert.export.sequences import Segment
 from official_bert.export.signatures import Served, Signatures
 from official_bert.modeling.layers import named_weights
-from official_bert.tokenization.library import plain_wordpiece
 from official_bert.tokenization.pipeline import Pipeline
 
 WARMUP_FILE = "tf_serving_warmup_requests"
@@ -49,14 +48,10 @@ def _write_warmup_requests(path: str, signatures: Signatures, served: Served) ->
 
     An input of strings gets a sentence, whatever its name.
     """
-    tokenizer = served.tokenizer
-    ids = tokenizer.encode(_SAMPLE)[: served.max_seq_length - 2]
-    segment = Segment.from_splits(tf.constant(ids, tf.int32), tf.constant([0, len(ids)]))
-    padded = sequences.pack([segment], tokenizer)
-
+    ids = served.tokenizer.encode(_SAMPLE)[: served.max_seq_length - 2]
+    padded = served.pack([Segment.from_splits(tf.constant(ids, tf.int32), [0, len(ids)])])
     # A refused warm-up request would keep the server from loading the model.
-    plain = plain_wordpiece(tokenizer)
-    text = "" if plain and plain.added_tokens else _SAMPLE
+    text = "" if served.plain and served.plain.added_tokens else _SAMPLE
 
     def sample(name: str, spec: tf.TensorSpec) -> tf.Tensor:
         shape = [size or 1 for size in spec.shape]
@@ -82,9 +77,8 @@ def export_serving(stored: StoredTask, export_dir: str) -> list[str]:
         )
 
     def write(folder: str) -> None:
-        root = tf.train.Checkpoint()
-        root.variables = [weight.value for weight in named_weights(stored.network).values()]
-        saved_model.save(root, folder, signatures)
+        variables = [weight.value for weight in named_weights(stored.network).values()]
+        saved_model.save(tf.train.Checkpoint(variables=variables), folder, signatures)
         os.mkdir(extra := os.path.join(folder, _EXTRA_ASSETS))
         _write_warmup_requests(os.path.join(extra, WARMUP_FILE), signatures, served)
         vocabulary = served.tokenizer.vocabulary

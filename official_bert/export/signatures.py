@@ -1,5 +1,6 @@
-"""What every task's served signatures are built from: tokenizing, windows and bounded steps."""
+"""What every task's served signatures are built from: input checks, batching and windows."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from official_bert.batching.layouts import Batch, CompactLayout
 from official_bert.batching.windows import CONTEXT_WEIGHT
 from official_bert.checkpoints.source import ModelSource
 from official_bert.export import saved_model, sequences
-from official_bert.export.sequences import INPUT_NAMES, Segment, Tensors, TextInput
+from official_bert.export.sequences import INPUT_NAMES, Segment, Tensors, TextInput, require
 from official_bert.modeling.heads import Network
 from official_bert.tokenization.in_graph import Pieces
 from official_bert.tokenization.library import plain_wordpiece
@@ -21,13 +22,8 @@ Shapes = dict[str, list[Any]]
 IDS_SIGNATURE = "ids"
 # Of one input, over the whole batch. The tokenizer's memory grows with it.
 MAX_TEXT_BYTES = 8 << 20
-# The model sees this many cells at a time at most, however large the request.
-_CELLS_PER_STEP = 4096
-
-
-def require(condition: tf.Tensor, message: str) -> Any:
-    """A context whose ops run only once the request has passed this check."""
-    return tf.control_dependencies([tf.raw_ops.Assert(condition=condition, data=[message])])
+# The model sees this many tokens at a time at most, however large the request.
+_TOKENS_PER_STEP = 4096
 
 
 def of_bounded_size(texts: tf.Tensor) -> tf.Tensor:
@@ -56,11 +52,14 @@ class Served:
     def __init__(self, network: Network, model: ModelSource) -> None:
         self.network, self.max_seq_length = network, network.max_seq_length
         self.metadata: Any = model.metadata
-        self.tokenizer = tokenizer = model.tokenizer()
-        plain = plain_wordpiece(tokenizer)
-        self.takes_text = plain is not None
-        if plain:
-            self._in_graph = TextInput(plain)
+        self.tokenizer = model.tokenizer()
+        self.plain: Any = plain_wordpiece(self.tokenizer)
+        self.takes_text = self.plain is not None
+
+    @functools.cached_property
+    def _in_graph(self) -> TextInput:
+        with tf.init_scope():  # its constants serve every signature
+            return TextInput(self.plain)
 
     def tokenize(self, texts: tf.Tensor) -> Pieces:
         return self._in_graph(of_bounded_size(texts))
@@ -84,7 +83,7 @@ class Served:
 
         `empty` is the result for no rows, and so gives the outputs' names, types and shapes.
         """
-        rows_per_step = max(1, _CELLS_PER_STEP // self.max_seq_length)
+        rows_per_step = max(1, _TOKENS_PER_STEP // self.max_seq_length)
 
         def advance(first: tf.Tensor, done: Tensors) -> tuple[tf.Tensor, Tensors]:
             last = tf.minimum(first + rows_per_step, count)
@@ -121,7 +120,7 @@ class Served:
         return self.row_outputs(inputs, {name: [width, *shape] for name, shape in shapes.items()})
 
     def signatures(self, trace_text: Callable[[], Any], ids: Any) -> Signatures:
-        """The default takes text if the graph can cut it exactly, and otherwise ids."""
+        """The default takes text if the graph can tokenize it exactly, and otherwise ids."""
         default = trace_text() if self.takes_text else ids
         return {saved_model.DEFAULT_SIGNATURE: default, IDS_SIGNATURE: ids}
 
@@ -147,8 +146,7 @@ class Served:
                     inputs[name] = tf.identity(inputs[name])
             return function(inputs)
 
-        specs = [tf.TensorSpec([None] * rank, tf.int32, name) for name in INPUT_NAMES]
-        return saved_model.signature(serve, specs)
+        return saved_model.signature(serve, sequences.input_specs(rank))
 
 
 class Windows:
@@ -177,10 +175,10 @@ class Windows:
         """
         near = windows[:, None] + tf.range(-self._reach, self._reach + 1)
         near = tf.clip_by_value(near, 0, self.count - 1)  # [N, near]
-        rivals = self.parts.take(near[:, None])
-        left = pieces[..., None] - rivals.firsts  # [N, K, near]
-        context = tf.minimum(left, rivals.lengths - 1 - left)
-        scores = tf.where(context >= 0, CONTEXT_WEIGHT * context + rivals.lengths, -1)
+        others = self.parts.take(near[:, None])
+        left = pieces[..., None] - others.firsts  # [N, K, near]
+        context = tf.minimum(left, others.lengths - 1 - left)
+        scores = tf.where(context >= 0, CONTEXT_WEIGHT * context + others.lengths, -1)
         owners = tf.gather(near, first_largest(scores), batch_dims=1)
         return tf.equal(owners, windows[:, None])
 

@@ -5,8 +5,7 @@ import os
 from official_bert.checkpoints.folder import ModelFolder
 from official_bert.checkpoints.formats import bundle
 from official_bert.errors import BertError, log
-from official_bert.export import publishing
-from official_bert.export.publishing import StoredTask, model_tensors, require_no_model
+from official_bert.export.publishing import StoredTask, publish, require_no_model
 from official_bert.tokenization.library import plain_wordpiece
 
 CHECKPOINT_NAME = "bert_model.ckpt"
@@ -18,12 +17,12 @@ def export_tf1(stored: StoredTask, export_dir: str) -> list[str]:
     model, config = stored.model, stored.model.require_config()
     plain = plain_wordpiece(model.tokenizer())
     if not config.is_plain or plain is None:
-        kind = (
-            "is left-to-right" if config.left_to_right else "is not a plain BERT with a vocab.txt"
+        fault = "left-to-right" if config.left_to_right else "not a plain BERT with a vocab.txt"
+        raise BertError(
+            f"The model is {fault}, so the 2018 code cannot run it. Use another --format."
         )
-        raise BertError(f"The model {kind}, so the 2018 code cannot run it. Use another --format.")
     if plain.added_tokens:
-        log.warning("The 2018 code will cut the model's added tokens like ordinary text.")
+        log.warning("The 2018 code will tokenize the model's added tokens like ordinary text.")
     has_2018_gelu = config.hidden_act != "gelu" or config.gelu_form == "tanh"
     if not has_2018_gelu or config.layer_norm_eps != 1e-12:
         log.warning(
@@ -33,6 +32,6 @@ def export_tf1(stored: StoredTask, export_dir: str) -> list[str]:
 
     def write(folder: str) -> None:
         ModelFolder(folder).describe(config, plain.tokenizer.vocabulary, model.metadata)
-        bundle.write_bundle(os.path.join(folder, CHECKPOINT_NAME), model_tensors(stored))
+        bundle.write_bundle(os.path.join(folder, CHECKPOINT_NAME), stored.tensors())
 
-    return publishing.publish(export_dir, write)
+    return publish(export_dir, write)

@@ -14,9 +14,10 @@ from typing import IO, Any, cast
 
 from etils.epath import backend
 
-from official_bert.errors import BertError
+from official_bert.errors import BertError, require
 
 PARTIAL_SUFFIX = ".partial"
+LOCK_FILE = "lock"
 
 
 def is_url(path: str) -> bool:
@@ -68,8 +69,17 @@ def remove(path: str) -> None:
         _backend(path).remove(path)
 
 
-def rename(source: str, target: str) -> None:
-    _backend(target).replace(source, target)
+def lock(folder: str, refusal: str) -> contextlib.AbstractContextManager[Any]:
+    """Keeps other writers out of a local folder. The system frees it however the process ends."""
+    import filelock
+
+    make_dirs(folder)
+    if is_url(folder):
+        return contextlib.nullcontext()
+    try:
+        return filelock.FileLock(os.path.join(folder, LOCK_FILE)).acquire(timeout=0)
+    except filelock.Timeout:
+        raise BertError(refusal) from None
 
 
 def upload(source: str, url: str) -> None:
@@ -94,11 +104,9 @@ def expand(patterns: str) -> list[str]:
         if matches == [pattern] and is_dir(pattern):
             raise BertError(f"{pattern} is a folder. Name its files: {os.path.join(pattern, '*')}")
         found = sorted(m for m in matches if not is_dir(m) and not m.endswith(PARTIAL_SUFFIX))
-        if not found:
-            raise BertError(f"{pattern} matches no file. Check the path.")
+        require(found, f"{pattern} matches no file. Check the path.")
         paths += found
-    if not paths:
-        raise BertError(f"{patterns!r} names no file. Give paths or globs, separated by commas.")
+    require(paths, f"{patterns!r} names no file. Give paths or globs, separated by commas.")
     return paths
 
 
@@ -125,10 +133,8 @@ class _UrlReader(io.RawIOBase):
 
 
 def open_binary(path: str) -> io.BufferedReader:
-    if not exists(path):
-        raise BertError(f"{path} does not exist. Check the path.")
-    if is_dir(path):
-        raise BertError(f"{path} is a folder, but a file is needed. Name a file in it.")
+    require(exists(path), f"{path} does not exist. Check the path.")
+    require(not is_dir(path), f"{path} is a folder, but a file is needed. Name a file in it.")
     raw = _UrlReader(path) if is_url(path) else io.FileIO(path)
     return io.BufferedReader(raw, buffer_size=1 << 16)
 
@@ -153,7 +159,7 @@ def replacing(path: str) -> Iterator[str]:
     scratch = os.path.join(folder, f".{name[:50]}.{secrets.token_hex(6)}{PARTIAL_SUFFIX}")
     try:
         yield scratch
-        rename(scratch, path)
+        _backend(path).replace(scratch, path)
     except OSError as error:
         raise BertError(f"{path} could not be written: {error.strerror or error}.") from error
     finally:
@@ -161,9 +167,9 @@ def replacing(path: str) -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def writing(path: str) -> Iterator[IO[str]]:
-    """Opens a UTF-8 text file that appears whole or not at all."""
-    with replacing(path) as scratch, _backend(path).open(scratch, "w") as opened:
-        stream = cast(IO[str], opened)
-        stream.write("")  # a GFile is only created by its first write
+def writing(path: str, binary: bool = False) -> Iterator[IO[Any]]:
+    """Opens a file that appears whole or not at all. Text is UTF-8."""
+    with replacing(path) as scratch, _backend(path).open(scratch, "wb" if binary else "w") as file:
+        stream = cast(IO[Any], file)
+        stream.write(b"" if binary else "")  # a GFile is only created by its first write
         yield stream

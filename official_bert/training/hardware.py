@@ -15,6 +15,9 @@ from official_bert.errors import BertError
 from official_bert.settings import HardwareSettings
 
 _POLICIES = {"fp32": "float32", "fp16": "mixed_float16", "bf16": "mixed_bfloat16"}
+_ONE_DEVICE = HardwareSettings.of({"distribution_strategy": "one_device"})
+# One for each process: a second would use the first's collective keys again.
+_mirrored_strategy = functools.cache(tf.distribute.MirroredStrategy)
 
 
 def _tpu_strategy(settings: HardwareSettings) -> tf.distribute.Strategy:
@@ -46,12 +49,6 @@ def _multi_worker_strategy() -> tf.distribute.Strategy:
     return tf.distribute.MultiWorkerMirroredStrategy()
 
 
-@functools.cache
-def _mirrored_strategy(*devices: str) -> tf.distribute.Strategy:
-    """One for each process: a second would use the first's collective keys again."""
-    return tf.distribute.MirroredStrategy(list(devices))
-
-
 def _strategy(settings: HardwareSettings) -> tf.distribute.Strategy:
     if settings.strategy == "tpu":
         return _tpu_strategy(settings)
@@ -60,7 +57,7 @@ def _strategy(settings: HardwareSettings) -> tf.distribute.Strategy:
     gpus = tf.config.list_logical_devices("GPU")
     if settings.strategy == "mirrored" or (settings.strategy == "auto" and len(gpus) > 1):
         devices = gpus or tf.config.list_logical_devices("CPU")
-        return _mirrored_strategy(*(device.name for device in devices))
+        return _mirrored_strategy(tuple(device.name for device in devices))
     return tf.distribute.get_strategy()
 
 
@@ -68,14 +65,11 @@ class Hardware:
     """Make it before any other TensorFlow work: workers can only connect at the start."""
 
     def __init__(self, settings: HardwareSettings | None = None) -> None:
-        self.settings = settings = settings or HardwareSettings.of(
-            {"distribution_strategy": "one_device"}
-        )
+        self.settings = settings = settings or _ONE_DEVICE
         self.strategy = _strategy(settings)
         self.replicas = self.strategy.num_replicas_in_sync
-        ids = self.strategy.experimental_distribute_values_from_function(
-            lambda context: context.replica_id_in_sync_group
-        )
+        self._per_replica = self.strategy.experimental_distribute_values_from_function
+        ids = self._per_replica(lambda context: context.replica_id_in_sync_group)
         self.local_replicas = [int(i) for i in self.strategy.experimental_local_results(ids)]
         self.is_chief = self.local_replicas[0] == 0
         self.static_shapes = settings.xla or settings.strategy == "tpu"
@@ -133,7 +127,7 @@ class Hardware:
             index = micro_step * len(self.local_replicas) + replica
             return tf.nest.map_structure(lambda stacked: stacked[index], batches)
 
-        return self.strategy.experimental_distribute_values_from_function(batch_of)
+        return self._per_replica(batch_of)
 
     def total(self, value: Any) -> tf.Tensor:
         """The sum over all replicas of all workers."""
@@ -149,7 +143,5 @@ class Hardware:
         """The largest of every worker's value."""
         if len(self.local_replicas) == self.replicas:
             return value
-        values = self.strategy.experimental_distribute_values_from_function(
-            lambda _: tf.constant([value], tf.int64)
-        )
+        values = self._per_replica(lambda _: tf.constant([value], tf.int64))
         return int(tf.reduce_max(self.strategy.gather(values, axis=0)))

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 import signal
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,17 +12,21 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from official_bert import optimization
 from official_bert.batching.examples import Examples, Stream
 from official_bert.batching.layouts import Batch, pack, stack
 from official_bert.errors import BertError, Interrupted, log
 from official_bert.modeling.heads import Network
 from official_bert.modeling.layers import named_weights
+from official_bert.optimization import create_optimizer
 from official_bert.process import on_stop_signals
 from official_bert.progress import Progress
 from official_bert.report.content import History
 from official_bert.tf_private import without_cpu_fusion
 from official_bert.training.hardware import Hardware
+
+_LOSS_SMOOTHING = 0.95
+_INITIAL_LOSS_SCALE = 2.0**15
+_STEPS_BEFORE_DOUBLING = 1000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,9 +45,17 @@ class TrainingOptions:
     keep_best: bool = False  # save at each new best score
     patience: int = 0  # stop after this many evaluations with no new best; 0 for never
 
+    def best_step(self, history: History) -> int | None:
+        """None without `keep_best`, or before the first evaluation."""
+        return history.best_step(self.best_metric) if self.keep_best else None
+
+    def is_finished(self, step: int, history: History) -> bool:
+        stale = self.patience and history.evaluations_since_best(self.best_metric)
+        return step >= self.num_steps or 0 < self.patience <= stale
+
 
 class Outcome(NamedTuple):
-    """Of the steps of one call."""
+    """Of the steps in one call to the devices."""
 
     loss: float  # their mean
     gradient_norm: float  # of the last, before clipping
@@ -51,6 +64,8 @@ class Outcome(NamedTuple):
 
 
 class Trainer:
+    """The training step. It takes one micro-batch for each replica and accumulation step."""
+
     def __init__(self, network: Network, options: TrainingOptions, hardware: Hardware) -> None:
         self.network, self.options, self.hardware = network, options, hardware
         self._weights = {
@@ -59,13 +74,9 @@ class Trainer:
             if weight.trainable and not name.startswith(network.idle_weights)
         }
         self._variables = list(self._weights.values())
+        schedule = options.learning_rate, options.num_steps, options.num_warmup_steps
         with hardware.scope():
-            self.optimizer = optimization.create_optimizer(
-                options.learning_rate,
-                options.num_steps,
-                options.num_warmup_steps,
-                options.optimizer,
-            )
+            self.optimizer = create_optimizer(*schedule, options.optimizer)
             self.optimizer.build(self._variables)
             self._loss_scale = LossScale() if hardware.settings.dtype == "fp16" else None
             accumulating = options.accumulation_steps > 1
@@ -88,44 +99,85 @@ class Trainer:
         return state
 
     def split(self, examples: Examples) -> Batch:
-        """One update's examples to this worker's stack of [accumulation steps * replicas]."""
-        weights = {
+        """Batch: one step's examples to a stack of this worker's micro-batches."""
+        loss_weights = {
             name: (values / max(values.sum(), 1e-5)).astype(np.float32)
             for name, values in self.network.weights_of(examples).items()
         }
-        replicas, micro_steps = self.hardware.replicas, self.options.accumulation_steps
-        shards = replicas * micro_steps
-        size = -(-len(examples) // shards)
-        width = self.network.max_seq_length if self.hardware.static_shapes else None
+        hardware = self.hardware
+        count = hardware.replicas * self.options.accumulation_steps
+        size = math.ceil(len(examples) / count)
+        width = self.network.max_seq_length if hardware.static_shapes else None
         # Sharded by length, so that every replica gets about as many tokens.
         order = np.argsort(-examples.lengths, kind="stable")
-        local = self.hardware.local_replicas
-        # Static shapes must be the same on all workers, so each packs every shard to learn them.
-        packed = range(replicas) if width else local
+        own = [i for i in range(count) if i % hardware.replicas in hardware.local_replicas]
         batches = []
-        for micro_step in range(micro_steps):
-            for replica in packed:
-                shard = order[micro_step * replicas + replica :: shards]
-                shard_weights = {name: values[shard] for name, values in weights.items()}
-                batches.append(pack(examples.take(shard), size, shard_weights, width))
+        # Static shapes must be the same on all workers, so each packs every shard to learn them.
+        for index in range(count) if width else own:
+            shard = order[index::count]
+            weights = {name: values[shard] for name, values in loss_weights.items()}
+            batches.append(pack(examples.take(shard), size, weights, width))
         stacked = stack(batches)
-        if len(packed) == len(local):
-            return stacked
-        own = [
-            micro_step * replicas + replica
-            for micro_step in range(micro_steps)
-            for replica in local
-        ]
-        return tf.nest.map_structure(lambda array: array[own], stacked)
+        return tf.nest.map_structure(lambda array: array[own], stacked) if width else stacked
 
-    def run(self, updates: Sequence[Batch], stop_requested: bool = False) -> Outcome:
-        """Takes one step for each result of `split`, in one call to the devices."""
-        stacked = updates[0]
-        if len(updates) > 1:
-            merge = lambda array: array.reshape(-1, *array.shape[2:])  # noqa: E731
-            stacked = tf.nest.map_structure(merge, stack(updates))
-        loss, norm, diverged, stop = self._run_steps(stacked, len(updates), int(stop_requested))
-        return Outcome(float(loss) / len(updates), float(norm), bool(diverged), bool(stop))
+    def _compute_gradients(
+        self, batch: Batch, seed: tf.Tensor, scale: tf.Tensor
+    ) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        """Forward and backward, for one micro-batch. The gradients are of the scaled loss."""
+        with tf.GradientTape() as tape:
+            outputs = self.network(batch, layout_type=self.hardware.layout_type, seed=seed)
+            losses = self.network.losses_of(outputs, batch)
+            loss = tf.add_n([tf.reduce_sum(losses[n] * w) for n, w in batch.loss_weights.items()])
+            scaled = loss * scale
+        gradients = tape.gradient(scaled, self._variables, unconnected_gradients="zero")
+        return loss, [tf.convert_to_tensor(gradient) for gradient in gradients]
+
+    def _seed(self, micro_step: Any) -> tf.Tensor:
+        """For dropout. It differs with the run's seed, the step, the micro-step and the replica."""
+        replica = tf.cast(tf.distribute.get_replica_context().replica_id_in_sync_group, tf.int32)
+        seed = tf.stack([self.options.seed, tf.cast(self.optimizer.iterations, tf.int32)])
+        return tf.random.fold_in(seed, micro_step * self.hardware.replicas + replica)
+
+    def _scale(self) -> tf.Tensor:
+        return tf.convert_to_tensor(self._loss_scale.scale if self._loss_scale else 1.0)
+
+    def _replica_step(self, batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
+        """Clip and step: `update` all-reduces the gradients, clips them, and gives their norm."""
+        loss, gradients = self._gradients(batch, self._seed(0), self._scale())
+        return loss, self.optimizer.update(gradients, self._variables, self._scale())
+
+    def _accumulate(self, batch: Batch, micro_step: tf.Tensor) -> tf.Tensor:
+        loss, gradients = self._gradients(batch, self._seed(micro_step), self._scale())
+        for total, gradient in zip(self._sums, gradients, strict=True):
+            total.assign_add(gradient, read_value=False)
+        return loss
+
+    def _apply_accumulated(self) -> tf.Tensor:
+        sums = [tf.identity(total) for total in self._sums]  # a bare read has no device
+        norm = self.optimizer.update(sums, self._variables, self._scale())
+        with tf.control_dependencies([norm]):
+            for total in self._sums:
+                total.assign(tf.zeros(total.shape), read_value=False)
+        return norm
+
+    def _step(self, batches: Batch, index: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """One step on all replicas. Gives the loss, the gradient norm, and whether it diverged."""
+        hardware, count = self.hardware, self.options.accumulation_steps
+        run = hardware.strategy.run
+
+        def body(micro_step: tf.Tensor, loss: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            batch = hardware.distribute(batches, index * count + micro_step)
+            return micro_step + 1, loss + hardware.total(run(self._accumulate, (batch, micro_step)))
+
+        if count == 1:
+            losses, norms = run(self._replica_step, (hardware.distribute(batches, index),))
+            loss = hardware.total(losses)
+        else:
+            _, loss = tf.while_loop(lambda i, _: i < count, body, (0, 0.0), parallel_iterations=1)
+            norms = run(self._apply_accumulated)
+        norm = hardware.strategy.experimental_local_results(norms)[0]
+        finite = tf.math.is_finite(norm)
+        return loss, norm, self._loss_scale.adapt(finite) if self._loss_scale else ~finite
 
     def _steps(self, batches: Batch, count: tf.Tensor, stop: tf.Tensor) -> tuple[tf.Tensor, ...]:
         def body(index: Any, total: Any, _: Any, diverged: Any) -> tuple[tf.Tensor, ...]:
@@ -140,103 +192,13 @@ class Trainer:
         votes = self.hardware.strategy.run(lambda: tf.cast(stop, tf.float32))
         return *results, self.hardware.total(votes) > 0
 
-    def _step(self, batches: Batch, index: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        hardware, micro_steps = self.hardware, self.options.accumulation_steps
-        strategy = hardware.strategy
-        if micro_steps == 1:
-            loss, norm = strategy.run(self._replica_step, (hardware.distribute(batches, index),))
-            loss = hardware.total(loss)
-        else:
-
-            def accumulate(micro_step: tf.Tensor, total: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-                batch = hardware.distribute(batches, index * micro_steps + micro_step)
-                return micro_step + 1, total + hardware.total(
-                    strategy.run(self._add, (batch, micro_step))
-                )
-
-            more = lambda micro_step, _: micro_step < micro_steps  # noqa: E731
-            _, loss = tf.while_loop(more, accumulate, (0, 0.0), parallel_iterations=1)
-            norm = strategy.run(self._apply_sums)
-        norm = strategy.experimental_local_results(norm)[0]
-        finite = tf.math.is_finite(norm)
-        return loss, norm, self._loss_scale.adapt(finite) if self._loss_scale else ~finite
-
-    def _scale(self) -> tf.Tensor:
-        return tf.convert_to_tensor(self._loss_scale.scale if self._loss_scale else 1.0)
-
-    def _seed(self, micro_step: Any) -> tf.Tensor:
-        """Differs with the run's seed, the step, the micro-step and the replica."""
-        replica = tf.cast(tf.distribute.get_replica_context().replica_id_in_sync_group, tf.int32)
-        seed = tf.stack([self.options.seed, tf.cast(self.optimizer.iterations, tf.int32)])
-        return tf.random.fold_in(seed, micro_step * self.hardware.replicas + replica)
-
-    def _compute_gradients(
-        self, batch: Batch, seed: tf.Tensor, scale: tf.Tensor
-    ) -> tuple[tf.Tensor, list[tf.Tensor]]:
-        with tf.GradientTape() as tape:
-            outputs = self.network(batch, layout_type=self.hardware.layout_type, seed=seed)
-            losses = self.network.losses_of(outputs, batch)
-            loss = tf.add_n([tf.reduce_sum(losses[n] * w) for n, w in batch.loss_weights.items()])
-            scaled = loss * scale
-        gradients = tape.gradient(scaled, self._variables, unconnected_gradients="zero")
-        return loss, [tf.convert_to_tensor(gradient) for gradient in gradients]
-
-    def _replica_step(self, batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
-        loss, gradients = self._gradients(batch, self._seed(0), self._scale())
-        return loss, self.optimizer.update(gradients, self._variables, self._scale())
-
-    def _add(self, batch: Batch, micro_step: tf.Tensor) -> tf.Tensor:
-        loss, gradients = self._gradients(batch, self._seed(micro_step), self._scale())
-        for total, gradient in zip(self._sums, gradients, strict=True):
-            total.assign_add(gradient, read_value=False)
-        return loss
-
-    def _apply_sums(self) -> tf.Tensor:
-        sums = [tf.identity(total) for total in self._sums]  # a bare read has no device
-        norm = self.optimizer.update(sums, self._variables, self._scale())
-        with tf.control_dependencies([norm]):
-            for total in self._sums:
-                total.assign(tf.zeros(total.shape), read_value=False)
-        return norm
-
-
-def _replica_zeros(shape: Sequence[int]) -> tf.Variable:
-    """A variable of which each replica has its own."""
-    return tf.Variable(
-        tf.zeros(shape),
-        trainable=False,
-        synchronization=tf.VariableSynchronization.ON_READ,
-        aggregation=tf.VariableAggregation.SUM,
-    )
-
-
-_INITIAL_SCALE = 2.0**15
-_STEPS_BEFORE_DOUBLING = 1000
-
-
-class LossScale:
-    def __init__(self) -> None:
-        self.scale = tf.Variable(_INITIAL_SCALE, trainable=False)
-        self.good_steps = tf.Variable(0, trainable=False)
-
-    def adapt(self, finite: tf.Tensor) -> tf.Tensor:
-        """Halves after an overflow, doubles after many good steps. True if halving cannot help."""
-        hopeless = ~finite & (self.scale <= 1)
-        good_steps = tf.where(finite, self.good_steps + 1, 0)
-        factor = tf.where(finite, tf.where(good_steps == _STEPS_BEFORE_DOUBLING, 2.0, 1.0), 0.5)
-        self.scale.assign(tf.maximum(self.scale * factor, 1.0))
-        self.good_steps.assign(good_steps % _STEPS_BEFORE_DOUBLING)
-        return hopeless
-
-
-Evaluate = Callable[[], Mapping[str, float]]
-
-_LOSS_SMOOTHING = 0.95
-
-
-def is_finished(step: int, options: TrainingOptions, history: History) -> bool:
-    stale = options.patience and history.evaluations_since_best(options.best_metric)
-    return step >= options.num_steps or 0 < options.patience <= stale
+    def run(self, updates: Sequence[Batch], stop_requested: bool = False) -> Outcome:
+        """Takes one step for each result of `split`, in one call to the devices."""
+        stacked = updates[0]
+        if len(updates) > 1:
+            stacked = tf.nest.map_structure(lambda a: a.reshape(-1, *a.shape[2:]), stack(updates))
+        loss, norm, diverged, stop = self._run_steps(stacked, len(updates), int(stop_requested))
+        return Outcome(float(loss) / len(updates), float(norm), bool(diverged), bool(stop))
 
 
 def train(
@@ -245,119 +207,124 @@ def train(
     save: Callable[[], None],
     history: History,
     log_dir: str | None = None,
-    evaluate: Evaluate | None = None,
+    evaluate: Callable[[], Mapping[str, float]] | None = None,
 ) -> None:
     """Trains from the trainer's step to the last. SIGTERM and Ctrl-C save, then raise."""
-    options = trainer.options
-    step, smoothed = trainer.step, None
-    summarize_every = max(1, min(100, options.num_steps // 100))
+    options, step, smoothed, signals = trainer.options, trainer.step, math.nan, list[int]()
+    log_every = max(1, min(100, options.num_steps // 100))
     with (
         without_cpu_fusion(),
-        _deferred_signals() as signals,
-        _summaries(log_dir) as summarize,
-        ThreadPoolExecutor(1) as reader,
+        on_stop_signals(functools.partial(_defer_signal, signals)),
+        _tensorboard(log_dir) as log_scalars,
+        ThreadPoolExecutor(1) as prefetcher,
         Progress("Training", options.num_steps, "steps", done=step) as progress,
     ):
-        upcoming = reader.submit(_next_updates, trainer, stream, step)
-        while not is_finished(step, options, history):
-            updates = upcoming.result()
-            upcoming = reader.submit(_next_updates, trainer, stream, step + len(updates))
-            outcome = trainer.run(updates, stop_requested=bool(signals))
-            step += len(updates)
-            if outcome.diverged:
+        prefetched = prefetcher.submit(_next_batches, trainer, stream, step)
+        while not options.is_finished(step, history):
+            # Batch. The host packs the next ones while the devices work.
+            batches = prefetched.result()
+            step += len(batches)
+            prefetched = prefetcher.submit(_next_batches, trainer, stream, step)
+
+            # Forward, backward, clip, step.
+            loss, norm, diverged, stop = trainer.run(batches, stop_requested=bool(signals))
+            if diverged:
                 raise BertError(
                     f"The loss or its gradient is not finite at step {step}. Checkpoints saved "
                     "before it are kept.\nStart a run in a new --output_dir with a lower "
                     "--learning_rate. Its --init_checkpoint can be one of those."
                 )
-            if smoothed is None or not math.isfinite(smoothed):  # float16 may overflow and recover
-                smoothed = outcome.loss
-            smoothed += (outcome.loss - smoothed) * (1 - _LOSS_SMOOTHING ** len(updates))
+            if not math.isfinite(smoothed):  # at first, and after a float16 overflow
+                smoothed = loss
+            smoothed += (loss - smoothed) * (1 - _LOSS_SMOOTHING ** len(batches))
             progress.set_postfix_str(f"loss {smoothed:.4f}", refresh=False)
-            progress.update(len(updates))
-            if step % summarize_every < len(updates):
+            progress.update(len(batches))
+            if step % log_every < len(batches):
                 history.losses[step] = smoothed
                 rate = float(trainer.optimizer.learning_rate)
-                scalars = {"loss": outcome.loss, "gradient_norm": outcome.gradient_norm}
-                summarize(step, {**scalars, "learning_rate": rate})
-            if evaluate and _evaluation_is_due(step, options):
+                log_scalars(step, {"loss": loss, "gradient_norm": norm, "learning_rate": rate})
+
+            # Evaluate. With keep_best, the last step is a candidate too.
+            is_due = options.evaluate_every and step % options.evaluate_every == 0
+            if evaluate and (is_due or (options.keep_best and step == options.num_steps)):
                 history.evaluations[step] = scores = dict(evaluate())
-                summarize(step, {f"eval/{name}": value for name, value in scores.items()})
+                log_scalars(step, {f"eval/{name}": value for name, value in scores.items()})
                 listed = ", ".join(f"{name} {value:.4g}" for name, value in sorted(scores.items()))
                 log.info(f"Evaluation at step {step}: {listed}")
-            if (
-                is_finished(step, options, history)
-                or outcome.stop_requested
-                or step % options.save_every == 0
-                or (options.keep_best and history.best_step(options.best_metric) == step)
-            ):
+
+            # Save.
+            is_due = step % options.save_every == 0 or options.best_step(history) == step
+            if is_due or stop or options.is_finished(step, history):
                 save()
-            if outcome.stop_requested:
-                raise Interrupted(
-                    f"Stopped and saved at step {step}. Run the same command to go on.",
-                    signals[0] if signals else signal.SIGTERM,
-                )
+            if stop:
+                message = f"Stopped and saved at step {step}. Run the same command to go on."
+                raise Interrupted(message, signals[0] if signals else signal.SIGTERM)
     if step < options.num_steps:
         log.info(
             f"Stopped early: no better {options.best_metric} in {options.patience} evaluations."
         )
 
 
-def _evaluation_is_due(step: int, options: TrainingOptions) -> bool:
-    if options.keep_best and step == options.num_steps:
-        return True
-    return bool(options.evaluate_every) and step % options.evaluate_every == 0
-
-
-def _next_updates(trainer: Trainer, stream: Stream, first_step: int) -> list[Batch]:
-    """The batches of one call. It ends where the host has work to do, or a static shape changes."""
+def _next_batches(trainer: Trainer, stream: Stream, first_step: int) -> list[Batch]:
+    """Those of one call. It ends where the host has work to do, or a static shape changes."""
     options = trainer.options
     end = min(first_step + options.steps_per_call, options.num_steps)
     for period in filter(None, (options.save_every, options.evaluate_every)):
         end = min(end, (first_step // period + 1) * period)
-    updates: list[Batch] = []
+    batches, shapes = [], set()
     for step in range(first_step, end):
-        update = trainer.split(stream.read(step * options.batch_size, options.batch_size))
-        if (
-            updates
-            and trainer.hardware.static_shapes
-            and update.tokens.token_ids.shape != updates[0].tokens.token_ids.shape
-        ):
+        batch = trainer.split(stream.read(step * options.batch_size, options.batch_size))
+        shapes.add(batch.tokens.token_ids.shape)
+        if trainer.hardware.static_shapes and len(shapes) > 1:
             break
-        updates.append(update)
-    return updates
+        batches.append(batch)
+    return batches
+
+
+def _defer_signal(received: list[int], number: int) -> None:
+    """The first SIGTERM or Ctrl-C waits for the step to end. A second Ctrl-C interrupts at once."""
+    if received and number == signal.SIGINT:
+        raise KeyboardInterrupt
+    received.append(number)
 
 
 @contextlib.contextmanager
-def _deferred_signals() -> Iterator[list[int]]:
-    """Collects the first SIGTERM or Ctrl-C. A second Ctrl-C interrupts at once."""
-    received: list[int] = []
+def _tensorboard(log_dir: str | None) -> Iterator[Callable[[int, Mapping[str, float]], None]]:
+    """A function that writes scalars, if there is a folder."""
+    writer = tf.summary.create_noop_writer()
+    if log_dir:
+        writer = tf.summary.create_file_writer(log_dir, flush_millis=10_000)
 
-    def note(number: int) -> None:
-        if received and number == signal.SIGINT:
-            raise KeyboardInterrupt
-        received.append(number)
-
-    with on_stop_signals(note):
-        yield received
-
-
-@contextlib.contextmanager
-def _summaries(log_dir: str | None) -> Iterator[Callable[[int, Mapping[str, float]], None]]:
-    """A function that writes scalars for TensorBoard, if there is a folder."""
-    writer = (
-        tf.summary.create_file_writer(log_dir, flush_millis=10_000)
-        if log_dir
-        else tf.summary.create_noop_writer()
-    )
-
-    def summarize(step: int, scalars: Mapping[str, float]) -> None:
+    def log_scalars(step: int, scalars: Mapping[str, float]) -> None:
         with writer.as_default(step):
             for name, value in scalars.items():
                 tf.summary.scalar(name, value)
 
     try:
-        yield summarize
+        yield log_scalars
     finally:
         with contextlib.suppress(tf.errors.OpError):  # must not hide the fault that ended the run
             writer.close()
+
+
+def _replica_zeros(shape: Sequence[int]) -> tf.Variable:
+    """A variable of which each replica has its own."""
+    own, summed = tf.VariableSynchronization.ON_READ, tf.VariableAggregation.SUM
+    return tf.Variable(tf.zeros(shape), trainable=False, synchronization=own, aggregation=summed)
+
+
+class LossScale:
+    """Dynamic loss scaling, which keeps small float16 gradients from underflowing."""
+
+    def __init__(self) -> None:
+        self.scale = tf.Variable(_INITIAL_LOSS_SCALE, trainable=False)
+        self.good_steps = tf.Variable(0, trainable=False)
+
+    def adapt(self, finite: tf.Tensor) -> tf.Tensor:
+        """Halves after an overflow, doubles after many good steps. True if halving cannot help."""
+        diverged = ~finite & (self.scale <= 1)
+        good_steps = tf.where(finite, self.good_steps + 1, 0)
+        factor = tf.where(finite, tf.where(good_steps == _STEPS_BEFORE_DOUBLING, 2.0, 1.0), 0.5)
+        self.scale.assign(tf.maximum(self.scale * factor, 1.0))
+        self.good_steps.assign(good_steps % _STEPS_BEFORE_DOUBLING)
+        return diverged

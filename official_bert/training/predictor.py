@@ -30,15 +30,13 @@ class Predictor:
     def __init__(
         self, network: Network, hardware: Hardware | None = None, batch_size: int | None = None
     ) -> None:
-        self.network, self._hardware = network, hardware or Hardware()
-        replicas = self._hardware.replicas
-        if self._hardware.static_shapes and batch_size is None:
-            batch_size = replicas * max(8, _TOKENS_PER_REPLICA // network.max_seq_length)
+        self.network, self._hardware = network, (hardware := hardware or Hardware())
+        self._width = network.max_seq_length if hardware.static_shapes else None
+        if self._width and batch_size is None:
+            batch_size = hardware.replicas * max(8, _TOKENS_PER_REPLICA // self._width)
         self._batch_size = batch_size
-        self._outputs = self._hardware.compiled(
-            lambda batch: network(batch, layout_type=self._hardware.layout_type)
-        )
-        self._run = self._hardware.host_function(self._gathered_outputs)
+        self._outputs = hardware.compiled(lambda b: network(b, layout_type=hardware.layout_type))
+        self._run = hardware.host_function(self._gathered_outputs)
 
     def __call__(self, examples: Examples, title: str | None = None) -> dict[str, np.ndarray]:
         """Each output as [N, ...], but token outputs as [tokens, ...], like the examples' ids.
@@ -81,10 +79,7 @@ class Predictor:
         overlap = self._hardware.replicas == 1 and not self._batch_size
         yield from map(run, itertools.islice(batches, 1 if overlap else None))  # it also traces
         with ThreadPoolExecutor(2) as pool:  # each batch fills the other's idle moments
-            running = [pool.submit(run, indices) for indices in itertools.islice(batches, 2)]
-            while running:
-                yield running.pop(0).result()
-                running += [pool.submit(run, indices) for indices in itertools.islice(batches, 1)]
+            yield from pool.map(run, batches)
 
     def _batches(self, lengths: np.ndarray) -> Iterator[np.ndarray]:
         """Longest first, so that a lack of memory shows at once."""
@@ -97,8 +92,7 @@ class Predictor:
 
     def _split(self, examples: Examples) -> Batch:
         """Consecutive shards, so that fillers come last when the outputs are joined."""
-        hardware = self._hardware
-        width = self.network.max_seq_length if hardware.static_shapes else None
+        hardware, width = self._hardware, self._width
         size = -(-((width and self._batch_size) or len(examples)) // hardware.replicas)
         indices = np.arange(len(examples))
         shards = [

@@ -1,5 +1,6 @@
 """The life cycle of every task: read, build, train or resume, evaluate, predict."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Mapping
@@ -8,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from official_bert.checkpoints.formats.bundle import Bundle
-from official_bert.checkpoints.resume import RunRecord
 from official_bert.errors import log, require
 from official_bert.io import text_files
 from official_bert.modeling import BertModel
@@ -20,11 +20,10 @@ from official_bert.report.content import History
 from official_bert.settings import TrainingSettings
 from official_bert.training import loop
 from official_bert.training.hardware import Hardware
-from official_bert.training.output_dir import OutputDir
+from official_bert.training.output_dir import OutputDir, RunRecord
 
 if TYPE_CHECKING:
     from official_bert.tasks.base import Task
-
 
 _UNSET_WEIGHTS = "unset weights"
 
@@ -64,9 +63,8 @@ class Run:
         task, settings, predicts = self.task, self.settings, self.settings.given("do_predict")
         if settings.do_train or predicts:
             self.folder.refuse_to_overwrite_inputs(task.result_files)
-        train = task.prepare(
-            task.read(settings.train_source, "train") if settings.do_train else None
-        )
+        train = task.read(settings.train_source, "train") if settings.do_train else None
+        train = task.prepare(train)
         dev = task.read_dev() if settings.needs_dev else {}
         test = task.read(settings.predict_file, "test") if predicts else None
 
@@ -88,13 +86,11 @@ class Run:
 
     def _build(self) -> Network:
         """With the model's weights. Without training, none of them may be new."""
-        settings, model = self.settings, self.model
+        settings, model, config = self.settings, self.model, self.model.require_config()
         make_encoder = BertModel.for_loading if model.weights else BertModel
-        recompute = settings.recompute_activations
         with seeded(settings.seed), self.hardware.scope():
-            network = self.task.build(
-                make_encoder(model.require_config(), recompute_activations=recompute)
-            )
+            encoder = make_encoder(config, recompute_activations=settings.recompute_activations)
+            network = self.task.build(encoder)
         if model.weights is None:
             log.info("No --init_checkpoint: starting from random weights.")
         elif not self.folder.resuming:
@@ -110,34 +106,53 @@ class Run:
         folder, hardware, fresh = self.folder, self.hardware, self.settings.overwrite_output_dir
         training_set = self.task.training_set(records, self.network)
         options = self._options(training_set.size)
-        self._record = RunRecord(options.num_steps, self._identity(training_set.digest), History())
-        if not fresh:
-            folder.resume.check(self._record)
-        stream = training_set.open()
+        record = RunRecord(options.num_steps, self._identity(training_set.digest), History())
+        if not fresh and (earlier := folder.newest_record()):
+            folder.refuse_changes(earlier, record)
+        stream = training_set.open()  # before `restore`, because it may initialize a new head
         trainer = loop.Trainer(self.network, options, hardware)
-        with folder.resume.lock(hardware.is_chief):
-            if not fresh:
-                self._record = folder.resume.restore(trainer.state(), self._record)
+        with folder.lock() if hardware.is_chief else contextlib.nullcontext():
+            record = record if fresh else folder.restore(trainer.state(), record)
             require(
                 hardware.workers_agree(trainer.step),
                 f"The workers find different states in {folder.path}. "
                 "To continue a run, --output_dir must be on storage that they all share.",
             )
-            finished = loop.is_finished(trainer.step, options, self._record.history)
+            unset = record.settings.get(_UNSET_WEIGHTS) or ()
+            weights = {n: w for n, w in named_weights(self.network).items() if n not in unset}
+            finished = options.is_finished(trainer.step, record.history)
             if hardware.is_chief:
                 folder.prepare(self.model, () if finished else self.task.result_files)
                 self.task.on_training_start(self)
             if not finished:
-                save = functools.partial(self._save, trainer)
+                save = functools.partial(self._save, trainer, record, weights)
                 log_dir = folder.path if hardware.is_chief else None
-                loop.train(trainer, stream, save, self._record.history, log_dir, self.evaluation)
-            else:
+                loop.train(trainer, stream, save, record.history, log_dir, self.evaluation)
+            folder.step = options.best_step(record.history) or trainer.step
+            if finished:
                 log.info(f"The run has already ended, at step {trainer.step}.")
-                if hardware.is_chief and folder.resume.states():  # it may have died between writes
-                    self._save_weights(trainer)
-            folder.step = self._restore_best(trainer)
-        self.model = dataclasses.replace(self.model, weights=Bundle(folder.prefix(folder.step)))
+                # It may have been killed between saving the state and saving the weights.
+                if hardware.is_chief and folder.states() and folder.step == trainer.step:
+                    folder.save_weights(weights, folder.step)
+            saved = Bundle(folder.prefix(folder.step))
+            if folder.step != trainer.step:
+                hardware.wait_for_workers()
+                for name, weight in weights.items():
+                    weight.assign(saved.read(name))
+                log.info(f"Keeping step {folder.step}, which has the best {options.best_metric}.")
+        self.model = dataclasses.replace(self.model, weights=saved)
         log.info(f"The model is in {folder.path}.")
+
+    def _save(self, trainer: loop.Trainer, record: RunRecord, weights: Mapping[str, Any]) -> None:
+        """With keep_best, only better weights are saved, so the newest model is the best one."""
+        if not self.hardware.is_chief:
+            return
+        step, best = trainer.step, trainer.options.best_step(record.history)
+        if best == step:  # first, because the state will say that these weights are stored
+            self.folder.save_weights(weights, step)
+        self.folder.save_state(trainer.state(), step, record)
+        if best is None:
+            self.folder.save_weights(weights, step)
 
     def _options(self, examples: int) -> loop.TrainingOptions:
         settings = self.settings
@@ -186,41 +201,6 @@ class Run:
             **self.task.identity(),
         }
 
-    def _best_step(self, trainer: loop.Trainer) -> int | None:
-        options = trainer.options
-        return self._record.history.best_step(options.best_metric) if options.keep_best else None
-
-    def _weights(self) -> dict[str, Any]:
-        unset = self._record.settings.get(_UNSET_WEIGHTS) or ()
-        return {n: weight for n, weight in named_weights(self.network).items() if n not in unset}
-
-    def _save(self, trainer: loop.Trainer) -> None:
-        if not self.hardware.is_chief:
-            return
-        is_best = self._best_step(trainer) == trainer.step
-        if is_best:  # first, because the state will say that these weights are stored
-            self._save_weights(trainer)
-        self.folder.resume.save(trainer.state(), trainer.step, self._record)
-        if not is_best:
-            self._save_weights(trainer)
-
-    def _save_weights(self, trainer: loop.Trainer) -> None:
-        """With keep_best, only better weights are saved, so the newest model is the best one."""
-        if self._best_step(trainer) in (None, trainer.step):
-            self.folder.save_weights(self._weights(), trainer.step)
-
-    def _restore_best(self, trainer: loop.Trainer) -> int:
-        """Returns the step of the weights that the network is left with."""
-        best = self._best_step(trainer)
-        if best is None or best == trainer.step:
-            return trainer.step
-        self.hardware.wait_for_workers()
-        saved = Bundle(self.folder.prefix(best))
-        for name, weight in self._weights().items():
-            weight.assign(saved.read(name))
-        log.info(f"Keeping step {best}, which has the best {trainer.options.best_metric}.")
-        return best
-
     def write(self, name: str, write: Callable[..., None], *arguments: Any) -> None:
         """Calls `write(path, *arguments)` for a file in `output_dir`, on the chief only."""
         if self.hardware.is_chief:
@@ -248,10 +228,10 @@ class Run:
 
     def _write_report(self, report: Report | None) -> None:
         """Adds the curves of the run that made the model, if that is in `output_dir`."""
-        if report:
-            step = self.folder.step
+        if report and self.hardware.is_chief:
+            step, record = self.folder.step, self.folder.newest_record()
             model = self.folder.prefix(step) if step else self.settings.init_checkpoint
-            history = self.folder.resume.history() if step else History()
+            history = record.history if step and record else History()
             facts = {**report.facts, "Model": model}
             report = dataclasses.replace(report, history=history, step=step, facts=facts)
             self.write("report.html", write_report, report)

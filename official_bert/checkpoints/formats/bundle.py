@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from official_bert.errors import BertError, NotSaved
+from official_bert.errors import BertError, NotSaved, log
 from official_bert.io import files, text_files
 
 INDEX_SUFFIX = ".index"
@@ -46,10 +46,6 @@ class Bundle:
             return np.asarray(self._reader.get_tensor(name))
         except (tf.errors.OpError, ValueError, IndexError, RuntimeError) as error:
             raise self._damaged() from error
-
-    def verify(self) -> None:
-        for name in self.shapes:
-            self.read(name)
 
     def fingerprint(self) -> str:
         return files.digest(self.path + INDEX_SUFFIX)  # it holds the checksums
@@ -91,6 +87,19 @@ def numbered_bundles(stem: str) -> dict[int, str]:
     pattern = re.compile(rf"{re.escape(name)}-(\d+){re.escape(INDEX_SUFFIX)}")
     matches = filter(None, map(pattern.fullmatch, files.list_dir(folder or ".")))
     return {step: f"{stem}-{step}" for step in sorted(int(match[1]) for match in matches)}
+
+
+def newest_intact(prefixes: Mapping[int, str]) -> tuple[int, Bundle]:
+    """The newest checkpoint whose checksums hold. If none does, the oldest, which will fail."""
+    *newer, oldest = sorted(prefixes, reverse=True)
+    for step in newer:
+        try:
+            for name in (checkpoint := Bundle(prefixes[step])).shapes:
+                checkpoint.read(name)
+            return step, checkpoint
+        except BertError:
+            log.warning(f"{prefixes[step]} is damaged. Falling back to the checkpoint before it.")
+    return oldest, Bundle(prefixes[oldest])
 
 
 def keep_bundles(stem: str, last_step: int, count: int) -> list[int]:

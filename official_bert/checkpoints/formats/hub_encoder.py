@@ -23,7 +23,7 @@ from google.protobuf.message import DecodeError
 
 from official_bert import tf_private
 from official_bert.checkpoints.formats.bundle import Bundle
-from official_bert.errors import BertError
+from official_bert.errors import BertError, require
 from official_bert.io import files
 
 # The attribute of the encoder that holds every weight under its 2018 name.
@@ -91,8 +91,7 @@ def find_encoder(name: str) -> HubWeights | None:
         weights = HubWeights(name, name)
     else:
         return None
-    if not weights.shapes:
-        raise BertError(f"{name} holds no weights. Export it again.")
+    require(weights.shapes, f"{name} holds no weights. Export it again.")
     return weights
 
 

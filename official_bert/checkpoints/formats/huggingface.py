@@ -1,45 +1,67 @@
-"""A model in Hugging Face's layout: its config, its head, and fetching its data files."""
+"""A model in Hugging Face's layout: its config, weights, head and pooling, and how to fetch it.
+
+Only data is read. No file's code is ever run.
+"""
 
 import dataclasses
+import functools
 import glob
+import hashlib
 import logging
 import os
+import re
 import sys
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
+import numpy as np
+import safetensors
 
 from official_bert.checkpoints import metadata
-from official_bert.checkpoints.formats import sentence_transformers
-from official_bert.checkpoints.formats.huggingface_weights import HuggingFaceWeights
+from official_bert.checkpoints.formats.pytorch import PytorchFile
 from official_bert.checkpoints.metadata import Metadata
-from official_bert.checkpoints.weights import Weights
-from official_bert.errors import BertError, log
-from official_bert.io import text_files
+from official_bert.checkpoints.weights import WORD_EMBEDDINGS, Weights
+from official_bert.errors import BertError, log, require
+from official_bert.io import files, text_files
 from official_bert.modeling import BertConfig
 from official_bert.modeling.config import HUGGING_FACE_REQUIRED, TANH_GELUS, check_required
 from official_bert.modeling.families import find_family
-from official_bert.modeling.families.family import Family, Head, Json
+from official_bert.modeling.families.family import MASKED_LM_BIAS, Family, Head, Json, tensor_names
+from official_bert.tokenization.tokenizer_files import read_tokenizer
+from official_bert.tokenization.vocabulary import Vocabulary
 
 CONFIG_FILE = "config.json"
+WEIGHTS_FILE = "model.safetensors"
+
+_PYTORCH_FILE = "pytorch_model.bin"
+_BUFFERS = (".position_ids", ".token_type_ids", "._weight")
+_TIED_TO_WORDS = ("decoder.weight", "vocab_projector.weight", "generator_lm_head.weight")
+_BLOCK_NUMBER = re.compile(r"\.(\d{1,3})\.")
 _MOST_UNNAMED_LABELS = 100_000
 _BERT_DEFAULTS = BertConfig(1, type_vocab_size=2).to_dict()
 del _BERT_DEFAULTS["vocab_size"]
-_CONFIG_AND_TOKENIZER = ["*.json", "vocab.txt", "merges.txt", "*.model"]
-_DOWNLOADED = [*_CONFIG_AND_TOKENIZER, "model.safetensors", "model-*.safetensors"]
-_DOWNLOADED_WITHOUT_SAFETENSORS = ["pytorch_model.bin", "pytorch_model-*.bin"]
+_DOWNLOADED = ["*.json", "vocab.txt", "merges.txt", "*.model", WEIGHTS_FILE, "model-*.safetensors"]
+# Before sentence-transformers' `pooling_mode` named the mode, each had a switch of its own.
+_MODE_SWITCHES = {
+    "pooling_mode_cls_token": "cls",
+    "pooling_mode_max_tokens": "max",
+    "pooling_mode_mean_tokens": "mean",
+    "pooling_mode_mean_sqrt_len_tokens": "mean_sqrt_len_tokens",
+    "pooling_mode_weightedmean_tokens": "weightedmean",
+    "pooling_mode_lasttoken": "lasttoken",
+}
 
 
-def holds(folder: str, pattern: str) -> bool:
-    return bool(glob.glob(pattern, root_dir=folder or "."))
-
-
-def holds_weights(folder: str) -> bool:
-    return holds(folder, "*.safetensors") or holds(folder, "pytorch_model*.bin")
+def _holds_weights(folder: str) -> bool:
+    patterns = "*.safetensors", "pytorch_model*.bin"
+    return any(glob.glob(pattern, root_dir=folder or ".") for pattern in patterns)
 
 
 def read_config(path: str) -> BertConfig:
     """A 2018 config, one of ours, or transformers'."""
     content, (folder, name) = text_files.read_json_object(path), os.path.split(path)
-    if content.get("model_type") is None and name == CONFIG_FILE and holds_weights(folder):
+    if content.get("model_type") is None and name == CONFIG_FILE and _holds_weights(folder):
         content["model_type"] = "bert"  # the oldest of transformers' files do not say
     try:
         return _from_json(content)
@@ -73,22 +95,20 @@ def _with_gelu_form(fields: Json) -> Json:
     return {**fields, **dict.fromkeys(tanh, "gelu"), "gelu_form": "tanh" if tanh else "erf"}
 
 
-def _their_value(config: BertConfig, name: str) -> Any:
-    value = getattr(config, name)
-    return "gelu_pytorch_tanh" if (value, config.gelu_form) == ("gelu", "tanh") else value
-
-
 def config_to_json(config: BertConfig, family: Family) -> Json:
     """Refuses a config that transformers' class for the family cannot express."""
+    fields = dataclasses.asdict(config)
+    tanh = {name: "gelu_pytorch_tanh" for name in fields if fields[name] == "gelu"}
+    values = fields | tanh if config.gelu_form == "tanh" else fields
     theirs = {
         **{key: value for key, value in family.required.items() if value is not None},
-        **{key: _their_value(config, ours) for ours, key in family.keys.items()},
+        **{key: values[ours] for ours, key in family.keys.items()},
         **family.to_keys(config),
         "model_type": family.model_type,
     }
     again = _from_json(theirs)
-    for name, value in dataclasses.asdict(config).items():
-        unused = name == "gelu_form" and "gelu" not in dataclasses.astuple(config)
+    for name, value in fields.items():
+        unused = name == "gelu_form" and "gelu" not in fields.values()
         if getattr(again, name) != value and not unused:
             raise BertError(
                 f"transformers' {family.class_name} classes cannot have {name} {value!r}. "
@@ -97,19 +117,129 @@ def config_to_json(config: BertConfig, family: Family) -> Json:
     return theirs
 
 
+class _SafetensorsFile:
+    def __init__(self, path: str) -> None:
+        try:
+            self._file = safetensors.safe_open(path, "numpy")
+        except (safetensors.SafetensorError, OSError) as error:
+            raise BertError(f"{path} cannot be read ({error}). Download it again.") from error
+        names = self._file.keys()
+        self.shapes = {name: tuple(self._file.get_slice(name).get_shape()) for name in names}
+
+    def read(self, name: str) -> np.ndarray:
+        return self._file.get_tensor(name)
+
+
+_KINDS: dict[str, Any] = {WEIGHTS_FILE: _SafetensorsFile, _PYTORCH_FILE: PytorchFile}
+
+
+class _Entry(NamedTuple):
+    file: Any
+    name: str
+    transposed: bool = False
+
+
+def _shards(folder: str, name: str) -> list[str]:
+    """The file of this name, or else those that its index lists."""
+    if os.path.exists(path := os.path.join(folder, name)):
+        return [path]
+    if not os.path.exists(index := f"{path}.index.json"):
+        return []
+    weight_map = text_files.read_json_object(index).get("weight_map")
+    if not isinstance(weight_map, dict):
+        raise BertError(f"{index} has no weight_map. Download the model again.")
+    return sorted({os.path.join(folder, os.path.basename(str(n))) for n in weight_map.values()})
+
+
+def _open_files(folder: str, path: str) -> list[Any]:
+    """A weights file that `path` names is read, unless it is one of several shards."""
+    for name, kind in _KINDS.items():
+        if path.endswith(os.path.splitext(name)[1]) and not os.path.isdir(path):
+            require(os.path.exists(path), f"{path} does not exist. Check the path.")
+            shards = _shards(folder, name)
+            is_shard = any(files.same_path(path, shard) for shard in shards)
+            return [kind(each) for each in (shards if is_shard else [path])]
+    for name, kind in _KINDS.items():
+        if shards := _shards(folder, name):
+            return [kind(shard) for shard in shards]
+    raise BertError(
+        f"{folder} has no {WEIGHTS_FILE} or {_PYTORCH_FILE}. HDF5 and Flax weights are not read: "
+        "load the model with transformers and save it again."
+    )
+
+
+def _current_spelling(name: str) -> str:
+    """Old files say gamma and beta. A masked-LM head's bias may be stored under its decoder."""
+    name = re.sub(r"\.gamma$", ".weight", re.sub(r"\.beta$", ".bias", name))
+    return name.replace(".decoder.bias", ".bias")
+
+
+class _Weights:
+    """The folder's tensors under our names. `head` is the class that the config names, if any."""
+
+    def __init__(self, folder: str, path: str, config: BertConfig, head: Head | None) -> None:
+        self.path, self._folder, self._config, self._head = path, folder, config, head
+
+    @functools.cached_property
+    def _entries(self) -> dict[str, _Entry]:
+        family = find_family(self._config.family)
+        stored = {
+            _current_spelling(name): _Entry(file, name)
+            for file in _open_files(self._folder, self.path)
+            for name in sorted(file.shapes, key=len, reverse=True)  # so a head's own bias wins
+            if not name.endswith(_BUFFERS)
+        }
+        tied = [stored.pop(name) for name in list(stored) if name.endswith(_TIED_TO_WORDS)]
+        numbers = [int(number) for name in stored for number in _BLOCK_NUMBER.findall(name)]
+        heads = [self._head] if self._head else []
+        declared = [head.suffix for head in heads]
+        heads += [head for head in family.heads if head.may_be_guessed or head.suffix in declared]
+        tables = [family.encoder_names(max(numbers, default=0) + 1)]
+        tables += [tensor_names(head.layers) for head in heads]
+        entries: dict[str, _Entry] = {}
+        taken: set[str] = set()
+        for ours, name in (item for table in tables for item in table.items()):
+            # A bare encoder's names have no prefix.
+            key = name.theirs if name.theirs in stored else name.theirs.removeprefix(family.prefix)
+            # Several heads end in a layer called "classifier". The first of them gets it.
+            contested = key in taken and ours != MASKED_LM_BIAS and "output_" in ours
+            if key in stored and ours not in entries and not contested:
+                entries[ours] = stored[key]._replace(transposed=name.transposed)
+                taken.add(key)
+        if tied:  # a file may hold either copy alone
+            entries.setdefault(WORD_EMBEDDINGS, tied[0])
+        if not self._config.position_rows:  # DeBERTa v3 ships a table that it never reads
+            entries.pop("bert/embeddings/position_embeddings", None)
+        others = {key.replace(".", "/"): stored[key] for key in stored if key not in taken}
+        return others | entries
+
+    @functools.cached_property
+    def shapes(self) -> Mapping[str, tuple[int, ...]]:
+        return {
+            name: entry.file.shapes[entry.name][:: -1 if entry.transposed else 1]
+            for name, entry in self._entries.items()
+        }
+
+    def read(self, name: str) -> np.ndarray:
+        entry = self._entries[name]
+        value = entry.file.read(entry.name)
+        return value.T if entry.transposed else value
+
+    def fingerprint(self) -> str:
+        # Any training changes the biases and norms, and they are a thousandth of the file.
+        digest = hashlib.sha256(str(self.shapes.get(WORD_EMBEDDINGS)).encode())
+        for name in sorted(n for n, shape in self.shapes.items() if len(shape) == 1):
+            digest.update(self.read(name).tobytes())
+        return digest.hexdigest()[:16]
+
+
 def _labels(config: Json, path: str) -> list[str]:
     count = config.get("num_labels", config.get("_num_labels"))
     unnamed = range(count if type(count) is int and 0 < count <= _MOST_UNNAMED_LABELS else 2)
     names = config.get("id2label") or {str(index): f"LABEL_{index}" for index in unnamed}
     if not isinstance(names, dict) or set(names) != set(map(str, range(len(names)))):
-        raise BertError(f"{path}: id2label must name each id from 0 up. Mend it.")
+        raise BertError(f"{path}: id2label must name each id from 0 up. Correct it.")
     return [str(names[str(index)]) for index in range(len(names))]
-
-
-def _declared_head(content: Json, config: BertConfig) -> Head | None:
-    architecture = str((content.get("architectures") or [""])[0])
-    heads = find_family(config.family).heads
-    return next((head for head in heads if architecture.endswith(head.suffix)), None)
 
 
 def _described(head: Head | None, content: Json, path: str) -> Metadata:
@@ -126,16 +256,65 @@ def _described(head: Head | None, content: Json, path: str) -> Metadata:
     return Metadata(head.task, labels=labels)
 
 
-def read_metadata(folder: str, config: BertConfig) -> Metadata:
-    """All but the casing, which the tokenizer's files give."""
-    content = text_files.read_json_object(path := os.path.join(folder, CONFIG_FILE))
-    described = _described(_declared_head(content, config), content, path)
-    return sentence_transformers.with_pooling(described, folder, config.max_position_embeddings)
+def _modules(folder: str) -> dict[str, str]:
+    """Each sentence-transformers module's subfolder, by its class name. None is imported."""
+    path = os.path.join(folder, "modules.json")
+    listed = text_files.read_json(path) if os.path.exists(path) else []
+    if not isinstance(listed, list) or not all(isinstance(module, dict) for module in listed):
+        raise BertError(f"{path}: expected a list of modules. Download the model again.")
+    return {
+        str(module.get("type")).rpartition(".")[2]: os.path.basename(str(module.get("path")))
+        for module in listed
+    }
 
 
-def open_weights(folder: str, name: str, config: BertConfig) -> Weights:
-    content = text_files.read_json_object(os.path.join(folder, CONFIG_FILE))
-    return HuggingFaceWeights(folder, name, config, _declared_head(content, config))
+def _pooling_modes(folder: str) -> list[str]:
+    settings = text_files.read_json_object(os.path.join(folder, CONFIG_FILE))
+    switched_on = [mode for key, mode in _MODE_SWITCHES.items() if settings.get(key)]
+    modes = settings.get("pooling_mode") or switched_on
+    return [str(mode) for mode in (modes if isinstance(modes, list) else [modes])] or ["mean"]
+
+
+def _with_pooling(described: Metadata, folder: str, positions: int) -> Metadata:
+    """Adds sentence-transformers' pooling, normalisation and length, if the folder has them.
+
+    Steps that `SentenceVectors` lacks are recorded too, as in "cls+Dense". Such a model refuses to
+    embed, but can still be fine-tuned.
+    """
+    read = functools.partial(text_files.read_optional_json, folder)
+    settings, modules = read("sentence_bert_config.json"), _modules(folder)
+    if settings.get("do_lower_case") and described.do_lower_case is False:
+        log.warning(f"{folder}: the model expects lower-case text. Lower-case it yourself.")
+    if "Pooling" not in modules:
+        return described
+    steps = _pooling_modes(os.path.join(folder, modules["Pooling"]))
+    steps += [name for name in modules if name not in ("Transformer", "Pooling", "Normalize")]
+    length = settings.get("max_seq_length") or read("tokenizer_config.json").get("model_max_length")
+    if prompt := read("config_sentence_transformers.json").get("default_prompt_name"):
+        log.warning(f"{folder}: the model expects its {prompt!r} prompt. Put it before each text.")
+    return described.updated(
+        task=metadata.EMBEDDING,
+        pooling="+".join(steps),
+        normalize="Normalize" in modules,
+        max_seq_length=min(length, positions) if type(length) is int and length > 2 else None,
+    )
+
+
+def open_folder(folder: str, name: str) -> tuple[Weights, BertConfig, Vocabulary | None, Metadata]:
+    """`name` is what the user gave: the folder, a weights file in it, or a hub name."""
+    if files.is_url(folder):
+        raise BertError(f"{folder}: a Hugging Face folder must be on a local disk. Copy it there.")
+    config = read_config(path := os.path.join(folder, CONFIG_FILE))
+    vocabulary, lower_case = read_tokenizer(folder, config.vocab_size)
+    content = text_files.read_json_object(path)
+    architecture = str((content.get("architectures") or [""])[0])
+    heads = find_family(config.family).heads
+    head = next((head for head in heads if architecture.endswith(head.suffix)), None)
+    described = _described(head, content, path).updated(
+        do_lower_case=lower_case, gelu_form=config.gelu_form, layer_norm_eps=config.layer_norm_eps
+    )
+    described = _with_pooling(described, folder, config.max_position_embeddings)
+    return _Weights(folder, name, config, head), config, vocabulary, described
 
 
 def _cached(name: str) -> str | None:
@@ -147,7 +326,7 @@ def _cached(name: str) -> str | None:
     except ValueError:  # not a valid name
         return None
     folder = os.path.dirname(config) if isinstance(config, str) else None
-    return folder if folder and holds_weights(folder) else None
+    return folder if folder and _holds_weights(folder) else None
 
 
 def download(name: str) -> str:
@@ -162,9 +341,9 @@ def download(name: str) -> str:
         utils.disable_progress_bars()
     try:
         folder = huggingface_hub.snapshot_download(name, allow_patterns=_DOWNLOADED)
-        if holds(folder, "*.safetensors"):
+        if glob.glob("*.safetensors", root_dir=folder):
             return folder
-        patterns = _DOWNLOADED + _DOWNLOADED_WITHOUT_SAFETENSORS
+        patterns = [*_DOWNLOADED, _PYTORCH_FILE, "pytorch_model-*.bin"]
         return huggingface_hub.snapshot_download(name, allow_patterns=patterns)
     except Exception as error:  # the client's errors share no base class
         if cached:

@@ -8,6 +8,8 @@ import pickletools
 from collections.abc import Callable, Mapping
 from typing import IO, Any
 
+Resolve = Callable[[Any], Any]
+
 _LITERALS = {
     *("INT", "BININT", "BININT1", "BININT2", "LONG", "LONG1", "BINFLOAT", "BINBYTES"),
     *("SHORT_BINBYTES", "BINUNICODE", "SHORT_BINUNICODE", "BINSTRING", "SHORT_BINSTRING"),
@@ -23,19 +25,14 @@ class Damaged(Exception):
     """The bytes are cut short or malformed. The message, if there is one, says how."""
 
 
-def load(
-    stream: IO[bytes], allowed: Mapping[str, Any], resolve: Callable[[Any], Any] | None = None
-) -> Any:
+def load(stream: IO[bytes], allowed: Mapping[str, Any], resolve: Resolve | None = None) -> Any:
     """The next pickle in `stream`.
 
     `allowed` gives our stand-in for each "module.name" that may occur, beside OrderedDict, which
     becomes a dict. `resolve` is given each persistent id.
     """
-    machine = _Machine({"collections.OrderedDict": _ordered_dict, **allowed}, resolve)
     try:
-        for opcode, argument, _ in pickletools.genops(stream):
-            machine.step(opcode.name, argument)
-        return machine.stack.pop()
+        return _interpret(stream, {"collections.OrderedDict": _ordered_dict, **allowed}, resolve)
     except (ValueError, TypeError, LookupError, AttributeError) as error:
         raise Damaged from error
 
@@ -59,17 +56,17 @@ def _ordered_dict(pairs: list[Any] | None = None) -> dict[Any, Any]:
     return result
 
 
-class _Machine:
+def _interpret(stream: IO[bytes], allowed: Mapping[str, Any], resolve: Resolve | None) -> Any:
     """Pickle's stack machine, with the opcodes that binary protocols use for plain data."""
+    stacks: list[list[Any]] = [[]]  # each MARK opens another
+    memo: dict[int, Any] = {}
+    argument: Any
 
-    def __init__(self, allowed: Mapping[str, Any], resolve: Callable[[Any], Any] | None) -> None:
-        self.stack: list[Any] = []
-        self._outer_stacks: list[list[Any]] = []
-        self._memo: dict[int, Any] = {}
-        self._allowed, self._resolve = allowed, resolve
+    def pop(count: int) -> list[Any]:
+        return [stacks[-1].pop() for _ in range(count)][::-1]
 
-    def step(self, opcode: str, argument: Any) -> None:
-        stack = self.stack
+    for instruction, argument, _ in pickletools.genops(stream):
+        stack, opcode = stacks[-1], instruction.name
         match opcode:
             case _ if opcode in _LITERALS:
                 stack.append(argument)
@@ -78,51 +75,38 @@ class _Machine:
             case "PROTO" | "FRAME" | "STOP":
                 pass
             case "BINPUT" | "LONG_BINPUT":
-                self._memo[argument] = stack[-1]
+                memo[argument] = stack[-1]
             case "MEMOIZE":
-                self._memo[len(self._memo)] = stack[-1]
+                memo[len(memo)] = stack[-1]
             case "BINGET" | "LONG_BINGET":
-                stack.append(self._memo[argument])
+                stack.append(memo[argument])
             case "MARK":
-                self._outer_stacks.append(stack)
-                self.stack = []
+                stacks.append([])
             case "EMPTY_LIST":
                 stack.append([])
             case "EMPTY_DICT":
                 stack.append({})
-            case "TUPLE":
-                items = self._pop_to_mark()
-                self.stack.append(tuple(items))
-            case "TUPLE1" | "TUPLE2" | "TUPLE3":
-                stack.append(tuple(self._pop(int(opcode[-1]))))
+            case "TUPLE" | "TUPLE1" | "TUPLE2" | "TUPLE3":
+                items = stacks.pop() if opcode == "TUPLE" else pop(int(opcode[-1]))
+                stacks[-1].append(tuple(items))
             case "APPEND" | "APPENDS":
-                items = self._pop(1) if opcode == "APPEND" else self._pop_to_mark()
-                self.stack[-1].extend(items)
+                items = pop(1) if opcode == "APPEND" else stacks.pop()
+                stacks[-1][-1].extend(items)
             case "SETITEM" | "SETITEMS":
-                items = self._pop(2) if opcode == "SETITEM" else self._pop_to_mark()
-                _set_items(self.stack[-1], zip(items[::2], items[1::2], strict=True))
-            case "GLOBAL":
-                stack.append(self._stand_in(argument.replace(" ", ".")))
-            case "STACK_GLOBAL":
-                stack.append(self._stand_in(".".join(self._pop(2))))
+                items = pop(2) if opcode == "SETITEM" else stacks.pop()
+                _set_items(stacks[-1][-1], zip(items[::2], items[1::2], strict=True))
+            case "GLOBAL" | "STACK_GLOBAL":
+                name = argument.replace(" ", ".") if opcode == "GLOBAL" else ".".join(pop(2))
+                if name not in allowed:
+                    raise Forbidden(f"the Python name {name[:100]!r}")
+                stack.append(allowed[name])
             case "REDUCE":  # only stand-ins are callable
-                function, arguments = self._pop(2)
+                function, arguments = pop(2)
                 stack.append(function(*arguments))
             case "BUILD":  # an object's attributes, such as a state dict's `_metadata`
                 stack.pop()
-            case "BINPERSID" if self._resolve:
-                stack.append(self._resolve(stack.pop()))
+            case "BINPERSID" if resolve:
+                stack.append(resolve(stack.pop()))
             case _:
                 raise Forbidden(f"the pickle instruction {opcode}")
-
-    def _pop(self, count: int) -> list[Any]:
-        return [self.stack.pop() for _ in range(count)][::-1]
-
-    def _pop_to_mark(self) -> list[Any]:
-        items, self.stack = self.stack, self._outer_stacks.pop()
-        return items
-
-    def _stand_in(self, name: str) -> Any:
-        if name not in self._allowed:
-            raise Forbidden(f"the Python name {name[:100]!r}")
-        return self._allowed[name]
+    return stacks[-1].pop()
