@@ -88,9 +88,9 @@ def record_answers(path: str, name: str) -> dict[str, Any]:
 
 def compare_states(model: str, peer: Any) -> None:
     from official_bert.checkpoints.source import open_model
-    from official_bert.inference.stored import stored_task
+    from official_bert.tasks.model import stored_task
 
-    task: Any = stored_task(open_model(model.partition(":")[0])).task
+    task: Any = stored_task(open_model(model.partition(":")[0])).network
     names = ("input_ids", "attention_mask", "token_type_ids")
     real = peer["attention_mask"] > 0
     outputs = task.bert({name: peer[name] for name in names if name in peer})

@@ -6,14 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from official_bert import BertError
+from official_bert.io.sources import Dataset
 from official_bert.tasks.tagging import conll
-from official_bert.tasks.tagging.data import (
-    find_labels,
-    in_model_spelling,
-    make_windows,
-    passage_of_words,
-    training_examples,
-)
+from official_bert.tasks.tagging.data import find_labels, in_model_spelling
+from official_bert.tasks.tagging.windows import make_windows, passage_of_words, training_examples
 from tests.samples import MINI
 from tests.support import DATA, needs_shared
 
@@ -42,8 +38,16 @@ def read(tmp_path, content, **options):
     return conll.read_conll(str(path), **options)
 
 
+def dataset(file):
+    return Dataset(file.sentences, file.path)
+
+
+def labels_of(file):
+    return find_labels(dataset(file), str(file.tag_index + 1))
+
+
 def tagged(file):
-    return [(s.words, s.tags) for s in in_model_spelling(file, find_labels(file))]
+    return [(s.words, s.tags) for s in in_model_spelling(dataset(file), labels_of(file))]
 
 
 @pytest.mark.parametrize(
@@ -110,7 +114,7 @@ def test_faults_are_named(tmp_path, content, options, message):
 
 def test_a_kind_that_the_model_lacks_is_refused(tmp_path):
     with pytest.raises(BertError, match="line 6: the tag 'I-LOC' is not among the model's"):
-        in_model_spelling(read(tmp_path, CLEAN), ["O", "B-PER", "I-PER"])
+        in_model_spelling(dataset(read(tmp_path, CLEAN)), ["O", "B-PER", "I-PER"])
 
 
 @pytest.mark.parametrize(
@@ -167,5 +171,5 @@ def test_a_word_is_read_in_the_window_with_most_context():
 )
 def test_public_files(name, sentences, tags):
     file = conll.read_conll(str(DATA / name))
-    assert (len(tagged(file)), len(find_labels(file))) == (sentences, tags)
+    assert (len(tagged(file)), len(labels_of(file))) == (sentences, tags)
     assert conll.looks_like_conll(file.lines[:500], [])

@@ -169,7 +169,8 @@ def test_soft_targets_cover_every_text_and_labels_only_theirs(
     examples = training_set(problem, labelled, EXAMPLES.take(np.arange(2, 4)))
     taught = np.random.default_rng(0).normal(0, 3, (4, problem.size)).astype(np.float32)
     examples = dataclasses.replace(examples, targets={**examples.targets, "teacher_logits": taught})
-    soft, hard = reference(task.student(packed(examples))["logits"].numpy(), taught, labels)
+    logits = task.student(packed(examples), layout_type=CompactLayout)["logits"]
+    soft, hard = reference(logits.numpy(), taught, labels)
     found = losses(task, examples)
     assert found["soft_target_loss"] == pytest.approx(soft.mean(), rel=1e-4)
     assert found["label_loss"] == pytest.approx(0.5 * hard.sum() / 4, rel=1e-4)

@@ -8,8 +8,7 @@ from pathlib import Path
 import pytest
 
 from official_bert import BertError
-from official_bert.export import publishing
-from official_bert.export.serving import warmup
+from official_bert.export import publishing, serving
 from official_bert.io import files, text_files
 from tests.export_support.models import model
 from tests.export_support.session_loader import Session
@@ -61,7 +60,7 @@ def test_a_failed_or_interrupted_export_leaves_earlier_versions_whole(tmp_path, 
             assert [path.name for path in tmp_path.glob("[!.]*")] == ["1"]
             raise fault
 
-        monkeypatch.setattr(warmup, "write_requests", fail)
+        monkeypatch.setattr(serving, "_write_warmup_requests", fail)
         result = call("export_model", **flags)
         assert result.status == status and message in result.err
         assert contents(tmp_path) == before

@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 import official_bert
-from official_bert.export.serving import warmup
+from official_bert.export.serving import WARMUP_FILE
 from official_bert.export.signatures import MAX_TEXT_BYTES
 from tests.export_support import portability
 from tests.export_support.models import exported, model, saved_models
@@ -153,7 +153,7 @@ def test_ids_that_do_not_fit_the_model_are_refused(row, message):
 
 def test_each_signature_has_a_warmup_request():
     """`benchmarks/oldest_server.py` parses them with the server's own classes, and replays them."""
-    path = exported("classifier", "serving") / "1" / "assets.extra" / warmup.FILE_NAME
+    path = exported("classifier", "serving") / "1" / "assets.extra" / WARMUP_FILE
     default, ids = tf.data.TFRecordDataset(str(path)).as_numpy_iterator()
     assert b"serving_default" in default and b"text_b" in default and b"input_mask" in ids
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-import extract_features
 import official_bert
+from official_bert.tasks.embedding import extraction
 from tests.support import MINI_BERT, refusal, run
 from tests.task_support import PEERS, RECORDED
 
@@ -49,7 +49,7 @@ def states(tmp_path_factory):
     ],
 )
 def test_a_vector_for_each_line(files, states, monkeypatch, flags, pool):
-    monkeypatch.setattr(extract_features, "POOLED_LINES_PER_CHUNK", 3)
+    monkeypatch.setattr(extraction, "_POOLED_LINES_PER_CHUNK", 3)
     run("extract_features", init_checkpoint=MINI_BERT, **files, **flags)
     vectors = np.load(files["output_file"], mmap_mode="r")
     assert vectors.dtype == np.float32

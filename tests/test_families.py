@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import safetensors.numpy
 import tensorflow as tf
-from official_bert.inference.stored import stored_task
 
 import official_bert
 from official_bert.batching.examples import Examples
@@ -18,6 +17,7 @@ from official_bert.modeling import layers as ops
 from official_bert.modeling.families import FAMILIES
 from official_bert.modeling.families.family import tensor_names
 from official_bert.modeling.layers import named_weights
+from official_bert.tasks.model import stored_task
 from tests.export_support.portability import ALLOWED_OPS, ops_in
 from tests.export_support.session_loader import Session
 from tests.family_support import MODELS, inputs_of, recorded, their_tensors, write_folder
@@ -67,7 +67,7 @@ def test_every_family_has_a_fixture():
 
 
 def test_hidden_states_and_attention_match(case):
-    bert = case.stored("Model").task.bert
+    bert = case.stored("Model").network.bert
     states = np.stack(bert(case.inputs)["encoder_outputs"])
     assert_close(states[:, case.real], case.expected["hidden_states"])
     layout = bert.lay_out(case.tokens, CompactLayout)
@@ -77,19 +77,19 @@ def test_hidden_states_and_attention_match(case):
 
 
 def test_every_head_matches(case):
-    answers = case.outputs(case.stored("ForQuestionAnswering").task)
+    answers = case.outputs(case.stored("ForQuestionAnswering").network)
     found = {
-        CLASSIFIER: case.outputs(case.classifier.task)["logits"],
-        "ForMaskedLM": case.outputs(case.stored("ForMaskedLM").task, positions=np.int32([2, 2, 2]))[
-            "logits"
-        ],
-        "ForTokenClassification": case.outputs(case.stored("ForTokenClassification").task)[
+        CLASSIFIER: case.outputs(case.classifier.network)["logits"],
+        "ForMaskedLM": case.outputs(
+            case.stored("ForMaskedLM").network, positions=np.int32([2, 2, 2])
+        )["logits"],
+        "ForTokenClassification": case.outputs(case.stored("ForTokenClassification").network)[
             "logits"
         ][case.real],
         "ForQuestionAnswering": np.stack([answers["start_logits"], answers["end_logits"]], -1)[
             case.real
         ],
-        "ForMultipleChoice": case.stored("ForMultipleChoice").task.score(
+        "ForMultipleChoice": case.stored("ForMultipleChoice").network.score(
             case.tokens, CompactLayout
         ),
     }
@@ -114,7 +114,7 @@ def assert_gradients_match(case, gradients):
 def test_outputs_and_gradients_match_however_the_batch_is_laid_out(
     case, layout, monkeypatch, no_dropout
 ):
-    task, tokens = case.classifier.task, case.tokens
+    task, tokens = case.classifier.network, case.tokens
     if layout != "padded":
         examples = Examples.from_padded(*case.inputs.values(), {})
         tokens = pack(examples, 3, static_width=24 if layout == "static" else None).tokens
@@ -131,7 +131,7 @@ def test_outputs_and_gradients_match_however_the_batch_is_laid_out(
 
 
 def test_a_model_folder_and_a_keras_file_load_as_they_were_saved(case, tmp_path):
-    task, model = case.classifier.task, case.classifier.model
+    task, model = case.classifier.network, case.classifier.model
     folder = ModelFolder(str(tmp_path / "model"))
     folder.describe(model.config, model.vocabulary, model.metadata)
     folder.save_weights(named_weights(task), 1)
@@ -185,7 +185,7 @@ def test_the_serving_export_matches(case, tmp_path):
 
 def test_the_hub_encoder_matches_and_can_be_trained(case, tmp_path):
     run("export_model", init_checkpoint=case.folders[CLASSIFIER], format="hub", export_dir=tmp_path)
-    encoder, head = tf.saved_model.load(str(tmp_path / "encoder")), case.classifier.task.head
+    encoder, head = tf.saved_model.load(str(tmp_path / "encoder")), case.classifier.network.head
     with tf.GradientTape() as tape:
         logits = head(encoder(case.inputs)["pooled_output"])
         loss = tf.reduce_mean(ops.cross_entropy(tf.range(3), logits))

@@ -15,7 +15,8 @@ from official_bert.checkpoints.folder import ModelFolder
 from official_bert.checkpoints.metadata import Metadata
 from official_bert.checkpoints.source import Overrides, open_model
 from official_bert.export.sequences import INPUT_NAMES
-from official_bert.tasks.question_answering.decoding import DecodingOptions, WindowLogits, decode
+from official_bert.tasks.question_answering.decoding import WindowLogits, decode
+from official_bert.tasks.question_answering.settings import QuestionAnsweringSettings
 from official_bert.tasks.summarization.data import encode_documents
 from official_bert.tokenization.tokenizer_files import read_vocab_file
 from tests.export_support.portability import ALLOWED_OPS, ops_in
@@ -91,11 +92,17 @@ def test_squad_targets_and_answers_have_no_stray_space(roberta, tmp_path):
         assert context[answer["start"] : answer["end"]] == answer["text"] == answer["text"].strip()
 
 
+def test_a_window_must_have_room_for_a_pairs_four_special_tokens(roberta, tmp_path):
+    flags = {"init_checkpoint": roberta, "output_dir": tmp_path, "predict_file": "unread.json"}
+    flags |= {"max_seq_length": 12, "doc_stride": 4, "max_query_length": 8}
+    assert "at least 5 more" in refusal("run_squad", "--do_predict", **flags)
+
+
 def test_a_piece_of_white_space_is_never_an_answer_nor_its_edge():
     # [CLS], then "a", a piece of white space and "b", then [SEP].
     logits = np.float32([0, 1, 9, 2, 0])
     window = WindowLogits(logits, logits, 0, 3)
-    decoded = decode("a  b", [0, 2, 3], [1, 2, 4], [window], DecodingOptions())
+    decoded = decode("a  b", [0, 2, 3], [1, 2, 4], [window], QuestionAnsweringSettings())
     assert [(each.text, each.start) for each in decoded.n_best] == [("b", 3), ("a", 0), ("a  b", 0)]
 
 

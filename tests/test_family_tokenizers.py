@@ -9,9 +9,11 @@ import pytest
 from official_bert.batching.examples import Examples
 from official_bert.batching.windows import encode_texts, encode_windows
 from official_bert.errors import BertError
-from official_bert.tasks.question_answering.data import Question, WindowOptions, make_windows
+from official_bert.tasks.question_answering.data import Question
+from official_bert.tasks.question_answering.settings import QuestionAnsweringSettings
+from official_bert.tasks.question_answering.windows import make_windows
 from official_bert.tasks.summarization.data import encode_documents
-from official_bert.tasks.tagging.data import passage_of_words
+from official_bert.tasks.tagging.windows import passage_of_words
 from official_bert.tokenization import FullTokenizer, library
 from official_bert.tokenization.library import make_tokenizer
 from official_bert.tokenization.tokenizer_files import (
@@ -101,15 +103,14 @@ def test_a_length_with_no_room_for_a_pair_is_refused(tmp_path):
         encode_texts(roberta, [("a", "b")], 3)
     with pytest.raises(BertError, match="at least 6"):
         encode_windows(roberta, [("a", "b c d")], 5, 2)
-    with pytest.raises(BertError, match="at least 5 more"):
-        WindowOptions(12, 4, 8).check(roberta)
 
 
 def test_an_answers_targets_are_its_pieces(tokenizer):
     context = "It lay in the  harbour (the old harbour), they said."
     start = context.index("old")
     question = Question("0", "Where?", context, span=(start, start + len("old harbour")))
-    windows = make_windows(tokenizer, [question], WindowOptions(96, 8, 16))
+    sizes = {"max_seq_length": 96, "doc_stride": 8, "max_query_length": 16}
+    windows = make_windows(tokenizer, [question], QuestionAnsweringSettings.of(sizes))
     (first,), (last,) = windows.examples.targets.values()
     (pieces,) = windows.contexts
     shift = len(windows.examples.token_ids) - 1 - len(pieces.ids)

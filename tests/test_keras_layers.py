@@ -5,7 +5,8 @@ import tensorflow as tf
 
 from official_bert import BertError
 from official_bert.keras_layers import HubEncoder, HubPreprocessor
-from official_bert.training.hardware import Hardware, HardwareOptions
+from official_bert.settings import HardwareSettings
+from official_bert.training.hardware import Hardware
 from tests.export_support.models import exported, hub_models
 from tests.export_support.web import hosting
 
@@ -48,7 +49,7 @@ def test_fine_tuning_moves_every_weight_and_survives_saving(tmp_path):
 
 def test_two_replicas_fine_tune():
     inputs = HubPreprocessor(hub_models() / "preprocess", seq_length=12)(TEXTS)
-    with Hardware(HardwareOptions("mirrored")).strategy.scope():
+    with Hardware(HardwareSettings.of({"distribution_strategy": "mirrored"})).strategy.scope():
         keras.utils.set_random_seed(0)
         ids = {name: keras.Input((None,), dtype="int32", name=name) for name in inputs}
         encoder = HubEncoder(hub_models() / "encoder")

@@ -9,7 +9,6 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from official_bert.inference.attention import attention_maps
 
 import official_bert
 from official_bert import BertError, optimization
@@ -21,6 +20,7 @@ from official_bert.modeling import layers as ops
 from official_bert.modeling.families.bert import BERT
 from official_bert.modeling.families.family import tensor_names
 from official_bert.modeling.layers import named_weights
+from official_bert.tasks.attention import attention_maps
 from official_bert.tasks.classification.head import Classification
 from official_bert.tasks.pretraining.head import MaskFilling, Pretraining
 from official_bert.tasks.question_answering.head import SpanExtraction

@@ -7,16 +7,16 @@ import pytest
 import tensorflow as tf
 from scipy.special import log_softmax, softmax
 
-from official_bert.batching.layouts import CompactLayout, pack
+from official_bert.batching.layouts import CompactLayout, GridLayout, pack
 from official_bert.corpus import objectives
 from official_bert.modeling import BertConfig, BertModel
 from official_bert.modeling.layers import named_weights
-from official_bert.tasks.objectives import make_task
 from official_bert.tasks.pretraining import electra as replaced_tokens
 from official_bert.tasks.pretraining import masking as fresh_masks
 from official_bert.tasks.pretraining.metrics import score_pretraining
 from official_bert.tasks.pretraining.records import RecordShape
-from official_bert.training.hardware import Hardware, HardwareOptions
+from official_bert.tasks.pretraining.task import network_for
+from official_bert.training.hardware import Hardware
 from official_bert.training.loop import Trainer, TrainingOptions
 from tests.test_fresh_masks import masked, texts
 
@@ -30,7 +30,7 @@ TEXTS = texts([16, 9, 5, 12, 6], vocab_size=VOCAB)
 def prepare(objective):
     """A task with every weight random, and its examples."""
     bert = BertModel(dataclasses.replace(CONFIG, left_to_right=objective.left_to_right))
-    task = make_task(bert, objective, RecordShape(LENGTH, 8, True), 0.5)
+    task = network_for(bert, objective, RecordShape(LENGTH, 8, True), 0.5)
     rng = np.random.default_rng(0)
     for weight in named_weights(task).values():
         weight.assign(rng.normal(0, 0.6, weight.shape))
@@ -157,7 +157,7 @@ def test_the_trained_and_the_reported_loss_match_numpy(name):
     losses = {key: value for key, value in expected.items() if key.endswith("_loss")}
     total = sum(losses.values()) + 49 * losses.get("replaced_token_loss", 0)
 
-    trainer = Trainer(task, TrainingOptions(1), Hardware(HardwareOptions("one_device")))
+    trainer = Trainer(task, TrainingOptions(1), Hardware())
     batch = tf.nest.map_structure(lambda array: tf.constant(array[0]), trainer.split(examples))
     assert len(batch.tokens.token_ids) < len(examples)  # some share a row
     assert float(trainer._compute_gradients(batch, None, 1.0)[0]) == pytest.approx(total, rel=1e-4)
@@ -176,7 +176,7 @@ def test_static_shapes_and_a_filler_give_the_same_losses_under_xla(name):
     task, examples = prepare(objectives.OBJECTIVES[name])
     weights = task.weights_of(examples)
     static = pack(examples, len(examples) + 1, weights, static_width=LENGTH + 3)
-    compiled = tf.function(task, jit_compile=True, autograph=False)(static)
+    compiled = tf.function(task, jit_compile=True, autograph=False)(static, layout_type=GridLayout)
     eager = task(in_order(examples), layout_type=CompactLayout)
     for key, weight in weights.items():
         assert np.isfinite(compiled[key]).all()

@@ -3,18 +3,16 @@
 `fixtures/surface.json` may only grow. `python -m tests.test_promises` prints today's surface.
 """
 
-import importlib
 import inspect
 import json
 import pkgutil
 
-from official_bert.inference.stored import _MODELS
-
-from official_bert import cli
-from tests.support import FIXTURES, ROOT
+import official_bert
+from official_bert import api, tasks
+from tests.support import FIXTURES, ROOT, run
 
 PUBLIC = {
-    "": "load",
+    "": "load train evaluate predict",
     ".tokenization": "FullTokenizer",
     ".tokenization.FullTokenizer": (
         "tokenize encode encode_with_offsets convert_tokens_to_ids convert_ids_to_tokens"
@@ -32,19 +30,30 @@ def parameters(function):
     return [p.name if p.default is p.empty else f"{p.name}={p.default!r}" for p in found]
 
 
+def loaded_models():
+    """One for each task that a model can store."""
+    every_task = FIXTURES / "formats" / "every_task"
+    stored = [name for name in tasks.FOLDERS if name not in ("embedding", "distillation")]
+    models = {name: official_bert.load(every_task / name) for name in stored}
+    return {"embedding": official_bert.load(FIXTURES / "peer_heads" / "embedder"), **models}
+
+
 def surface():
     found = {}
     for script in sorted(ROOT.glob("*.py")):
-        importlib.import_module(script.stem).define_flags(flags := cli.FlagSet())
-        lines = flags.help().splitlines()
+        lines = run(script.stem, "--help").out.splitlines()
         found[script.name] = [line.split()[0] for line in lines if line.startswith("  --")]
     for holder, names in PUBLIC.items():
         for path in (f"official_bert{holder}.{name}" for name in names.split()):
             found[path] = parameters(pkgutil.resolve_name(path))
-    for task, kind in _MODELS.items():
-        for name, method in inspect.getmembers(kind, inspect.isfunction):
+    for task, model in loaded_models().items():
+        assert model.task == task
+        for name, method in inspect.getmembers(kind := type(model), inspect.isfunction):
             if not name.startswith("_") and (task == "embedding" or name in vars(kind)):
                 found[f"{task} model: {name}"] = parameters(method)
+    found["tasks of train"] = api.TRAINED_TASKS
+    for task in tasks.FOLDERS:
+        found[f"{task} settings for inference"] = list(tasks.settings_type(task).for_inference)
     return found
 
 
@@ -52,7 +61,8 @@ def test_no_flag_default_or_parameter_is_lost():
     today = surface()
     for name, promised in json.loads((FIXTURES / "surface.json").read_text()).items():
         kept = [item for item in today[name] if item in promised]
-        assert sorted(kept) == sorted(promised) if name.endswith(".py") else kept == promised, name
+        is_ordered = name.startswith("official_bert.") or " model: " in name  # parameters
+        assert kept == promised if is_ordered else sorted(kept) == sorted(promised), name
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ import pytest
 
 from official_bert.report import ClassScores, Confusion, Mistake, Report, write_report
 from official_bert.report.content import History
+from official_bert.tasks.classification.data import Rows
 from official_bert.tasks.classification.metrics import MultiLabel, Score, SingleLabel
 from official_bert.tasks.classification.results import with_predictions
 from tests import support
@@ -106,9 +107,8 @@ def test_a_large_run_makes_a_small_page(tmp_path):
 
 def predicted(problem, logits, truth):
     texts = [(f"text {index}", None) for index in range(len(truth))]
-    return with_predictions(
-        Report("", {}), problem, np.float32(logits), np.array(truth), texts, str
-    )
+    rows = Rows("a.csv", texts, np.array(truth), np.arange(len(truth)))
+    return with_predictions(Report("", {}), problem, rows, np.float32(logits))
 
 
 def test_a_classifier_s_mistakes_and_classes():

@@ -139,7 +139,7 @@ def test_two_runs_cannot_share_a_folder(flags, finished):
 
 
 def test_a_loss_that_is_not_finite_stops_and_keeps_the_last_good_state(flags, monkeypatch):
-    after_step(monkeypatch, 5, lambda trainer: trainer.task.head.bias.assign([np.inf, 0]))
+    after_step(monkeypatch, 5, lambda trainer: trainer.network.head.bias.assign([np.inf, 0]))
     assert "not finite at step 6" in refusal("run_classifier", **flags)
     newest = Bundle(tf.train.latest_checkpoint(flags["output_dir"]))
     assert newest.read("global_step") == 4 and np.isfinite(newest.read("output_bias")).all()
@@ -166,7 +166,7 @@ def test_running_out_of_memory_names_the_flags_that_help(flags, monkeypatch):
 
 
 def test_early_stopping_ends_with_the_best_weights_and_stays_ended(flags, monkeypatch):
-    after_step(monkeypatch, 7, lambda trainer: trainer.task.head.bias.assign([9.0, 0]))
+    after_step(monkeypatch, 7, lambda trainer: trainer.network.head.bias.assign([9.0, 0]))
     flags |= {"eval_steps": 3, "early_stopping_patience": 2, "best_metric": "eval_loss"}
     result, folder = run("run_classifier", "--do_eval", **flags), flags["output_dir"]
     assert "Stopped early" in result.out
@@ -186,7 +186,7 @@ def test_an_unknown_metric_is_refused_before_training(flags):
 
 def test_the_best_step_is_remembered_over_an_interruption(flags, monkeypatch):
     def spoil_then_stop(trainer):
-        trainer.task.head.bias.assign([9.0, 0])
+        trainer.network.head.bias.assign([9.0, 0])
         os.kill(os.getpid(), signal.SIGTERM)
 
     after_step(monkeypatch, 7, spoil_then_stop)

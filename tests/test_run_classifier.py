@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import official_bert
-from official_bert.tasks.classification import results as predictions
+from official_bert.io import sources
 from tests.export_support import portability
 from tests.export_support.session_loader import Session
 from tests.samples import WORDS, write_config, write_sst2
@@ -153,7 +153,7 @@ def test_without_windows_the_loss_of_text_is_reported(trained, tmp_path):
 
 
 def test_a_file_with_no_header_gets_a_row_for_each_row(trained, tmp_path, monkeypatch):
-    monkeypatch.setattr(predictions, "_ROWS_PER_CHUNK", 3)
+    monkeypatch.setattr(sources, "_ROWS_PER_CHUNK", 3)
     folder = trained("multi_label")[0]
     lines = [f"{FILLER[0]} {FILLER[1]} {word}" for word in [GOOD, BAD, BAD, GOOD] * 2] + ["=1+1"]
     (path := tmp_path / "new.txt").write_text("\n".join(lines))

@@ -4,8 +4,6 @@ import shutil
 
 import numpy as np
 import pytest
-from official_bert.cli.distillation import comparison, labels
-from official_bert.cli.job import Job
 
 import official_bert
 from official_bert.checkpoints.folder import ModelFolder
@@ -16,8 +14,11 @@ from official_bert.errors import BertError
 from official_bert.modeling.layers import named_weights
 from official_bert.tasks.classification import head as classification
 from official_bert.tasks.classification.head import Classification
+from official_bert.tasks.distillation import labels
+from official_bert.tasks.distillation import student as comparison
 from official_bert.tasks.distillation.cache import CachedPredictor, LogitCache
 from official_bert.training.hardware import Hardware
+from official_bert.training.run import Run
 from tests.samples import (
     MINI,
     WORDS,
@@ -157,14 +158,16 @@ def test_a_student_with_its_labels_in_another_order_is_compared_by_name(
 def test_training_uses_the_teachers_order(
     flags, sorted_student, tmp_path, monkeypatch, cells, renamed, names, ids, biases
 ):
-    def look(job, task, examples, *_):
-        assert job.model.metadata.labels == names
+    def look(started, records):
+        started.task.training_set(records, started.network)
+        examples = started.task._train_set
+        assert started.model.metadata.labels == names
         assert examples.targets["labels"][:2].tolist() == ids
         assert examples.targets["is_labelled"].tolist() == [1, 1] + [0] * len(TEXTS)
-        assert task.student.head.bias.numpy().tolist() == biases
+        assert started.network.student.head.bias.numpy().tolist() == biases
         raise BertError("seen")
 
-    monkeypatch.setattr(Job, "fine_tune", look)
+    monkeypatch.setattr(Run, "_train", look)
     flags |= {"bert_config_file": "", "init_checkpoint": sorted_student, "teacher_labels": renamed}
     assert "seen" in refusal(SCRIPT, **flags, train_file=table(tmp_path / "train.jsonl", cells))
 
@@ -172,10 +175,11 @@ def test_training_uses_the_teachers_order(
 def test_a_student_fits_its_teacher_whatever_the_config_and_label_names(
     flags, tmp_path, monkeypatch
 ):
-    def look(job, task, *_):
+    def look(started, records):
+        started.task.training_set(records, task := started.network)
         raise BertError(f"{task.bert.config.vocab_size} {task.student.head.bias.numpy().tolist()}")
 
-    monkeypatch.setattr(Job, "fine_tune", look)
+    monkeypatch.setattr(Run, "_train", look)
     flags["bert_config_file"] = write_config(tmp_path / "few.json", **NARROW, vocab_size=9)
     assert "1500 [0.0, 0.0, 0.0]" in refusal(SCRIPT, **flags)
     flags |= {"bert_config_file": "", "teacher_labels": "bad,good,so-so"}
@@ -200,8 +204,10 @@ def test_a_run_resumes_exactly_is_the_same_on_two_replicas_and_leaves_the_teache
     flags = stage(name, tmp_path) | {"save_checkpoints_steps": 2}
     monkeypatch.setattr(classification, "_POOLED_DROPOUT", 0)  # replicas draw their own masks
     flags["bert_config_file"] = write_config(tmp_path / "config.json", **NARROW)
-    teachers, build = [], Job.build_trained
-    monkeypatch.setattr(Job, "build_trained", lambda *a: teachers.append(build(*a)) or teachers[-1])
+    teachers, build = [], comparison.load_network
+    monkeypatch.setattr(
+        comparison, "load_network", lambda *a: teachers.append(build(*a)) or teachers[-1]
+    )
     one, two, broken = (tmp_path / folder for folder in ("one", "two", "broken"))
 
     run(SCRIPT, **flags, output_dir=one)

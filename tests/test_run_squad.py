@@ -6,12 +6,9 @@ import pytest
 
 import official_bert
 from official_bert.tasks.question_answering import metrics as squad
-from official_bert.tasks.question_answering.data import (
-    Question,
-    WindowOptions,
-    make_windows,
-    read_questions,
-)
+from official_bert.tasks.question_answering.data import Question, read_questions
+from official_bert.tasks.question_answering.settings import QuestionAnsweringSettings
+from official_bert.tasks.question_answering.windows import make_windows
 from tests.samples import MINI, WORDS, marked_questions, question, write_squad
 from tests.support import DATA, MINI_BERT, needs_shared, read_records, read_results, refusal, run
 
@@ -130,7 +127,7 @@ def test_steps_are_counted_from_windows_and_offsets_are_repaired(tmp_path):
 
 def test_an_answer_in_text_without_spaces_is_not_widened():
     asked = Question("q", "what", "中文字中文字", ("字中",), (2, 4))
-    targets = make_windows(MINI.tokenizer(), [asked], WindowOptions()).examples.targets
+    targets = make_windows(MINI.tokenizer(), [asked], QuestionAnsweringSettings()).examples.targets
     assert (targets["start_positions"][0], targets["end_positions"][0]) == (5, 6)
 
 

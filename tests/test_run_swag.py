@@ -134,9 +134,8 @@ def test_a_model_without_the_head_is_refused(trained, tmp_path):
 def read(tmp_path, rows, **options):
     with open(tmp_path / "q.csv", "w", newline="") as stream:
         csv.writer(stream).writerows(row.split("|") for row in rows)
-    return [
-        (q.context, q.choices, q.label) for q in read_questions(str(tmp_path / "q.csv"), **options)
-    ]
+    found = read_questions(str(tmp_path / "q.csv"), **options).records
+    return [(q.context, q.choices, q.label) for q in found]
 
 
 @pytest.mark.parametrize(
@@ -181,6 +180,6 @@ def test_faults_are_named(tmp_path, rows, message):
     ("name", "count", "label"), [("val.csv", 91, 2), ("train.subset.jsonl", 160, 3)]
 )
 def test_swag_files(name, count, label):
-    found = read_questions(str(DATA / "swag" / name))
+    found = read_questions(str(DATA / "swag" / name)).records
     assert (len(found), found[0].label) == (count, label)
     assert {len(question.choices) for question in found} == {4}

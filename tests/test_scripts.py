@@ -2,13 +2,15 @@
 
 import collections
 import importlib
+import inspect
 import subprocess
 import sys
 import tomllib
 
 import pytest
 
-from official_bert import cli
+from official_bert.cli.flags import parse
+from official_bert.settings import kind_of
 from official_bert.training import hardware
 from tests.support import MINI_BERT, ROOT, call, refusal
 
@@ -33,17 +35,15 @@ def test_help_and_flag_errors_need_no_tensorflow():
     assert done.returncode == 0, done.stderr
 
 
-def flag_set(script):
-    importlib.import_module(script).define_flags(flags := cli.FlagSet())
-    return flags
+def settings_of(script):
+    return inspect.getclosurevars(importlib.import_module(script).main).nonlocals["settings_type"]
 
 
 def test_scripts_that_share_a_flag_give_it_one_type():
     types = collections.defaultdict(dict)
     for script in SCRIPTS:
-        values = flag_set(script)._values
-        for name in values:
-            types[name][script] = values[name].flag_type()
+        for name, field in settings_of(script).fields().items():
+            types[name][script] = kind_of(field)
     assert list(types["init_checkpoint"]) == SCRIPTS
     assert not {name: own for name, own in types.items() if len(set(own.values())) > 1}
 
@@ -57,12 +57,14 @@ def test_scripts_that_share_a_flag_give_it_one_type():
 )
 def test_a_2018_flag_also_has_the_name_that_other_scripts_use(script, usual, released):
     paths = ["--input_file=a", "--output_file=b", "--init_checkpoint=c"]
-    assert cli.given(flag_set(script).parse([*paths, f"--{usual}=7"]), released) == 7
+    assert parse(settings_of(script), [*paths, f"--{usual}=7"]).given(released) == 7
 
 
 def test_a_path_may_start_with_a_tilde(monkeypatch):
     monkeypatch.setenv("HOME", "/home/me")
-    flags = flag_set("run_tagger").parse(["--do_predict", "--predict_file=~/a", "--output_dir=~/b"])
+    flags = parse(
+        settings_of("run_tagger"), ["--do_predict", "--predict_file=~/a", "--output_dir=~/b"]
+    )
     assert (flags.predict_file, flags.output_dir) == ("/home/me/a", "/home/me/b")
 
 

@@ -140,7 +140,7 @@ def test_unfinished_corpus_work_goes_on_to_the_recorded_records(in_a_copy):
     sample = RECORDED["corpus"]
     os.utime(sample["flags"]["input_file"], ns=(sample["time_ns"],) * 2)  # in the fingerprint
     result = run("create_pretraining_data", **sample["flags"])
-    assert "Going on with the unfinished work" in result.out
+    assert "Resuming the unfinished work" in result.out
     written = {p.name: hashlib.sha256(p.read_bytes()).hexdigest() for p in Path("corpus").iterdir()}
     assert written == sample["sha256"]
 

@@ -1,5 +1,7 @@
 """From a table to texts and targets: columns, the kind of problem, the split, weights, windows."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import sklearn.metrics
@@ -180,7 +182,9 @@ def test_the_split_covers_rare_labels_and_all_scores():
 
 def test_class_weights():
     def weights(setting, problem, targets=(0, 0, 0, 1)):
-        return class_weights(setting, problem, rows_of(targets).encode(TOKENIZER, 8).examples)
+        examples, _ = encode_texts(TOKENIZER, rows_of(targets).texts, 8)
+        labelled = dataclasses.replace(examples, targets={"labels": np.array(targets)})
+        return class_weights(setting, problem, labelled)
 
     classes = SingleLabel(["Food, drink", "b"])
     assert weights("balanced", classes) == pytest.approx([2 / 3, 2])

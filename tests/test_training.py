@@ -12,9 +12,10 @@ from official_bert.batching.examples import ShuffledStream
 from official_bert.batching.layouts import CompactLayout
 from official_bert.modeling.layers import named_weights
 from official_bert.report.content import History
+from official_bert.settings import HardwareSettings
 from official_bert.tasks.pretraining.head import Pretraining
 from official_bert.training import loop
-from official_bert.training.hardware import Hardware, HardwareOptions
+from official_bert.training.hardware import Hardware
 from official_bert.training.loop import Trainer, TrainingOptions
 from official_bert.training.predictor import Predictor
 from tests.samples import MINI, mini_bert, random_examples
@@ -25,7 +26,9 @@ DROPOUT = {"hidden_dropout_prob": 0.1, "attention_probs_dropout_prob": 0.1}
 
 
 def make_trainer(hardware=None, model=None, **options):
-    hardware = Hardware(HardwareOptions(**{"strategy": "one_device", **(hardware or {})}))
+    hardware = Hardware(
+        HardwareSettings.of({"distribution_strategy": "one_device", **(hardware or {})})
+    )
     with hardware.scope():
         task = Pretraining(mini_bert(**(model or {})), 24)
     MINI.load_into(task)
@@ -40,7 +43,7 @@ def train(trainer):
 
 def trained_weights(**settings):
     train(trainer := make_trainer(**settings))
-    return {name: weight.numpy() for name, weight in named_weights(trainer.task).items()}
+    return {name: weight.numpy() for name, weight in named_weights(trainer.network).items()}
 
 
 def largest_difference(first, second):
@@ -57,13 +60,13 @@ def plain():
 @pytest.mark.parametrize(
     "settings",
     [
-        {"hardware": {"strategy": "mirrored"}},
+        {"hardware": {"distribution_strategy": "mirrored"}},
         {"accumulation_steps": 3},
         {"model": {"recompute": True}},
         {"hardware": {"xla": True}},
         {"steps_per_call": 3},
         {
-            "hardware": {"strategy": "mirrored", "xla": True},
+            "hardware": {"distribution_strategy": "mirrored", "xla": True},
             "model": {"recompute": True},
             "accumulation_steps": 4,  # eight shares of seven examples, so one is empty
             "steps_per_call": 2,
@@ -82,7 +85,7 @@ def test_recomputation_draws_the_same_dropout_masks(plain):
 
 
 def test_replicas_draw_different_dropout_masks():
-    trainer = make_trainer({"strategy": "mirrored"}, DROPOUT)
+    trainer = make_trainer({"distribution_strategy": "mirrored"}, DROPOUT)
     hardware, twins = trainer.hardware, trainer.split(EXAMPLES.take(np.array([0, 0])))
 
     @tf.function(autograph=False)
@@ -90,7 +93,7 @@ def test_replicas_draw_different_dropout_masks():
         def with_and_without_dropout(batch):
             seeds = trainer._seed(0), None
             return [
-                trainer.task(batch, layout_type=CompactLayout, seed=seed)["next_sentence_loss"]
+                trainer.network(batch, layout_type=CompactLayout, seed=seed)["next_sentence_loss"]
                 for seed in seeds
             ]
 
@@ -111,7 +114,7 @@ def test_the_whole_step_compiles_under_xla_as_on_a_tpu(plain):
         batch = trainer.split(stream.read(7 * index, 7))
         assert batch.tokens.token_ids.shape[2] == 24
         step(batch, tf.constant(1), tf.constant(0))
-    weights = {name: weight.numpy() for name, weight in named_weights(trainer.task).items()}
+    weights = {name: weight.numpy() for name, weight in named_weights(trainer.network).items()}
     assert largest_difference(weights, plain) < 1e-5
 
 
@@ -119,7 +122,7 @@ def test_the_whole_step_compiles_under_xla_as_on_a_tpu(plain):
     "settings",
     [
         {"hardware": {"dtype": "bf16"}},
-        {"hardware": {"dtype": "fp16", "strategy": "mirrored"}},
+        {"hardware": {"dtype": "fp16", "distribution_strategy": "mirrored"}},
         {"optimizer": "lamb", "learning_rate": 0.05},
     ],
     ids=["bf16", "fp16", "lamb"],
@@ -128,7 +131,7 @@ def test_other_precisions_and_optimizers_learn(settings):
     trainer = make_trainer(**{"num_steps": 60, "learning_rate": 5e-3, "model": DROPOUT, **settings})
     losses = train(trainer).losses
     assert losses[60] < 0.7 * losses[1]
-    assert {weight.dtype for weight in named_weights(trainer.task).values()} == {"float32"}
+    assert {weight.dtype for weight in named_weights(trainer.network).values()} == {"float32"}
 
 
 def test_an_fp16_overflow_halves_the_scale_and_changes_no_weight():
@@ -137,17 +140,18 @@ def test_an_fp16_overflow_halves_the_scale_and_changes_no_weight():
     state["loss_scale/scale"].assign(2.0**40)
     assert not trainer.run([trainer.split(EXAMPLES)]).diverged
     assert state["loss_scale/scale"].numpy() == 2.0**39
-    for name, weight in named_weights(trainer.task).items():
+    for name, weight in named_weights(trainer.network).items():
         np.testing.assert_array_equal(weight.numpy(), MINI.weights.read(name))
 
 
 @pytest.mark.parametrize(
-    "hardware", [{}, {"strategy": "mirrored"}, {"strategy": "mirrored", "xla": True}]
+    "hardware",
+    [{}, {"distribution_strategy": "mirrored"}, {"distribution_strategy": "mirrored", "xla": True}],
 )
 def test_prediction_answers_each_example_once_and_in_order(hardware):
     examples = EXAMPLES.take(np.arange(9))  # the last batch is smaller than the replica count
-    trainer, alone = make_trainer(hardware), Predictor(make_trainer().task, batch_size=1)
-    outputs = Predictor(trainer.task, trainer.hardware, batch_size=4)(examples)
+    trainer, alone = make_trainer(hardware), Predictor(make_trainer().network, batch_size=1)
+    outputs = Predictor(trainer.network, trainer.hardware, batch_size=4)(examples)
     expected = [alone(examples.take(np.array([i])))["next_sentence_loss"][0] for i in range(9)]
     np.testing.assert_allclose(outputs["next_sentence_loss"], expected, atol=1e-5)
 

@@ -15,11 +15,9 @@ from official_bert.batching.windows import encode_texts
 from official_bert.checkpoints.source import open_model
 from official_bert.tasks.classification import glue, glue_tasks
 from official_bert.tasks.pretraining.records import PretrainingRecords
-from official_bert.tasks.question_answering.data import (
-    WindowOptions,
-    make_windows,
-    read_training_questions,
-)
+from official_bert.tasks.question_answering.data import read_training_questions
+from official_bert.tasks.question_answering.settings import QuestionAnsweringSettings
+from official_bert.tasks.question_answering.windows import make_windows
 
 BASE = "google-bert/bert-base-uncased"
 TINY = "google/bert_uncased_L-2_H-128_A-2"
@@ -77,7 +75,7 @@ class Workloads:
     def squad(self) -> Workload:
         path = min(self.data_dir.glob("squad/train-v1.1*.json"))
         questions = read_training_questions(str(path), allow_no_answer=False)
-        cut = make_windows(self._base.tokenizer(), questions, WindowOptions())
+        cut = make_windows(self._base.tokenizer(), questions, QuestionAnsweringSettings())
         return self._training("span", cut.examples, 384, size=12)
 
     def pretraining(self) -> Workload:

@@ -24,15 +24,12 @@ MODELS = {
         Metadata(metadata.CLASSIFICATION, None, ["no", "yes", "größer"], True, max_seq_length=24),
     ),
     "regressor": ("", 1, Metadata(metadata.REGRESSION, text_pair=False, gelu_form="erf")),
-    "answerer": ("cls/squad/", 2, Metadata(metadata.QUESTION_ANSWERING, **_WINDOWS)),
+    "answerer": ("cls/squad/", 2, Metadata(metadata.QUESTION_ANSWERING).updated(**_WINDOWS)),
     "doubter": (
         "cls/squad/",
         2,
-        Metadata(
-            metadata.QUESTION_ANSWERING,
-            version_2_with_negative=True,
-            null_score_diff_threshold=-2.0,
-            **_WINDOWS,
+        Metadata(metadata.QUESTION_ANSWERING).updated(
+            version_2_with_negative=True, null_score_diff_threshold=-2.0, **_WINDOWS
         ),
     ),
     "bare_classifier": ("", 2, Metadata()),
