@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 import tensorflow as tf
+from official_bert.tasks.objectives import make_task
 from scipy.special import log_softmax, softmax
 
 from official_bert.batching.layouts import CompactLayout, GridLayout, pack
