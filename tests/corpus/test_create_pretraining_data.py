@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 from tests import support
-from tests.test_corpus_support import MASK, SCRIPT, SEP, SUFFIX, Numbered, read_arrays, texts
+from tests.corpus.support import MASK, SCRIPT, SEP, SUFFIX, Numbered, read_arrays, texts
 
 
 @pytest.fixture

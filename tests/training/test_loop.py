@@ -2,12 +2,10 @@
 
 import dataclasses
 
-import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from official_bert import optimization
 from official_bert.batching.examples import ShuffledStream
 from official_bert.batching.layouts import CompactLayout
 from official_bert.modeling.layers import named_weights
@@ -162,57 +160,3 @@ def test_the_step_is_traced_once_whatever_the_lengths(monkeypatch):
     monkeypatch.setattr(Trainer, "_steps", lambda *a: traces.append(1) or original(*a))
     train(make_trainer(num_steps=12))
     assert len(traces) == 1
-
-
-def test_the_schedule_rises_from_zero_and_joins_the_falling_line():
-    schedule = optimization.WarmupLinearDecay(1.0, 10, 4)
-    rates = [float(schedule(step)) for step in (0, 3, 4, 9, 10, 11)]
-    assert rates == pytest.approx([0, 0.75, 0.6, 0.1, 0, 0])
-
-
-@pytest.mark.parametrize(("kind", "rows"), [("adamw", 3), ("adamw", 1 << 18), ("lamb", 3)])
-def test_the_optimizers_follow_their_formulas(kind, rows):  # a large matrix's update is compiled
-
-    draw = np.random.default_rng(0)
-    expected = {"kernel": draw.normal(size=(rows, 4)), "gamma": draw.normal(size=4)}
-    variables = [keras.Variable(np.float32(v), name=name) for name, v in expected.items()]
-    optimizer = optimization.create_optimizer(0.1, 10, 0, kind)
-    m, v = dict.fromkeys(expected, 0), dict.fromkeys(expected, 0)
-    for step, size in enumerate([5, 0.01, 1]):
-        gradients = {name: size * draw.normal(size=w.shape) for name, w in expected.items()}
-        optimizer.apply([tf.constant(g, tf.float32) for g in gradients.values()], variables)
-        norm = np.sqrt(sum((g**2).sum() for g in gradients.values()))
-        for name, weight in expected.items():
-            gradient = gradients[name] / max(norm, 1)
-            m[name], v[name] = 0.9 * m[name] + 0.1 * gradient, 0.999 * v[name] + 0.001 * gradient**2
-            bias = [1 - beta ** (step + 1) if kind == "lamb" else 1 for beta in (0.9, 0.999)]
-            move = m[name] / bias[0] / (np.sqrt(v[name] / bias[1]) + 1e-6)
-            if name == "kernel":
-                move += 0.01 * weight
-                move *= np.linalg.norm(weight) / np.linalg.norm(move) if kind == "lamb" else 1
-            weight -= 0.1 * (1 - step / 10) * move
-    optimizer.apply([tf.fill(variable.shape, np.nan) for variable in variables], variables)
-    for variable in variables:
-        np.testing.assert_allclose(variable.numpy(), expected[variable.name], atol=2e-5)
-
-
-def test_the_stream_shuffles_the_whole_set_and_finds_any_position_without_replay():
-    examples = dataclasses.replace(random_examples(100), targets={"index": np.arange(100)})
-    loads = []
-
-    def load(blocks):
-        loads.append(blocks)
-        return examples.take(np.concatenate([np.arange(10 * b, 10 * b + 10) for b in blocks]))
-
-    def read(position, count):
-        return ShuffledStream([10] * 10, load, 1, 3).read(position, count).targets["index"].tolist()
-
-    two_epochs = read(0, 200)
-    assert sorted(two_epochs[:100]) == sorted(two_epochs[100:]) == list(range(100))
-    assert two_epochs[:100] != two_epochs[100:]
-    assert read(95, 12) == two_epochs[95:107]
-    loads.clear()
-    read(10**12, 1)
-    assert len(loads) == 1
-    firsts = [ShuffledStream.in_memory(examples, s).read(0, 10).targets["index"] for s in range(50)]
-    assert np.mean(firsts) == pytest.approx(49.5, abs=4)

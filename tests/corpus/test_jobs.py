@@ -23,7 +23,7 @@ from official_bert.corpus.outputs import Outputs
 from official_bert.corpus.workers import WorkerLost, Workers
 from official_bert.tokenization import FullTokenizer
 from tests import support
-from tests.test_corpus_support import SCRIPT, Numbered, read_arrays, texts
+from tests.corpus.support import SCRIPT, Numbered, read_arrays, texts
 
 SMALL_TASKS = (
     (reading, "BLOCK_CHARACTERS", 3000),

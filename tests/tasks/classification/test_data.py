@@ -1,4 +1,4 @@
-"""From a table to texts and targets: columns, the kind of problem, the split, weights, windows."""
+"""From a table to texts and targets: columns, the kind of problem, the split and weights."""
 
 import dataclasses
 
@@ -8,13 +8,13 @@ import sklearn.metrics
 from hypothesis import given
 from hypothesis import strategies as st
 
-from official_bert.batching.windows import encode_texts, encode_windows
+from official_bert.batching.windows import encode_texts
 from official_bert.errors import BertError
 from official_bert.tasks.classification.columns import ColumnNames, open_text_table
 from official_bert.tasks.classification.data import Rows, hold_out, read_labelled
 from official_bert.tasks.classification.labels import class_weights, discover_problem
 from official_bert.tasks.classification.metrics import MultiLabel, Score, SingleLabel
-from tests.samples import MINI, WORDS
+from tests.samples import MINI
 from tests.support import DATA, needs_shared
 
 NO_NAMES = ColumnNames()
@@ -193,17 +193,6 @@ def test_class_weights():
     for setting in ("c=2", "b=0", "b=nan", "b=x", "even"):
         with pytest.raises(BertError, match="--class_weights"):
             weights(setting, classes)
-
-
-@given(st.integers(0, 29), st.integers(0, 29), st.integers(5, 20), st.integers(1, 25))
-def test_windows_cover_the_longer_text(size_a, size_b, length, stride):
-    pair = " ".join(WORDS[:size_a]), " ".join(WORDS[30 : 30 + size_b])
-    windows = encode_windows(TOKENIZER, [("", None), pair], length, stride)
-    assert windows.bounds.tolist() == [0, 1, len(windows.examples)]
-    assert windows.examples.lengths.max() <= length
-    assert set(TOKENIZER.encode(pair[size_b > size_a])) <= set(windows.examples.token_ids)
-    truncated = encode_texts(TOKENIZER, [pair], length)[0]
-    assert windows.examples.take(np.array([1])).digest() == truncated.digest()
 
 
 def test_one_telling_window_is_not_outvoted():

@@ -5,12 +5,9 @@ import numpy as np
 import pytest
 
 import official_bert
-from official_bert.tasks.question_answering import metrics as squad
-from official_bert.tasks.question_answering.data import Question, read_questions
-from official_bert.tasks.question_answering.settings import QuestionAnsweringSettings
-from official_bert.tasks.question_answering.windows import make_windows
+from official_bert.tasks.question_answering.data import read_questions
 from tests.samples import MINI, WORDS, marked_questions, question, write_squad
-from tests.support import DATA, MINI_BERT, needs_shared, read_records, read_results, refusal, run
+from tests.support import MINI_BERT, read_records, read_results, refusal, run
 
 WINDOWS = {"max_seq_length": 32, "doc_stride": 8, "max_query_length": 4}
 TRAIN = {"init_checkpoint": MINI_BERT, "do_train": True, "train_batch_size": 8, **WINDOWS}
@@ -125,12 +122,6 @@ def test_steps_are_counted_from_windows_and_offsets_are_repaired(tmp_path):
     assert answers == {MINI.vocabulary.ids[WORDS[0]]}
 
 
-def test_an_answer_in_text_without_spaces_is_not_widened():
-    asked = Question("q", "what", "中文字中文字", ("字中",), (2, 4))
-    targets = make_windows(MINI.tokenizer(), [asked], QuestionAnsweringSettings()).examples.targets
-    assert (targets["start_positions"][0], targets["end_positions"][0]) == (5, 6)
-
-
 @pytest.mark.parametrize(
     ("paragraphs", "message"),
     [
@@ -157,29 +148,3 @@ def test_a_model_without_a_span_head_does_not_predict(tmp_path):
         "run_squad", "--do_predict", init_checkpoint=MINI_BERT, output_dir=tmp_path, **flags
     )
     assert "no trained head" in error
-
-
-def test_scores_of_a_worked_example():
-    answers = {"a": ["The red fox", "fox"], "b": ["blue sky"], "c": []}
-    scores = squad.score(answers, {"a": "red fox!", "b": "sky high up", "c": ""}, version_2=True)
-    assert scores["exact_match"] == pytest.approx(200 / 3)
-    assert scores["has_answer_f1"] == pytest.approx(70)
-    spans, odds = {"a": "fox", "b": "blue sky", "c": "wrong"}, {"a": -2, "b": 3, "c": 5}
-    best = squad.best_null_thresholds(answers, spans, odds)
-    assert (best["best_f1"], best["best_f1_threshold"]) == (100, 4)
-
-
-@needs_shared
-@pytest.mark.parametrize(
-    ("dev", "predictions", "expected"),
-    [
-        ("dev-v1.1", "dev-v1.1.bert-ensemble", [86.206, 92.196]),
-        ("dev-v2.0.rebuilt", "dev-v2.0.bert-single", [78.742, 81.775]),
-    ],
-)
-def test_scores_of_the_published_predictions(dev, predictions, expected):
-    version_2 = "v2" in dev
-    questions = read_questions(f"{DATA}/squad/{dev}.json", version_2)
-    guesses = json.loads((DATA / "squad" / "predictions" / f"{predictions}.json").read_text())
-    scores = squad.score({q.id: q.answers for q in questions}, guesses, version_2)
-    assert [round(scores[name], 3) for name in ("exact_match", "f1")] == expected

@@ -74,7 +74,7 @@ def two_workers():
         pytest.skip("workers listen on every interface, so they need `unshare --net`")
 
     def launch(*flags, kill_after=None, script=SCRIPT):
-        command = [*ISOLATED, sys.executable, ROOT / "tests" / "workers.py"]
+        command = [*ISOLATED, sys.executable, ROOT / "tests/training/workers.py"]
         command += [f"--kill_after={kill_after}"] if kill_after else []
         command += [*script, "--distribution_strategy=multi_worker_mirrored", *flags]
         # Workers compile with XLA's defaults, as a user's run does, and not with conftest.py's.

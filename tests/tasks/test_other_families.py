@@ -15,8 +15,6 @@ from official_bert.checkpoints.folder import ModelFolder
 from official_bert.checkpoints.metadata import Metadata
 from official_bert.checkpoints.source import Overrides, open_model
 from official_bert.export.sequences import INPUT_NAMES
-from official_bert.tasks.question_answering.decoding import WindowLogits, decode
-from official_bert.tasks.question_answering.settings import QuestionAnsweringSettings
 from official_bert.tasks.summarization.data import encode_documents
 from official_bert.tokenization.tokenizer_files import read_vocab_file
 from tests.export_support.portability import ALLOWED_OPS, ops_in
@@ -98,14 +96,6 @@ def test_a_window_must_have_room_for_a_pairs_four_special_tokens(roberta, tmp_pa
     assert "at least 5 more" in refusal("run_squad", "--do_predict", **flags)
 
 
-def test_a_piece_of_white_space_is_never_an_answer_nor_its_edge():
-    # [CLS], then "a", a piece of white space and "b", then [SEP].
-    logits = np.float32([0, 1, 9, 2, 0])
-    window = WindowLogits(logits, logits, 0, 3)
-    decoded = decode("a  b", [0, 2, 3], [1, 2, 4], [window], QuestionAnsweringSettings())
-    assert [(each.text, each.start) for each in decoded.n_best] == [("b", 3), ("a", 0), ("a  b", 0)]
-
-
 def test_a_tagger_tags_raw_text_as_it_tags_words(roberta, tmp_path):
     (path := tmp_path / "train.conll").write_text("Mira NOUN\nsails VERB\n. PUNCT\n\n" * 2)
     run("run_tagger", train_file=path, **training(roberta, tmp_path / "out"))
@@ -159,7 +149,7 @@ def test_vectors_are_the_same_from_the_script_and_the_server(tmp_path):
 
 def test_either_mask_stands_for_a_piece_with_its_space(roberta):
     model = official_bert.load(roberta)
-    ((ids, place),) = model._queries("The tide is <mask>.")
+    ((ids, place),) = model._task._queries("The tide is <mask>.")
     encode = model.tokenizer.encode
     assert ids == [*encode("The tide is"), model.tokenizer.mask_id, *encode(".")]
     (guess,) = model("The tide is [MASK].", top_k=399)
@@ -237,5 +227,6 @@ def test_a_left_to_right_model_is_refused_where_a_cls_is_read(tmp_path):
     assert json.loads((tmp_path / "model/official_bert.json").read_text())["format_version"] == 2
     flags = {"input_file": __file__, "output_file": tmp_path / "v.npy", "pooling": "cls"}
     assert "left to right" in refusal("extract_features", init_checkpoint=folder.path, **flags)
-    flags = {**training(folder.path, tmp_path / "out"), "train_file": __file__}
+    articles = write_json_lines(tmp_path / "a.jsonl", [{"article": TEXTS[0], "summary": TEXTS[0]}])
+    flags = {**training(folder.path, tmp_path / "out"), "train_file": articles}
     assert "left to right" in refusal("run_summarizer", **flags)

@@ -10,8 +10,8 @@ import pytest
 from benchmarks.record_creation import sentence_documents
 from official_bert.tokenization.vocabulary import Vocabulary
 from tests import support
+from tests.corpus.support import SCRIPT, read_arrays
 from tests.support import DATA, REFERENCE
-from tests.test_corpus_support import SCRIPT, read_arrays
 
 pytestmark = support.needs_shared
 

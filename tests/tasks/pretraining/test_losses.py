@@ -5,7 +5,6 @@ import dataclasses
 import numpy as np
 import pytest
 import tensorflow as tf
-from official_bert.tasks.objectives import make_task
 from scipy.special import log_softmax, softmax
 
 from official_bert.batching.layouts import CompactLayout, GridLayout, pack
@@ -19,7 +18,7 @@ from official_bert.tasks.pretraining.records import RecordShape
 from official_bert.tasks.pretraining.task import network_for
 from official_bert.training.hardware import Hardware
 from official_bert.training.loop import Trainer, TrainingOptions
-from tests.test_fresh_masks import masked, texts
+from tests.tasks.pretraining.test_masking import masked, texts
 
 VOCAB = 7  # so few that the generator is often right
 LENGTH = 16

@@ -1,17 +1,11 @@
 import random
 
-import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import official_bert
-from official_bert.tasks.summarization.data import encode_documents
-from official_bert.tasks.summarization.head import summarize
-from official_bert.tokenization.sentence_ends import sentences_of
 from tests.export_support.portability import ALLOWED_OPS, ops_in
 from tests.export_support.session_loader import Session
-from tests.samples import MINI, WORDS
+from tests.samples import WORDS
 from tests.support import MINI_BERT, read_results, refusal, run
 from tests.task_support import (
     assert_hardware_changes_nothing,
@@ -98,50 +92,3 @@ def test_faults_are_named(tmp_path):
     flags |= {"eval_file": path, "label_column": "gist"}
     assert "no trained head" in refusal("run_summarizer", "--do_eval", **flags)
     assert not flags["output_dir"].exists()
-
-
-def test_sentences_have_their_own_cls_and_alternate_segments():
-    tokenizer = MINI.tokenizer()
-    documents = encode_documents(tokenizer, [["the the", "a", "of of of", "in"], []], 11)
-    tokens = " ".join(tokenizer.convert_ids_to_tokens(documents.examples.token_ids.tolist()))
-    assert tokens == "[CLS] the the [SEP] [CLS] a [SEP] [CLS] of of [SEP] [CLS] [SEP]"
-    assert documents.examples.segment_ids.tolist() == [0] * 4 + [1] * 3 + [0] * 6
-    assert (documents.candidates, documents.truncated) == ([["the the", "a", "of of of"], []], 1)
-    tags = documents.labelled([[1], []], 11).targets["tags"]
-    assert tags.tolist() == [[0, -1, -1, -1, 1, -1, -1, 0, -1, -1, -1], [-1] * 11]
-
-
-@given(
-    st.lists(st.lists(st.sampled_from(["a", "A,", "b"]), min_size=1, max_size=5), max_size=7),
-    st.randoms(),
-)
-def test_trigram_blocking(sentences, draw):
-    scores = draw.sample(range(len(sentences)), len(sentences))
-    seen, expected = set(), []
-    for index in sorted(range(len(sentences)), key=lambda i: -scores[i]):
-        words = [word[0].lower() for word in sentences[index]]
-        trigrams = set(zip(words, words[1:], words[2:], strict=False))
-        if len(expected) < 3 and not trigrams & seen:
-            seen, expected = seen | trigrams, [*expected, index]
-    texts = list(map(" ".join, sentences))
-    chosen = summarize(texts, np.float32(scores), 3)["sentences"]
-    assert chosen == [texts[index] for index in sorted(expected)]
-
-
-@pytest.mark.parametrize(
-    "expected",
-    [
-        ["Dr. J. R. R. Tolkien met U.S. staff at 3 p.m. on No. 5.", "It cost $1.50."],
-        ["'Why?' he said.", '"Go."', "So... what!", "Hepatitis A.", "The end"],
-        ["lower case .", "with spaces ."],
-        ["你好。", "再见！"],
-    ],
-)
-def test_sentence_ends(expected):
-    assert sentences_of([" ".join(expected)]) == [expected]
-
-
-def test_a_line_break_ends_a_sentence_unless_it_goes_on():
-    assert sentences_of(["Title\r\nIt wraps\r\nhere\n\nnext"]) == [
-        ["Title", "It wraps here", "next"]
-    ]

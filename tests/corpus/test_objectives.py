@@ -11,9 +11,9 @@ from official_bert.io.tfrecord import encode_records
 from official_bert.tasks.pretraining import masking as fresh_masks
 from official_bert.tasks.pretraining.records import PretrainingRecords
 from official_bert.tokenization.vocabulary import Vocabulary
+from tests.corpus.support import CLS, MASK, SCRIPT, SEP, SUFFIX, TOKENS, Numbered
 from tests.family_support import write_folder
 from tests.support import read_records, run
-from tests.test_corpus_support import CLS, MASK, SCRIPT, SEP, SUFFIX, TOKENS, Numbered
 
 # Version 1, as it is stored: a later release must still read this.
 STORED = {
