@@ -1,8 +1,9 @@
 # Python 3.11 or later. Choose another interpreter with `make PYTHON=python3.12 ...`.
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadgroup --no-loadscope-reorder
 
-.PHONY: install lint test demo bench check-serving
+.PHONY: install lint test test-fast demo bench check-serving
 
 install: .venv/installed
 
@@ -20,7 +21,10 @@ lint: install
 	$(BIN)/lint-imports
 
 test: lint
-	$(BIN)/pytest --numprocesses=2 --dist=loadgroup --no-loadscope-reorder
+	$(PYTEST)
+
+test-fast: install
+	$(PYTEST) -m "not slow"
 
 demo: install
 	PYTHON=$(BIN)/python sh examples/demo/run.sh

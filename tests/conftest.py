@@ -5,7 +5,9 @@ import pytest
 from hypothesis import settings
 
 from official_bert.process import import_tensorflow_quietly
-from tests import scheduling
+from tests import scheduling, support
+
+pytest.register_assert_rewrite("tests.tasks")
 
 # XLA rewrites and fuses as usual. Only LLVM's polishing goes, which a few tiny steps never repay.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
@@ -22,11 +24,18 @@ settings.register_profile("quick", derandomize=True, max_examples=100, deadline=
 settings.load_profile("quick")
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m and xdist read the markers
 def pytest_collection_modifyitems(items):
     scheduling.schedule(items)
     # Tracing makes millions of objects, and each full collection would walk every module again.
     gc.freeze()
     gc.set_threshold(50_000)
+
+
+@pytest.fixture
+def eager_steps():
+    with support.untraced():
+        yield
 
 
 @pytest.fixture

@@ -52,6 +52,21 @@ def refusal(script, *arguments, **flags):
     return message
 
 
+@contextlib.contextmanager
+def untraced():
+    """Runs steps eagerly, for a run so short that tracing would take far longer."""
+    import tensorflow as tf
+
+    from official_bert.training.hardware import Hardware
+
+    def eagerly(hardware, function):
+        return lambda *arguments: function(*tf.nest.map_structure(tf.constant, arguments))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Hardware, "host_function", eagerly)
+        yield
+
+
 def read_records(path):
     """A record file as a list of {feature: values}."""
     import tensorflow as tf

@@ -81,6 +81,7 @@ def test_pretraining_losses(tmp_path, name, batch, steps):
     assert read_results(tmp_path).keys() == read_results(f"pretraining/eval_{name}").keys()
 
 
+@pytest.mark.slow
 def test_classifier_training(tmp_path):
     flags = ["--train_batch_size=8", "--learning_rate=4e-4", "--num_train_epochs=6"]
     run(
@@ -115,6 +116,7 @@ def test_class_probabilities(tmp_path):
         assert read_records(tmp_path / name) == read_records(f"classifier/expected/{name}")
 
 
+@pytest.mark.slow
 def test_a_2018_output_dir_is_evaluated_and_continued(tmp_path):
     folder = shutil.copytree("classifier/trained", tmp_path / "old", copy_function=shutil.copyfile)
     folder.chmod(0o755)
@@ -130,6 +132,7 @@ def test_a_2018_output_dir_is_evaluated_and_continued(tmp_path):
     assert old.read(moment).max() > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", VERSION_FLAGS)
 def test_squad_training_records(tmp_path, version):
     flags = {"train_file": f"{version}/train.json", "train_batch_size": 8, "num_train_epochs": 0.2}
@@ -193,6 +196,7 @@ def test_squad_null_threshold(tmp_path):
     assert spaced_as_in_2018(answers) == read_json("squad_v2/expected_alt/predictions.json")
 
 
+@pytest.mark.slow
 def test_optimizer_trajectory():
     expected, model = read_json("optimizer/trajectory.json"), open_model("mini_bert")
     task = Pretraining(BertModel(model.config), 128)

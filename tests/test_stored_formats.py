@@ -167,6 +167,7 @@ def test_version_1_unmasked_records_are_read(objective, tmp_path):
     assert read_results(tmp_path)["loss"] == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_version_1_resume_state_continues(tmp_path):
     folder = shutil.copytree(STORED / "model", tmp_path / "model")
     flags = {"train_file": STORED / "rows.csv", "train_batch_size": 4, "num_train_epochs": 3}

@@ -24,6 +24,7 @@ def test_every_script_is_installed_as_a_command():
     assert project["tool"]["setuptools"]["py-modules"] == SCRIPTS
 
 
+@pytest.mark.slow
 def test_help_and_flag_errors_need_no_tensorflow():
     program = (
         "import importlib, sys\n"

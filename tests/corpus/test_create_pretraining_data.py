@@ -70,6 +70,7 @@ def test_short_seq_prob_is_the_chance_of_a_shorter_target(tmp_path, probability)
     assert np.mean(np.array(lengths) < 32) == pytest.approx(probability * 30 / 31, rel=0.15)
 
 
+@pytest.mark.slow
 def test_masked_lm_only_records_hold_all_the_text_and_train(corpus):
     records = corpus.records(masked_lm_only=True, max_seq_length=64)
     assert "next_sentence_labels" not in records and not records["segment_ids"].any()
@@ -217,6 +218,7 @@ def test_paths_may_be_urls(corpus):
         assert stream.read() == corpus.content()
 
 
+@pytest.mark.slow
 def test_tensorflow_is_not_loaded(corpus):
     flags = [f"--{name}={value}" for name, value in corpus.flags().items()]
     code = f"import sys, {SCRIPT} as s; sys.exit(s.main({flags}) or 'tensorflow' in sys.modules)"

@@ -70,6 +70,7 @@ def test_a_small_corpus_says_that_it_fell_short(paths):
     assert f"only {entries:,} entries, not 30,000" in result.err
 
 
+@pytest.mark.slow
 def test_another_process_learns_the_same_pieces(paths):
     flags = {"vocab_file": MINI_BERT / "vocab.txt", "num_new_pieces": 60}
     expected = created(paths, **flags)
@@ -80,6 +81,7 @@ def test_another_process_learns_the_same_pieces(paths):
     assert Vocabulary.from_file(str(paths["output_file"])) == expected
 
 
+@pytest.mark.slow
 def test_an_extension_keeps_the_ids_shortens_the_text_and_trains(paths):
     vocabulary = created(paths, init_checkpoint=MINI_BERT, num_new_pieces=20)
     added = vocabulary.tokens[len(BASE) :]

@@ -77,6 +77,7 @@ def interrupt():
     signal.raise_signal(signal.SIGINT)
 
 
+@pytest.mark.slow
 def test_the_seed_decides_the_records_and_the_worker_count_does_not(corpus):
     alone = corpus.content(num_workers=1)
     assert corpus.content(num_workers=3) == alone != corpus.content(random_seed=1)
@@ -200,6 +201,7 @@ raise SystemExit({SCRIPT}.main({flags}))
     return result
 
 
+@pytest.mark.slow
 def test_a_killed_run_takes_its_workers_with_it_and_resumes(corpus):
     expected = expected_files(corpus)
     killed = run_until_writing(corpus, "os.kill(os.getpid(), 9)")
@@ -207,6 +209,7 @@ def test_a_killed_run_takes_its_workers_with_it_and_resumes(corpus):
     assert "Resuming" in corpus.run().out and written(corpus) == expected
 
 
+@pytest.mark.slow
 def test_a_lost_worker_is_reported():
     with Workers(2, None) as workers:
         assert list(workers.map(operator.is_, [None, 1] * 9)) == [True, False] * 9
@@ -218,6 +221,7 @@ def test_a_lost_worker_is_reported():
             list(workers.map(operator.is_, range(9)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("delay", [0, 0.003, 0.01, 0.03])
 def test_a_worker_killed_while_it_sends_results_does_not_hang_the_run(delay):
     with Workers(2, b"x") as workers, pytest.raises(WorkerLost):
@@ -228,6 +232,7 @@ def test_a_worker_killed_while_it_sends_results_does_not_hang_the_run(delay):
     assert not multiprocessing.active_children()
 
 
+@pytest.mark.slow
 def test_a_slow_consumer_holds_back_the_tasks():
     tasks = itertools.count()
     with Workers(2, 1) as workers:
@@ -237,6 +242,7 @@ def test_a_slow_consumer_holds_back_the_tasks():
         assert next(tasks) == 6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.parametrize("send", ["kill", "killpg"])  # a terminal signals the workers too
 def test_a_signal_stops_a_run_with_workers_quietly(corpus, send, number):

@@ -49,6 +49,7 @@ def test_a_number_that_another_export_takes_first_is_skipped(tmp_path, monkeypat
     assert [(tmp_path / n / "x").read_text() for n in "12"] == ["theirs\n", "ours\n"]
 
 
+@pytest.mark.slow
 def test_a_failed_or_interrupted_export_leaves_earlier_versions_whole(tmp_path, monkeypatch):
     flags = {"init_checkpoint": model("regressor"), "format": "serving", "export_dir": tmp_path}
     run("export_model", **flags)
@@ -67,6 +68,7 @@ def test_a_failed_or_interrupted_export_leaves_earlier_versions_whole(tmp_path, 
     assert Session(tmp_path / "1")(text=["the"])["score"].shape == (1,)
 
 
+@pytest.mark.slow
 def test_a_killed_export_leaves_nothing_that_a_server_would_load(tmp_path):
     publishing.publish_version(str(tmp_path), writes("whole", "x"))
     program = (

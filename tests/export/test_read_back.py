@@ -46,11 +46,13 @@ def archive_with(path, *members):
     return path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["encoder", "encoder.tar.gz"])
 def test_by_path(name):
     assert_is_mini_bert(open_model(hub_models() / name))
 
 
+@pytest.mark.slow
 def test_by_url():
     with hosting(hub_models()) as address:
         assert_is_mini_bert(open_model(f"{address}/encoder"))
@@ -58,10 +60,12 @@ def test_by_url():
             open_model(f"{address}/nothing")
 
 
+@pytest.mark.slow
 def test_the_gelu_form_travels():
     assert open_model(exported("regressor", "hub") / "encoder").config.gelu_form == "erf"
 
 
+@pytest.mark.slow
 def test_the_graph_is_never_read(tmp_path):
     shutil.copytree(hub_models() / "encoder", tmp_path / "encoder")
     (tmp_path / "encoder" / "saved_model.pb").write_text("not a graph")
@@ -71,12 +75,14 @@ def test_the_graph_is_never_read(tmp_path):
     np.testing.assert_array_equal(found, expected)
 
 
+@pytest.mark.slow
 def test_other_saved_models_are_refused():
     for folder in (hub_models() / "preprocess", exported("regressor", "serving") / "1"):
         with pytest.raises(BertError, match="not an encoder from export_model.py"):
             open_model(folder)
 
 
+@pytest.mark.slow
 def test_an_archive_writes_only_its_own_files_and_only_for_a_while(tmp_path, unpacking_place):
     link = tarfile.TarInfo("assets/link")
     link.type, link.linkname = tarfile.SYMTYPE, str(tmp_path / "victim")
@@ -102,6 +108,7 @@ def test_a_size_over_the_limit_is_refused_from_its_header(tmp_path, name, size, 
         open_model(tmp_path / "big.tar.gz")
 
 
+@pytest.mark.slow
 def test_endless_entries_and_headers_are_refused(tmp_path):
     many = [(tarfile.TarInfo("x"), b"")] * (MAX_ENTRIES + 1)
     with pytest.raises(BertError, match="limit of 1,000 entries"):
@@ -110,6 +117,7 @@ def test_endless_entries_and_headers_are_refused(tmp_path):
         open_model(archive_with(tmp_path / "long.tar.gz", (tarfile.TarInfo("x" * (5 << 20)), b"")))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kept", [slice(0), slice(5000), slice(-4), slice(9, None)])
 def test_a_broken_archive_is_refused(tmp_path, kept):
     (tmp_path / "cut.tar.gz").write_bytes((hub_models() / "encoder.tar.gz").read_bytes()[kept])

@@ -164,6 +164,7 @@ def test_dropout_is_unbiased_and_decided_by_its_seed(rate):
     assert differing.mean() == pytest.approx(2 * rate * (1 - rate), abs=0.005)
 
 
+@pytest.mark.slow
 def test_the_model_trains_in_keras_fit_and_survives_a_keras_file(tmp_path):
     keras.utils.set_random_seed(0)
     bert = mini_bert(hidden_dropout_prob=0.1)
@@ -184,6 +185,7 @@ def test_the_model_trains_in_keras_fit_and_survives_a_keras_file(tmp_path):
     assert int(restored.optimizer.iterations) == 40
 
 
+@pytest.mark.slow
 def test_under_xla_the_model_trains_in_static_shapes(monkeypatch):
     keras.utils.set_random_seed(0)
     bert, layouts = mini_bert(hidden_dropout_prob=0.1), []
@@ -200,6 +202,7 @@ def test_under_xla_the_model_trains_in_static_shapes(monkeypatch):
 
 
 # The update of the large table is compiled.
+@pytest.mark.slow
 @pytest.mark.parametrize(("family", "vocab_size"), [("bert", 1 << 17), ("modernbert", 99)])
 def test_a_dropped_model_frees_its_weights_and_the_next_one_trains(family, vocab_size):
     def train_a_step():

@@ -145,6 +145,7 @@ def test_a_model_folder_and_a_keras_file_load_as_they_were_saved(case, tmp_path)
         np.testing.assert_array_equal(encoder(case.inputs)["pooled_output"], expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("head", HEADS)
 def test_the_hugging_face_export_is_what_transformers_wrote(case, head, tmp_path):
     run(
@@ -171,6 +172,7 @@ def test_the_hugging_face_export_is_what_transformers_wrote(case, head, tmp_path
     )
 
 
+@pytest.mark.slow
 def test_the_serving_export_matches(case, tmp_path):
     run(
         "export_model",
@@ -183,6 +185,7 @@ def test_the_serving_export_matches(case, tmp_path):
     assert ops_in(tmp_path / "1") <= ALLOWED_OPS
 
 
+@pytest.mark.slow
 def test_the_hub_encoder_matches_and_can_be_trained(case, tmp_path):
     run("export_model", init_checkpoint=case.folders[CLASSIFIER], format="hub", export_dir=tmp_path)
     encoder, head = tf.saved_model.load(str(tmp_path / "encoder")), case.classifier.network.head

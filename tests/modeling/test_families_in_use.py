@@ -132,6 +132,7 @@ def test_tensors_that_deberta_v3_never_reads_are_passed_over(tmp_path, caplog):
     assert "leaves out" not in caplog.text
 
 
+@pytest.mark.slow
 def test_an_electra_discriminator_is_an_encoder_and_keeps_its_head(tmp_path):
     tensors = {f"electra.{k}": v for k, v in their_tensors("electra", "Model").items()}
     for layer, outputs in (("dense", 12), ("dense_prediction", 1)):
@@ -234,6 +235,7 @@ def test_a_subclass_of_ones_own_changes_nothing():
     assert type(Model(Config(9, 4, 1, 1, 4))) is Model
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "switches"),
     [

@@ -86,6 +86,7 @@ def test_curves_are_repeatable_and_self_contained_whatever_the_user_s_matplotlib
     assert (tmp_path / "report.html").read_bytes() == content
 
 
+@pytest.mark.slow
 def test_importing_the_package_loads_neither_matplotlib_nor_jinja():
     code = (
         "import sys, official_bert.report; assert not {'matplotlib', 'jinja2'} & set(sys.modules)"

@@ -53,6 +53,7 @@ def served(model, folder):
     return Session(folder / "1")
 
 
+@pytest.mark.slow
 def test_a_classifier_keeps_its_tokenizer_and_continues_without_the_initial_model(
     roberta, tmp_path
 ):
@@ -74,6 +75,7 @@ def test_a_classifier_keeps_its_tokenizer_and_continues_without_the_initial_mode
     assert (out / "vocab.txt").exists() and not list(out.glob("tokenizer*"))
 
 
+@pytest.mark.slow
 def test_squad_targets_and_answers_have_no_stray_space(roberta, tmp_path):
     context = "The boat  lay in the harbour."
     asked = [question(key, context, "the harbour", "Where?") for key in "ab"]
@@ -96,6 +98,7 @@ def test_a_window_must_have_room_for_a_pairs_four_special_tokens(roberta, tmp_pa
     assert "at least 5 more" in refusal("run_squad", "--do_predict", **flags)
 
 
+@pytest.mark.slow
 def test_a_tagger_tags_raw_text_as_it_tags_words(roberta, tmp_path):
     (path := tmp_path / "train.conll").write_text("Mira NOUN\nsails VERB\n. PUNCT\n\n" * 2)
     run("run_tagger", train_file=path, **training(roberta, tmp_path / "out"))
@@ -106,6 +109,7 @@ def test_a_tagger_tags_raw_text_as_it_tags_words(roberta, tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_multiple_choice_is_served_from_ids(roberta, tmp_path):
     rows = [{"context": TEXTS[0], "choices": ["yes", "no", "later"], "label": 1}] * 2
     path = write_json_lines(tmp_path / "train.jsonl", rows)
@@ -120,6 +124,7 @@ def test_multiple_choice_is_served_from_ids(roberta, tmp_path):
     assert found["label"].tolist() == [np.argmax(expected)]
 
 
+@pytest.mark.slow
 def test_a_summarizer_is_served_from_ids(roberta, tmp_path):
     rows = [{"article": " ".join(TEXTS), "summary": TEXTS[1]}] * 2
     path, out = write_json_lines(tmp_path / "train.jsonl", rows), tmp_path / "out"
@@ -136,6 +141,7 @@ def test_a_summarizer_is_served_from_ids(roberta, tmp_path):
     np.testing.assert_allclose(scores, read_predictions(out)[0]["scores"], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_vectors_are_the_same_from_the_script_and_the_server(tmp_path):
     model = write_folder(tmp_path / "model", "roberta", "Model")
     (lines := tmp_path / "lines.txt").write_text("\n".join(TEXTS))
@@ -157,6 +163,7 @@ def test_either_mask_stands_for_a_piece_with_its_space(roberta):
     assert len(guess["probabilities"]) == 399 and "the" in guess["probabilities"]
 
 
+@pytest.mark.slow
 def test_a_hub_export_has_no_preprocessor_and_reads_back_with_its_tokenizer(roberta, tmp_path):
     for earlier in ("encoder", "preprocess"):
         (tmp_path / earlier).mkdir()
@@ -167,6 +174,7 @@ def test_a_hub_export_has_no_preprocessor_and_reads_back_with_its_tokenizer(robe
     assert found.cuts_like(open_model(roberta).tokenizer())
 
 
+@pytest.mark.slow
 def test_a_roberta_with_a_wordpiece_vocabulary_serves_pairs_of_text_in_one_segment(tmp_path):
     folder = write_folder(tmp_path / "model", "roberta")
     for name in ("tokenizer.json", "vocab.json", "merges.txt"):
@@ -183,6 +191,7 @@ def test_a_roberta_with_a_wordpiece_vocabulary_serves_pairs_of_text_in_one_segme
     )
 
 
+@pytest.mark.slow
 def test_a_bert_with_added_tokens_serves_every_text_that_has_none(tmp_path):
     folder = write_folder(tmp_path / "model", "bert")
     size = len(open_model(folder).vocabulary)
@@ -203,6 +212,7 @@ def test_a_bert_with_added_tokens_serves_every_text_that_has_none(tmp_path):
     assert open_model(tmp_path / "tf1").vocabulary.tokens[size] == "[e.1]"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["deberta-v2", "modernbert"])
 def test_litert_runs_other_arithmetic_and_gets_the_tokenizer(name, tmp_path):
     model, out = write_folder(tmp_path / "model", name, "Model"), tmp_path / "out"

@@ -17,6 +17,7 @@ from official_bert.training.hardware import Hardware
 from official_bert.training.loop import Trainer, TrainingOptions
 from official_bert.training.predictor import Predictor
 from tests.samples import MINI, mini_bert, random_examples
+from tests.support import untraced
 
 EXAMPLES = random_examples(23)
 OPTIONS = TrainingOptions(num_steps=4, batch_size=7, learning_rate=1e-3)
@@ -28,7 +29,7 @@ def make_trainer(hardware=None, model=None, **options):
         HardwareSettings.of({"distribution_strategy": "one_device", **(hardware or {})})
     )
     with hardware.scope():
-        task = Pretraining(mini_bert(**(model or {})), 24)
+        task = Pretraining(mini_bert(**{"num_hidden_layers": 1, **(model or {})}), 24)
     MINI.load_into(task)
     return Trainer(task, dataclasses.replace(OPTIONS, **options), hardware)
 
@@ -76,10 +77,15 @@ def test_the_weights_do_not_depend_on_how_a_step_is_run(plain, settings):
     assert largest_difference(trained_weights(**settings), plain) < 1e-5
 
 
-def test_recomputation_draws_the_same_dropout_masks(plain):
-    stored = trained_weights(model=DROPOUT)
-    assert largest_difference(stored, plain) > 1e-3
-    assert largest_difference(trained_weights(model={**DROPOUT, "recompute": True}), stored) < 1e-5
+@pytest.mark.slow
+def test_recomputation_draws_the_same_dropout_masks():
+    deep = {"num_hidden_layers": 2}  # each layer has a seed of its own
+    with untraced():
+        undropped = trained_weights(model=deep)
+    stored = trained_weights(model=deep | DROPOUT)
+    assert largest_difference(stored, undropped) > 1e-3
+    recomputed = trained_weights(model=deep | DROPOUT | {"recompute": True})
+    assert largest_difference(recomputed, stored) < 1e-5
 
 
 def test_replicas_draw_different_dropout_masks():
@@ -116,6 +122,7 @@ def test_the_whole_step_compiles_under_xla_as_on_a_tpu(plain):
     assert largest_difference(weights, plain) < 1e-5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [
@@ -132,6 +139,7 @@ def test_other_precisions_and_optimizers_learn(settings):
     assert {weight.dtype for weight in named_weights(trainer.network).values()} == {"float32"}
 
 
+@pytest.mark.slow
 def test_an_fp16_overflow_halves_the_scale_and_changes_no_weight():
     trainer = make_trainer({"dtype": "fp16"})
     state = trainer.state()
@@ -154,6 +162,7 @@ def test_prediction_answers_each_example_once_and_in_order(hardware):
     np.testing.assert_allclose(outputs["next_sentence_loss"], expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_step_is_traced_once_whatever_the_lengths(monkeypatch):
     traces = []
     original = Trainer._steps

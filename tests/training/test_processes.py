@@ -19,10 +19,15 @@ SCRIPT = [sys.executable, str(ROOT / "run_pretraining.py")]
 ISOLATED = ["unshare", "--map-root-user", "--net"]
 
 
+def one_layer(folder, dropout=0.0):
+    rates = dict.fromkeys(("hidden_dropout_prob", "attention_probs_dropout_prob"), dropout)
+    config = write_config(folder / "config.json", num_hidden_layers=1, **rates)
+    return [f"--bert_config_file={config}", f"--vocab_file={MINI_BERT / 'vocab.txt'}"]
+
+
 @pytest.fixture
 def flags(tmp_path):
     return [
-        f"--init_checkpoint={MINI_BERT}",
         f"--input_file={write_pretraining_records(tmp_path / 'records', count=41)}",
         *("--do_train", "--train_batch_size=7", "--num_warmup_steps=2", "--learning_rate=1e-3"),
     ]
@@ -30,8 +35,7 @@ def flags(tmp_path):
 
 @pytest.fixture
 def dropout(tmp_path):
-    rates = {"hidden_dropout_prob": 0.1, "attention_probs_dropout_prob": 0.1}
-    return f"--bert_config_file={write_config(tmp_path / 'dropout.json', **rates)}"
+    return one_layer(tmp_path, dropout=0.1)
 
 
 def largest_difference(first, second, step):
@@ -49,7 +53,7 @@ def is_saving(folder):
 
 def test_a_killed_run_ends_with_the_weights_of_an_unbroken_one(flags, dropout, tmp_path):
     steps, folder, draw = 30 * KILLS, tmp_path / "killed", random.Random(0)
-    flags += [dropout, f"--num_train_steps={steps}"]
+    flags += [*dropout, f"--num_train_steps={steps}"]
     command = [*SCRIPT, *flags, "--save_checkpoints_steps=2", f"--output_dir={folder}"]
     for kill in range(KILLS):
         start = saved_step(folder)
@@ -90,7 +94,8 @@ def test_two_workers_train_and_evaluate_as_one_device(flags, two_workers, tmp_pa
         "--num_train_steps=6",
         "--do_eval",
         "--eval_batch_size=5",
-        flags[1].replace("input", "eval", 1),
+        flags[0].replace("input", "eval", 1),
+        *one_layer(tmp_path),
     ]
     ends = two_workers(*flags, "--gradient_accumulation_steps=2", f"--output_dir={tmp_path}/two")
     assert [status for status, _ in ends] == [0, 0], ends
@@ -101,7 +106,7 @@ def test_two_workers_train_and_evaluate_as_one_device(flags, two_workers, tmp_pa
 
 
 def test_a_run_that_loses_a_worker_ends_as_an_unbroken_one(flags, dropout, two_workers, tmp_path):
-    flags += [dropout, "--num_train_steps=60", "--save_checkpoints_steps=5"]
+    flags += [*dropout, "--num_train_steps=60", "--save_checkpoints_steps=5"]
     lost = tmp_path / "lost"
     survivor, _ = two_workers(*flags, f"--output_dir={lost}", kill_after=lost / "checkpoint")
     assert survivor[0] == 1 and "Run the same command on every" in survivor[1], survivor
@@ -116,7 +121,7 @@ def test_two_workers_fine_tune_under_xla_keep_the_best_predict_and_export(two_wo
     rows = write_sst2(tmp_path / "data", count=41) / "dev.tsv"
     predict = ["--do_predict", f"--predict_file={rows}"]
     ends = two_workers(
-        *(f"--init_checkpoint={MINI_BERT}", "--do_train", f"--train_file={rows}", *predict),
+        *(*one_layer(tmp_path), "--do_train", f"--train_file={rows}", *predict),
         *("--max_seq_length=16", "--train_batch_size=8", "--keep_best", "--learning_rate=1e-3"),
         *("--xla", "--iterations_per_loop=4", f"--export_dir={tmp_path}/served"),
         f"--output_dir={tmp_path}/two",

@@ -22,7 +22,7 @@ def settings(tmp_path_factory):
     dropout = {"hidden_dropout_prob": 0.1, "attention_probs_dropout_prob": 0.1}
     return {
         "init_checkpoint": MINI_BERT,
-        "bert_config_file": write_config(folder / "config.json", **dropout),
+        "bert_config_file": write_config(folder / "config.json", num_hidden_layers=1, **dropout),
         "task_name": "SST-2",
         "data_dir": write_sst2(folder / "data"),
         "do_train": True,

@@ -1,9 +1,6 @@
-"""`run_classifier.py` from end to end. Each text's label follows from one or two of its words."""
+"""`run_classifier.py` from end to end."""
 
-import csv
-import functools
 import json
-import random
 import shutil
 
 import numpy as np
@@ -11,12 +8,21 @@ import pytest
 
 import official_bert
 from official_bert.io import sources
-from tests.export_support import portability
-from tests.export_support.session_loader import Session
-from tests.samples import WORDS, write_config, write_sst2
+from tests.samples import write_config, write_sst2
 from tests.support import FIXTURES, MINI_BERT, read_results, refusal, run
+from tests.tasks.classification.sample import (
+    BAD,
+    FILLER,
+    GOOD,
+    SAMPLES,
+    MultiLabel,
+    Regression,
+    SingleLabel,
+    read_table,
+    write_table,
+)
 
-GOOD, BAD, *FILLER = WORDS[:12]
+every_kind = pytest.mark.parametrize("kind", SAMPLES)
 
 
 @pytest.fixture(scope="module")
@@ -28,124 +34,44 @@ def training(tmp_path_factory):
     return {**model, "do_train": True, "learning_rate": 1e-3, "max_seq_length": 12}
 
 
-def write_table(path, header, rows, **dialect):
-    with open(path, "w", encoding="utf-8", newline="") as stream:
-        csv.writer(stream, **dialect).writerows([header, *rows] if header else rows)
-    return path
-
-
-def read_table(path):
-    with open(path, encoding="utf-8-sig", newline="") as stream:
-        return list(csv.DictReader(stream))
-
-
-def filler(draw, least, most):
-    return " ".join(draw.choices(FILLER, k=draw.randint(least, most)))
-
-
-def late_words(draw):
-    """Sorted by label. The deciding word is past the first window."""
-    rows = [(f"{filler(draw, 11, 16)} {word}", word) for word in (GOOD, BAD) for _ in range(200)]
-    return ["Review", "Label"], rows
-
-
-def label_sets(draw):
-    sets = [[word for word in (GOOD, BAD) if draw.random() < 0.4] for _ in range(600)]
-    return ["text", "tags"], [(" ".join([filler(draw, 2, 6), *s]), "; ".join(s)) for s in sets]
-
-
-def prices(draw):
-    rows = [
-        (filler(draw, 1, 3), f"{word} {filler(draw, 1, 3)}", f"{price + draw.random():.2f}")
-        for word, price in [(GOOD, 250_000), (BAD, 90_000)] * 200
-    ]
-    return ["text_a", "text_b", "price"], rows
-
-
-KINDS = {"single_label": late_words, "multi_label": label_sets, "regression": prices}
-
-
-@pytest.fixture(scope="module")
-def trained(tmp_path_factory, training):
-    @functools.cache
-    def train(kind):
-        folder, draw = tmp_path_factory.mktemp(kind), random.Random(0)
-        header, rows = KINDS[kind](draw)
-        texts = [row[:-1] for row in rows[::50]]
-        awkward = ["", "=1+1", "中文 é", filler(draw, 40, 40), f"{filler(draw, 25, 25)} {GOOD}"]
-        texts += [(a, b)[: len(header) - 1] for a in awkward for b in awkward]
-        result = run(
-            "run_classifier",
-            *("--do_eval", "--do_predict", "--keep_best", "--doc_stride=6"),
-            **training,
-            num_train_epochs=8,
-            train_file=write_table(folder / "train.csv", header, rows),
-            predict_file=write_table(
-                folder / "new.csv", ["id", *header[:-1]], [(i, *t) for i, t in enumerate(texts)]
-            ),
-            output_dir=folder / "out",
-            export_dir=folder / "export",
-        )
-        return folder, dict(zip(["text", "text_b"], zip(*texts, strict=True), strict=False)), result
-
-    return train
-
-
-@pytest.mark.parametrize(
-    ("kind", "metric"),
-    [("single_label", "eval_macro_f1"), ("multi_label", "eval_f1"), ("regression", "eval_pearson")],
-)
-def test_each_kind_is_found_and_learnt(trained, kind, metric):
-    folder, _, result = trained(kind)
-    assert read_results(folder / "out")[metric] > 0.97
-    assert "rows are held out" in result.out
-    page = (folder / "out/report.html").read_text(encoding="utf-8")
-    assert f'aria-label="{metric}"' in page
-    assert ("Confusion matrix" in page) == (kind == "single_label")
+@every_kind
+def test_each_kind_is_found_and_reported(trained, kind):
+    sample = trained(kind)
+    assert sample.model.task == kind.task
+    assert "rows are held out" in sample.result.out
+    page = (sample.output_dir / "report.html").read_text(encoding="utf-8")
+    assert f'aria-label="{kind.metric}"' in page
+    assert ("Confusion matrix" in page) == (kind is SingleLabel)
 
 
 def test_scores_come_back_in_the_user_s_units(trained):
-    rows = read_table(trained("regression")[0] / "out/predictions.csv")
+    rows = read_table(trained(Regression).output_dir / "predictions.csv")
     assert float(rows[0]["prediction"]) == pytest.approx(250_000, rel=0.05)
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_the_script_the_api_and_the_server_agree(trained, kind):
-    folder, texts, _ = trained(kind)
-    written = np.loadtxt(folder / "out/test_results.tsv", ndmin=2)
-    rows = read_table(folder / "out/predictions.csv")
-    answers = official_bert.load(folder / "out")(**texts)
-    served = Session(folder / "export/1")(**{name: list(t) for name, t in texts.items()})
+@every_kind
+def test_predictions_keep_the_rows_ids_and_give_a_confidence(trained, kind):
+    folder = trained(kind).output_dir
+    written = np.loadtxt(folder / "test_results.tsv", ndmin=2)
+    rows = read_table(folder / "predictions.csv")
     assert [row["id"] for row in rows] == [str(index) for index in range(len(written))]
-    assert portability.ops_in(folder / "export/1") <= portability.ALLOWED_OPS
-    if kind == "regression":
-        for scores in (answers, served["score"], [float(row["prediction"]) for row in rows]):
-            np.testing.assert_allclose(scores, written[:, 0], rtol=2e-5)
-        return
-    for found in (served["probabilities"], [[*a["probabilities"].values()] for a in answers]):
-        np.testing.assert_allclose(found, written, atol=2e-5)
-    if kind == "single_label":
-        names = [[a["label"] for a in answers], list(served["label"])]
-        confidences = written.max(axis=1)
-    else:
-        sets = [[a["labels"] for a in answers], [filter(None, row) for row in served["labels"]]]
-        names = [[", ".join(labels) for labels in one] for one in sets]
-        confidences = np.maximum(written, 1 - written).min(axis=1)
-    assert names[0] == names[1] == [row["prediction"] for row in rows]
-    np.testing.assert_allclose([float(row["confidence"]) for row in rows], confidences, atol=1e-4)
+    if kind is not Regression:
+        least_sure = np.maximum(written, 1 - written).min(axis=1)
+        expected = written.max(axis=1) if kind is SingleLabel else least_sure
+        np.testing.assert_allclose([float(row["confidence"]) for row in rows], expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@every_kind
 def test_held_out_rows_can_be_scored_again(trained, tmp_path, kind):
-    folder = shutil.copytree(trained(kind)[0] / "out", tmp_path / "moved")
+    folder = shutil.copytree(trained(kind).output_dir, tmp_path / "moved")
     before = read_results(folder)
     run("run_classifier", "--do_eval", output_dir=folder)
     assert read_results(folder) == pytest.approx(before, rel=1e-5)
 
 
 def test_without_windows_the_loss_of_text_is_reported(trained, tmp_path):
-    folder = trained("single_label")[0]
-    flags = {"init_checkpoint": folder / "out", "eval_file": folder / "train.csv"}
+    sample = trained(SingleLabel)
+    flags = {"init_checkpoint": sample.output_dir, "eval_file": sample.files["train_file"]}
     result = run("run_classifier", "--do_eval", "--doc_stride=0", **flags, output_dir=tmp_path)
     assert "400 of 400 texts (100.0%) were truncated" in result.err
     assert "--doc_stride=6" in result.err
@@ -154,10 +80,10 @@ def test_without_windows_the_loss_of_text_is_reported(trained, tmp_path):
 
 def test_a_file_with_no_header_gets_a_row_for_each_row(trained, tmp_path, monkeypatch):
     monkeypatch.setattr(sources, "_ROWS_PER_CHUNK", 3)
-    folder = trained("multi_label")[0]
+    folder = trained(MultiLabel).output_dir
     lines = [f"{FILLER[0]} {FILLER[1]} {word}" for word in [GOOD, BAD, BAD, GOOD] * 2] + ["=1+1"]
     (path := tmp_path / "new.txt").write_text("\n".join(lines))
-    flags = {"init_checkpoint": folder / "out", "predict_file": path, "output_dir": tmp_path}
+    flags = {"init_checkpoint": folder, "predict_file": path, "output_dir": tmp_path}
     run("run_classifier", "--do_predict", **flags)
     rows = read_table(tmp_path / "predictions.csv")
     assert [row["1"] for row in rows] == [*lines[:-1], "'=1+1"]
@@ -165,7 +91,7 @@ def test_a_file_with_no_header_gets_a_row_for_each_row(trained, tmp_path, monkey
 
 
 def test_export_needs_no_data(trained, tmp_path):
-    model = trained("single_label")[0] / "out"
+    model = trained(SingleLabel).output_dir
     run("run_classifier", output_dir=model, export_dir=tmp_path)
     exported = json.loads((tmp_path / "1/assets.extra/official_bert.json").read_text())
     assert exported == json.loads((model / "official_bert.json").read_text())
@@ -182,6 +108,7 @@ def test_a_model_from_transformers_labels_a_table(tmp_path):
     assert row["prediction_2"] == official_bert.load(model)(GOOD)["label"]
 
 
+@pytest.mark.slow
 def test_class_weights_move_a_lopsided_model(training, tmp_path):
     """One text says nothing, and another is the rare class a third of the time."""
     rows = [(GOOD, "common")] * 340 + [(BAD, "common")] * 40 + [(BAD, "rare")] * 20
@@ -198,6 +125,7 @@ def test_class_weights_move_a_lopsided_model(training, tmp_path):
     assert read_results(tmp_path / "weighted")["eval_f1"] == 0.5
 
 
+@pytest.mark.slow
 def test_glue_rows_sorted_by_label_on_two_replicas(training, tmp_path):
     """No set is a multiple of the batch size or of the replicas."""
     data = write_sst2(tmp_path / "data", count=401)

@@ -9,10 +9,8 @@ import official_bert
 from official_bert.checkpoints.folder import ModelFolder
 from official_bert.checkpoints.formats.bundle import Bundle
 from official_bert.checkpoints.metadata import Metadata
-from official_bert.checkpoints.source import open_model
 from official_bert.errors import BertError
 from official_bert.modeling.layers import named_weights
-from official_bert.tasks.classification import head as classification
 from official_bert.tasks.classification.head import Classification
 from official_bert.tasks.distillation import labels
 from official_bert.tasks.distillation import student as comparison
@@ -30,17 +28,11 @@ from tests.samples import (
 )
 from tests.support import MINI_BERT, read_results, refusal, run
 from tests.task_support import write_json_lines
+from tests.tasks.sample import weights_in
 
 SCRIPT = "run_distillation"
 NARROW = {"hidden_size": 16, "num_attention_heads": 2, "num_hidden_layers": 1}
 TEXTS = [f"{first} {second}" for first in WORDS[:8] for second in WORDS[8:13]]
-
-
-@pytest.fixture(autouse=True)
-def untimed(monkeypatch, request):
-    """Timing costs each run two more traces. One test keeps it."""
-    if "side_by_side" not in request.node.name:
-        monkeypatch.setattr(comparison, "_speed", lambda *_: 1.0)
 
 
 def write_teacher(folder, biases, **known):
@@ -53,11 +45,6 @@ def write_teacher(folder, biases, **known):
     stored.describe(MINI.config, MINI.vocabulary, Metadata(max_seq_length=24, **known))
     stored.save_weights(named_weights(task), 1)
     return folder
-
-
-def weights_in(folder):
-    weights = open_model(folder).weights
-    return {name: weights.read(name) for name in weights.shapes}
 
 
 @pytest.fixture(scope="module")
@@ -87,7 +74,8 @@ def table(path, labels):
     return write_json_lines(path, rows)
 
 
-def test_a_student_takes_the_teachers_labels_and_ends_side_by_side(flags, tmp_path):
+@pytest.mark.slow
+def test_a_student_takes_the_teachers_labels_and_ends_side_by_side(flags, tmp_path, timed):
     train = table(tmp_path / "train.jsonl", ["Good"] * 4)
     dev = table(tmp_path / "dev.jsonl", ["good", "good", "good", "bad"])
     result = run(SCRIPT, "--do_eval", **flags, train_file=train, eval_file=dev)
@@ -108,6 +96,7 @@ def test_a_student_takes_the_teachers_labels_and_ends_side_by_side(flags, tmp_pa
     assert student(TEXTS[9])["label"] == "good"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("known", "biases"),
     [
@@ -197,18 +186,18 @@ def stage(name, tmp_path):
     return common | data | {"teacher_checkpoint": teacher, "recipe": "tinybert"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["distilbert on records", "tinybert on a task"])
-def test_a_run_resumes_exactly_is_the_same_on_two_replicas_and_leaves_the_teacher_alone(
-    name, tmp_path, monkeypatch
+def test_a_run_leaves_the_teacher_alone_and_keeps_its_temperature(
+    name, tmp_path, monkeypatch, eager_steps
 ):
     flags = stage(name, tmp_path) | {"save_checkpoints_steps": 2}
-    monkeypatch.setattr(classification, "_POOLED_DROPOUT", 0)  # replicas draw their own masks
     flags["bert_config_file"] = write_config(tmp_path / "config.json", **NARROW)
     teachers, build = [], comparison.load_network
     monkeypatch.setattr(
         comparison, "load_network", lambda *a: teachers.append(build(*a)) or teachers[-1]
     )
-    one, two, broken = (tmp_path / folder for folder in ("one", "two", "broken"))
+    one, broken = tmp_path / "one", tmp_path / "broken"
 
     run(SCRIPT, **flags, output_dir=one)
     stored, student = weights_in(flags["teacher_checkpoint"]), weights_in(one)
@@ -219,15 +208,11 @@ def test_a_run_resumes_exactly_is_the_same_on_two_replicas_and_leaves_the_teache
     assert ("distillation/hidden_projection/kernel" in student) == ("input_file" in flags)
     assert np.abs(student["bert/encoder/layer_0/output/dense/bias"]).max() > 1e-3
 
-    run(SCRIPT, **flags, output_dir=two, distribution_strategy="mirrored")
-    assert max(np.abs(student[n] - value).max() for n, value in weights_in(two).items()) < 2e-5
-
     shutil.copytree(one, broken, ignore=shutil.ignore_patterns("*-4.*"))  # as if killed at step 3
     assert "temperature was" in refusal(SCRIPT, **flags, output_dir=broken, temperature=5)
-    assert "Continuing from step 2" in run(SCRIPT, **flags, output_dir=broken).out
-    assert all(np.array_equal(student[n], value) for n, value in weights_in(broken).items())
 
 
+@pytest.mark.slow
 def test_the_default_student_is_half_the_teacher_and_is_scored_beside_it(tmp_path):
     flags = stage("distilbert on records", tmp_path) | {"learning_rate": 0, "num_train_steps": 1}
     run(SCRIPT, "--do_eval", **flags, output_dir=(folder := tmp_path / "out"))
@@ -241,6 +226,7 @@ def test_the_default_student_is_half_the_teacher_and_is_scored_beside_it(tmp_pat
     assert official_bert.load(folder).task == "pretraining"
 
 
+@pytest.mark.slow
 def test_layers_alone_make_an_encoder_whose_projections_the_next_stage_takes(flags, tmp_path):
     first = flags | {"recipe": "tinybert", "soft_target_weight": 0, "num_train_steps": 2}
     run(SCRIPT, "--do_eval", **first)

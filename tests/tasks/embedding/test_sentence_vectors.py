@@ -64,6 +64,7 @@ def test_a_step_that_we_lack_is_refused_and_not_skipped(tmp_path):
         model.embed("a")
 
 
+@pytest.mark.slow
 def test_the_server_gives_the_same_vectors(tmp_path):
     run("export_model", init_checkpoint=PEERS / "embedder", export_dir=tmp_path, format="serving")
     served = Session(tmp_path / "1")(text=TEXTS)["vector"]

@@ -7,15 +7,15 @@ import shutil
 
 import numpy as np
 import pytest
-import tensorflow as tf
 
 import official_bert
 from official_bert.checkpoints.formats.bundle import Bundle
 from official_bert.checkpoints.source import open_model
-from official_bert.training.hardware import Hardware
 from tests.family_support import write_folder
 from tests.samples import MINI, WORDS, write_config, write_sst2
 from tests.support import MINI_BERT, read_results, refusal, run
+
+pytestmark = pytest.mark.usefixtures("eager_steps")
 
 TRAIN = {
     "do_train": True,
@@ -36,18 +36,6 @@ LOSSES = {
     "no_next_sentence": {"masked_lm_loss": 1},
     "left_to_right": {"next_token_loss": 1},
 }
-
-
-@pytest.fixture(scope="module", autouse=True)
-def untraced():
-    """Tracing would take far longer than these few steps."""
-
-    def eagerly(hardware, function):
-        return lambda *arguments: function(*tf.nest.map_structure(tf.constant, arguments))
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Hardware, "host_function", eagerly)
-        yield
 
 
 class Runs:

@@ -18,6 +18,7 @@ def flags(tmp_path):
     return {"init_checkpoint": MINI_BERT, "input_file": records, "output_dir": tmp_path / "out"}
 
 
+@pytest.mark.slow
 def test_a_model_from_scratch_learns_and_is_self_contained(flags):
     del flags["init_checkpoint"]
     files = {
@@ -38,6 +39,7 @@ def test_a_model_from_scratch_learns_and_is_self_contained(flags):
     assert official_bert.load(folder)("the [MASK]")[0]["token"] in MINI.vocabulary.tokens[:20]
 
 
+@pytest.mark.slow
 def test_masked_lm_only_records_leave_the_pair_head_alone(flags):
     write_pretraining_records(flags["input_file"], next_sentence=False)
     result = run("run_pretraining", "--do_eval", **flags, **(TRAIN | {"num_warmup_steps": 9}))
@@ -47,7 +49,8 @@ def test_masked_lm_only_records_leave_the_pair_head_alone(flags):
     np.testing.assert_array_equal(trained.read(name), MINI.weights.read(name))
 
 
-def test_a_head_that_was_never_trained_is_not_saved(flags):
+@pytest.mark.slow
+def test_a_head_that_was_never_trained_is_not_saved(flags, eager_steps):
     del flags["init_checkpoint"]
     folder = shutil.copytree(
         MINI_BERT, flags["output_dir"], ignore=shutil.ignore_patterns("*ckpt*")
@@ -58,7 +61,8 @@ def test_a_head_that_was_never_trained_is_not_saved(flags):
     assert "no trained head" in refusal("run_pretraining", "--do_eval", **flags)
 
 
-def test_a_longer_vocabulary_is_refused_or_grows_the_embeddings(flags, tmp_path):
+@pytest.mark.slow
+def test_a_longer_vocabulary_is_refused_or_grows_the_embeddings(flags, tmp_path, eager_steps):
     vocab = tmp_path / "longer.txt"
     vocab.write_text((MINI_BERT / "vocab.txt").read_text() + "kinase\nligand\n")
     flags |= TRAIN | {"vocab_file": vocab, "learning_rate": 0}
@@ -110,7 +114,8 @@ def test_records_of_a_larger_vocabulary_are_refused(flags, tmp_path):
     assert "a.tfrecord, record 1: input_ids" in error
 
 
-def test_urls_go_through_tensorflows_file_system(flags):
+@pytest.mark.slow
+def test_urls_go_through_tensorflows_file_system(flags, eager_steps):
     import tensorflow as tf
 
     tf.io.gfile.makedirs("ram://pretraining")

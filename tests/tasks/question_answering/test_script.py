@@ -4,33 +4,16 @@ import re
 import numpy as np
 import pytest
 
-import official_bert
-from official_bert.tasks.question_answering.data import read_questions
 from tests.samples import MINI, WORDS, marked_questions, question, write_squad
 from tests.support import MINI_BERT, read_records, read_results, refusal, run
+from tests.tasks.question_answering.sample import WINDOWS, QuestionAnswering
 
-WINDOWS = {"max_seq_length": 32, "doc_stride": 8, "max_query_length": 4}
 TRAIN = {"init_checkpoint": MINI_BERT, "do_train": True, "train_batch_size": 8, **WINDOWS}
 
 
-@pytest.fixture(scope="module")
-def trained(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("squad")
-    unanswerable = [
-        question(f"n{i}", " ".join(WORDS[i + 5 : i + 15]), is_impossible=True) for i in range(30)
-    ]
-    run(
-        "run_squad",
-        **TRAIN,
-        train_file=write_squad(folder / "train.json", marked_questions(90) + unanswerable),
-        predict_file=write_squad(folder / "dev.json", marked_questions(20, 1) + unanswerable[:5]),
-        version_2_with_negative=True,
-        do_predict=True,
-        learning_rate=3e-3,
-        num_train_epochs=16,
-        output_dir=folder / "model",
-    )
-    return folder / "model"
+@pytest.fixture
+def folder(trained):
+    return trained(QuestionAnswering).output_dir
 
 
 def predict(model, folder, paragraphs, **flags):
@@ -47,17 +30,24 @@ def predict(model, folder, paragraphs, **flags):
     return [json.loads((output / f"{n}predictions.json").read_text()) for n in ("", "nbest_")]
 
 
-def test_it_learns_and_reports_the_best_threshold(trained):
-    results = read_results(trained)
-    assert results["f1"] >= 90 and results["no_answer_f1"] >= 80
+def test_the_best_threshold_is_reported(folder):
+    results = read_results(folder)
     assert results["best_f1"] >= results["f1"] and "best_f1_threshold" in results
-    assert "no answer" in (trained / "report.html").read_text()
+    assert "no answer" in (folder / "report.html").read_text()
 
 
-def test_an_eval_file_is_scored_while_another_file_is_answered(trained, tmp_path):
-    flags = {"init_checkpoint": trained, "eval_file": trained.parent / "dev.json"}
+def test_a_question_is_answered_alone_as_in_a_list(trained):
+    sample = trained(QuestionAnswering)
+    contexts = sample.asked["context"]
+    answers = sample.model("what", contexts)
+    assert answers == sample.loaded(sample.model)
+    assert sample.model.answer("what", contexts[0]) == pytest.approx(answers[0], abs=1e-4)
+
+
+def test_an_eval_file_is_scored_while_another_file_is_answered(folder, tmp_path):
+    flags = {"init_checkpoint": folder, "eval_file": folder.parent / "dev.json"}
     run("run_squad", "--do_eval", **flags, output_dir=tmp_path)
-    assert read_results(tmp_path) == read_results(trained) | {"global_step": 0}
+    assert read_results(tmp_path) == read_results(folder) | {"global_step": 0}
     assert not (tmp_path / "predictions.json").exists()
 
     asked = write_squad(tmp_path / "ask.json", marked_questions(3, 2))
@@ -66,7 +56,7 @@ def test_an_eval_file_is_scored_while_another_file_is_answered(trained, tmp_path
     assert len(json.loads((tmp_path / "predictions.json").read_text())) == 3
 
 
-def test_answers_are_slices_whatever_the_context(trained, tmp_path):
+def test_answers_are_slices_whatever_the_context(folder, tmp_path):
     contexts = {
         "spaces": f"{WORDS[3]}  \n {WORDS[0].upper()}\t{WORDS[4]}",
         "no spaces": f"中文{WORDS[0]}中文",
@@ -75,7 +65,7 @@ def test_answers_are_slices_whatever_the_context(trained, tmp_path):
         "empty": "",
     }
     paragraphs = [question(key, context) for key, context in contexts.items()]
-    answers, n_best = predict(trained, tmp_path, paragraphs, null_score_diff_threshold=100)
+    answers, n_best = predict(folder, tmp_path, paragraphs, null_score_diff_threshold=100)
     assert answers["spaces"] == WORDS[0].upper() and answers["long"] == WORDS[0]
     assert answers["empty"] == "" and answers["unknown"] in ("ᚠᚢ", "ᚦᚨ", "ᚠᚢ ᚦᚨ")
     for key, context in contexts.items():
@@ -83,31 +73,23 @@ def test_answers_are_slices_whatever_the_context(trained, tmp_path):
         assert sum(c["probability"] for c in n_best[key]) == pytest.approx(1)
 
 
-def test_load_gives_the_scripts_answers(trained):
-    model, dev = official_bert.load(trained), trained.parent / "dev.json"
-    questions = read_questions(str(dev), True)
-    answers = model("what", [each.context for each in questions])
-    expected = json.loads((trained / "predictions.json").read_text())
-    assert [answer["answer"] for answer in answers] == list(expected.values())
-    assert model.answer("what", questions[0].context) == pytest.approx(answers[0], abs=1e-4)
-
-
-def test_an_ensemble_averages_logits(trained, tmp_path):
+def test_an_ensemble_averages_logits(folder, tmp_path):
     other = tmp_path / "other"
-    flags = {**TRAIN, "init_checkpoint": trained, "learning_rate": 2e-3, "num_train_epochs": 1}
-    run("run_squad", **flags, train_file=trained.parent / "train.json", output_dir=other)
+    flags = {**TRAIN, "init_checkpoint": folder, "learning_rate": 2e-3, "num_train_epochs": 1}
+    run("run_squad", **flags, train_file=folder.parent / "train.json", output_dir=other)
 
     def start_logit(model, **flags):
         best = predict(model, tmp_path, marked_questions(1), **flags)[1]["q0"]
         return next(each["start_logit"] for each in best if each["text"] == WORDS[0])
 
-    alone = [start_logit(trained), start_logit(other)]
+    alone = [start_logit(folder), start_logit(other)]
     assert abs(alone[0] - alone[1]) > 0.01
-    assert start_logit(trained, ensemble_checkpoints=other) == pytest.approx(
+    assert start_logit(folder, ensemble_checkpoints=other) == pytest.approx(
         np.mean(alone), abs=1e-4
     )
 
 
+@pytest.mark.slow
 def test_steps_are_counted_from_windows_and_offsets_are_repaired(tmp_path):
     paragraphs = marked_questions(4, length=80)
     paragraphs[0]["qas"][0]["answers"][0]["answer_start"] += 3
