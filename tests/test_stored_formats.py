@@ -140,7 +140,7 @@ def test_unfinished_corpus_work_goes_on_to_the_recorded_records(in_a_copy):
     sample = RECORDED["corpus"]
     os.utime(sample["flags"]["input_file"], ns=(sample["time_ns"],) * 2)  # in the fingerprint
     result = run("create_pretraining_data", **sample["flags"])
-    assert "Going on with the unfinished work" in result.out
+    assert "Resuming the unfinished work" in result.out
     written = {p.name: hashlib.sha256(p.read_bytes()).hexdigest() for p in Path("corpus").iterdir()}
     assert written == sample["sha256"]
 
@@ -167,6 +167,7 @@ def test_version_1_unmasked_records_are_read(objective, tmp_path):
     assert read_results(tmp_path)["loss"] == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_version_1_resume_state_continues(tmp_path):
     folder = shutil.copytree(STORED / "model", tmp_path / "model")
     flags = {"train_file": STORED / "rows.csv", "train_batch_size": 4, "num_train_epochs": 3}
