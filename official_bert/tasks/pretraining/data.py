@@ -1,5 +1,6 @@
 """The records that a run names, checked against its settings and its models."""
 
+import math
 import os
 import shutil
 import tempfile
@@ -18,7 +19,6 @@ from official_bert.settings import Source
 from official_bert.tasks.pretraining.records import PretrainingRecords, common_shape
 
 _TEXT_SUFFIXES = (".txt", *sources.TABLE_SUFFIXES)
-_SHAPE_SETTINGS = ("max_seq_length", "max_predictions_per_seq")
 
 
 def _is_text(source: Source) -> bool:
@@ -38,13 +38,13 @@ class RecordFiles:
     def __init__(
         self, settings: Any, models: Mapping[str, ModelSource], objective: Objective = BERT
     ) -> None:
-        self._settings, self._models = settings, list(models.values())
+        self._settings, self._models, self.from_texts = settings, list(models.values()), False
         self._train = self._paths(settings.input_file, objective)
         self._dev = self._paths(settings.eval_file, objective) or self._train
         self.overlap = not set(self._train).isdisjoint(self._dev)
         paths = list(dict.fromkeys(self._train + self._dev))
         self.first, self.shape = paths[0], common_shape(paths)
-        for name in _SHAPE_SETTINGS:
+        for name in ("max_seq_length", "max_predictions_per_seq"):
             require(
                 settings.given(name, found := getattr(self.shape, name)) == found,
                 f"{self.first} has {name} {found}, but --{name} is {settings.given(name)}. "
@@ -63,7 +63,12 @@ class RecordFiles:
             return files.expand(str(source)) if source else []
         settings, folder = self._settings, tempfile.mkdtemp(prefix="official_bert-")
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-        values = {name: settings.given(name) for name in (*_SHAPE_SETTINGS, "encoding")}
+        recorded = None if settings.do_train else self._models[0].metadata.max_seq_length
+        length = settings.given("max_seq_length", recorded or RecordSettings.max_seq_length)
+        most = max(RecordSettings.max_predictions_per_seq, math.ceil(0.15 * length))
+        values = {"max_seq_length": length, "encoding": settings.encoding}
+        values["max_predictions_per_seq"] = settings.given("max_predictions_per_seq", most)
+        self.from_texts = True
         if sources.is_table(source):  # each row is a document
             encoding = values.pop("encoding")
             texts = sources.Texts(source, settings.text_column, sources.TEXT_COLUMNS, encoding)

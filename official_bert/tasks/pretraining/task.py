@@ -1,5 +1,6 @@
 """Pretraining, with BERT's objective or a successor's, and filling in masks with the result."""
 
+import dataclasses
 import functools
 import re
 from typing import Any
@@ -119,7 +120,10 @@ class PretrainingTask(Task):
         return {"": self._files.dev_examples(self.objective)}
 
     def build(self, encoder: BertModel) -> Network:
-        return network_for(encoder, self.objective, self._files.shape, self._generator_size)
+        shape, has_head = self._files.shape, "cls/seq_relationship/output_bias" in self.model.shapes
+        if self._files.from_texts and not (has_head or self.settings.do_train):
+            shape = dataclasses.replace(shape, has_next_sentence=False)  # nobody asked for pairs
+        return network_for(encoder, self.objective, shape, self._generator_size)
 
     def training_set(self, records: PretrainingRecords, network: Network) -> TrainingSet:
         settings = self.settings
