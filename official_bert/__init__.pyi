@@ -13,31 +13,11 @@ __all__ = ["BertError", "evaluate", "load", "predict", "train"]
 _Path = str | PathLike[str]
 _Text = str | int | Sequence[str] | Mapping[str, float]
 
-class _ModelSettings(TypedDict, total=False):
-    init_checkpoint: _Path
-    bert_config_file: _Path
-    vocab_file: _Path
-    do_lower_case: bool
-    allow_casing_mismatch: bool
-
-class _HardwareSettings(TypedDict, total=False):
-    distribution_strategy: Literal["auto", "one_device", "mirrored", "multi_worker_mirrored", "tpu"]
-    dtype: Literal["fp32", "fp16", "bf16"]
-    xla: bool
-    use_tpu: bool
-    master: str
-    num_tpu_cores: int
-
-class _EncodingSettings(TypedDict, total=False):
-    encoding: str
-
-class _TaskSettings(_EncodingSettings, total=False):
-    pass
-
-class _TrainingSettings(_ModelSettings, _HardwareSettings, _TaskSettings, total=False):
+class _Training(TypedDict, total=False):
+    eval_data: Any
     output_dir: _Path
     do_train: bool
-    overwrite_output_dir: _Path
+    overwrite_output_dir: bool
     train_batch_size: int
     learning_rate: float
     optimizer: Literal["adamw", "lamb"]
@@ -51,8 +31,20 @@ class _TrainingSettings(_ModelSettings, _HardwareSettings, _TaskSettings, total=
     tpu_zone: str
     gcp_project: str
     iterations_per_loop: int
+    distribution_strategy: Literal["auto", "one_device", "mirrored", "multi_worker_mirrored", "tpu"]
+    dtype: Literal["fp32", "fp16", "bf16"]
+    xla: bool
+    use_tpu: bool
+    master: str
+    num_tpu_cores: int
+    init_checkpoint: _Path
+    bert_config_file: _Path
+    vocab_file: _Path
+    do_lower_case: bool
+    allow_casing_mismatch: bool
+    encoding: str
 
-class _FineTuningSettings(_TrainingSettings, total=False):
+class _FineTuning(_Training, total=False):
     train_file: Any
     eval_file: Any
     predict_file: Any
@@ -67,7 +59,11 @@ class _FineTuningSettings(_TrainingSettings, total=False):
     early_stopping_patience: int
     export_dir: _Path
 
-class _LabelledTextSettings(_FineTuningSettings, total=False):
+class _Classification(_FineTuning, total=False):
+    problem_type: Literal["auto", "single_label", "multi_label", "regression"]
+    max_seq_length: int
+    doc_stride: int
+    class_weights: _Text
     text_column: _Text
     text_b_column: _Text
     label_column: _Text
@@ -77,13 +73,7 @@ class _LabelledTextSettings(_FineTuningSettings, total=False):
     xnli_language: str
     xnli_train_language: str
 
-class _ClassificationSettings(_LabelledTextSettings, total=False):
-    problem_type: Literal["auto", "single_label", "multi_label", "regression"]
-    max_seq_length: int
-    doc_stride: int
-    class_weights: _Text
-
-class _QuestionAnsweringSettings(_FineTuningSettings, total=False):
+class _QuestionAnswering(_FineTuning, total=False):
     n_best_size: int
     verbose_logging: bool
     ensemble_checkpoints: _Text
@@ -94,7 +84,7 @@ class _QuestionAnsweringSettings(_FineTuningSettings, total=False):
     version_2_with_negative: bool
     null_score_diff_threshold: float
 
-class _TaggingSettings(_FineTuningSettings, total=False):
+class _Tagging(_FineTuning, total=False):
     predict_format: Literal["auto", "conll", "text"]
     text_column: _Text
     label_column: _Text
@@ -102,19 +92,19 @@ class _TaggingSettings(_FineTuningSettings, total=False):
     document_context: bool
     freeze_encoder: bool
 
-class _MultipleChoiceSettings(_FineTuningSettings, total=False):
+class _MultipleChoice(_FineTuning, total=False):
     text_column: _Text
     choice_columns: _Text
     label_column: _Text
     max_seq_length: int
 
-class _SummarizationSettings(_FineTuningSettings, total=False):
+class _Summarization(_FineTuning, total=False):
     text_column: _Text
     label_column: _Text
     max_seq_length: int
     num_sentences: int
 
-class _PretrainingSettings(_TrainingSettings, total=False):
+class _Pretraining(_Training, total=False):
     objective: Literal[
         "bert", "roberta", "albert", "spanbert", "electra", "no_next_sentence", "left_to_right"
     ]
@@ -130,7 +120,7 @@ class _PretrainingSettings(_TrainingSettings, total=False):
     num_train_steps: int
     num_warmup_steps: int
 
-class _DistillationSettings(_LabelledTextSettings, total=False):
+class _Distillation(_FineTuning, total=False):
     teacher_checkpoint: _Path
     teacher_config_file: _Path
     teacher_labels: _Text
@@ -150,60 +140,36 @@ class _DistillationSettings(_LabelledTextSettings, total=False):
     doc_stride: int
     num_train_steps: int
     num_warmup_steps: int
+    text_column: _Text
+    text_b_column: _Text
+    label_column: _Text
+    held_out_fraction: float
+    task_name: str
+    data_dir: _Path
+    xnli_language: str
+    xnli_train_language: str
 
 @overload
 def train(
     task: Literal["classification", "multi_label", "regression"],
-    data: Any = None,
-    *,
-    eval_data: Any = None,
-    **settings: Unpack[_ClassificationSettings],
+    data: Any = ...,
+    **kw: Unpack[_Classification],
 ) -> Model: ...
 @overload
 def train(
-    task: Literal["question_answering"],
-    data: Any = None,
-    *,
-    eval_data: Any = None,
-    **settings: Unpack[_QuestionAnsweringSettings],
+    task: Literal["question_answering"], data: Any = ..., **kw: Unpack[_QuestionAnswering]
+) -> Model: ...
+@overload
+def train(task: Literal["tagging"], data: Any = ..., **kw: Unpack[_Tagging]) -> Model: ...
+@overload
+def train(
+    task: Literal["multiple_choice"], data: Any = ..., **kw: Unpack[_MultipleChoice]
 ) -> Model: ...
 @overload
 def train(
-    task: Literal["tagging"],
-    data: Any = None,
-    *,
-    eval_data: Any = None,
-    **settings: Unpack[_TaggingSettings],
+    task: Literal["summarization"], data: Any = ..., **kw: Unpack[_Summarization]
 ) -> Model: ...
 @overload
-def train(
-    task: Literal["multiple_choice"],
-    data: Any = None,
-    *,
-    eval_data: Any = None,
-    **settings: Unpack[_MultipleChoiceSettings],
-) -> Model: ...
+def train(task: Literal["pretraining"], data: Any = ..., **kw: Unpack[_Pretraining]) -> Model: ...
 @overload
-def train(
-    task: Literal["summarization"],
-    data: Any = None,
-    *,
-    eval_data: Any = None,
-    **settings: Unpack[_SummarizationSettings],
-) -> Model: ...
-@overload
-def train(
-    task: Literal["pretraining"],
-    data: Any = None,
-    *,
-    eval_data: Any = None,
-    **settings: Unpack[_PretrainingSettings],
-) -> Model: ...
-@overload
-def train(
-    task: Literal["distillation"],
-    data: Any = None,
-    *,
-    eval_data: Any = None,
-    **settings: Unpack[_DistillationSettings],
-) -> Model: ...
+def train(task: Literal["distillation"], data: Any = ..., **kw: Unpack[_Distillation]) -> Model: ...

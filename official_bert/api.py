@@ -34,6 +34,9 @@ _PHRASES = {
     "Add --do_train": "Call official_bert.train",
     "add --do_train": "call official_bert.train",
     "un the same command": "un the same call",
+    "Drop the flag,": "Drop it,",
+    "Flags such as": "Settings such as",
+    "a task's flags": "a task's settings",
 }
 _PROBLEM_TYPES = ("multi_label", "regression")
 

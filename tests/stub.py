@@ -7,10 +7,11 @@ import subprocess
 import sys
 
 from official_bert import api, tasks
-from official_bert.settings import Settings, Source, kind_of
+from official_bert.settings import FineTuningSettings, Source, TrainingSettings, kind_of
 from tests.support import ROOT
 
 STUB = ROOT / "official_bert" / "__init__.pyi"
+SHARED = (FineTuningSettings, TrainingSettings)
 
 HEAD = """# Written by `python -m tests.stub`, from the settings classes.
 from collections.abc import Mapping, Sequence
@@ -34,24 +35,28 @@ def annotation(name, field):
         return "Any"
     if choices := field.metadata.get("choices"):
         return f"Literal{list(choices)}"
-    if name.endswith(("_file", "_dir", "_checkpoint")):
+    if kind_of(field) is str and name.endswith(("_file", "_dir", "_checkpoint")):
         return "_Path"
     is_list = name.endswith(("_column", "_columns", "_weights", "_labels", "_checkpoints"))
     return "_Text" if is_list else kind_of(field).__name__
 
 
+def short(group):
+    return "_" + group.__name__.removesuffix("Settings")
+
+
 def typed_dicts(group, written):
-    """A TypedDict for a settings class, after those for its bases."""
-    bases = [base for base in group.__bases__ if base is not Settings]
+    """A TypedDict for a task's settings, after those that it shares with other tasks."""
+    bases = [base for base in group.__mro__[1:] if base in written or base in SHARED][:1]
     for base in bases:
         yield from typed_dicts(base, written)
     if group not in written:
         written.add(group)
-        parents = ", ".join(f"_{base.__name__}" for base in bases) or "TypedDict"
-        inherited = {name for base in bases for name in base.fields()}
+        yield f"class {short(group)}({short(bases[0]) if bases else 'TypedDict'}, total=False):"
+        yield from [] if bases else ["    eval_data: Any"]
+        inherited = bases[0].fields() if bases else {}
         own = {name: field for name, field in group.fields().items() if name not in inherited}
-        yield f"class _{group.__name__}({parents}, total=False):"
-        yield from [f"    {name}: {annotation(name, f)}" for name, f in own.items()] or ["    pass"]
+        yield from (f"    {name}: {annotation(name, field)}" for name, field in own.items())
 
 
 def stub():
@@ -60,9 +65,8 @@ def stub():
         by_settings.setdefault(tasks.settings_type(name), []).append(name)
     lines = [HEAD, *(line for group in by_settings for line in typed_dicts(group, written))]
     for group, names in by_settings.items():
-        data = "data: Any = None, *, eval_data: Any = None"
-        settings = f"**settings: Unpack[_{group.__name__}]"
-        lines += ["@overload", f"def train(task: Literal{names}, {data}, {settings}) -> Model: ..."]
+        arguments = f"task: Literal{names}, data: Any = ..., **kw: Unpack[{short(group)}]"
+        lines += ["@overload", f"def train({arguments}) -> Model: ..."]
     command = [sys.executable, "-m", "ruff", "format", "--stdin-filename", STUB]
     return subprocess.check_output(command, input="\n".join(lines), text=True, cwd=ROOT)
 

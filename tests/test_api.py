@@ -253,6 +253,7 @@ def test_help_shows_every_setting():
     assert "--" not in text
 
 
+@pytest.mark.slow
 def test_the_stub_has_todays_settings():
     assert stub.STUB.read_text() == stub.stub(), "Run python -m tests.stub"
 
