@@ -15,7 +15,7 @@ def main(*paths: str) -> None:
     import_tensorflow_quietly()
     from official_bert.tasks.pretraining.records import PretrainingRecords
 
-    targets = PretrainingRecords(paths, sys.maxsize, 2).first(sys.maxsize).targets
+    targets = PretrainingRecords(list(paths), sys.maxsize, 2).first(sys.maxsize).targets
     pieces = targets["masked_lm_ids"][targets["masked_lm_weights"] > 0]
     print(f"{scipy.stats.entropy(np.bincount(pieces)):.3f} nats over {len(pieces):,} masked pieces")
 
