@@ -113,7 +113,8 @@ class Settings:
             for name, field in fields.items():
                 default = "" if field.default is None else f"={field.default}"
                 default = " (required)" if field.metadata.get("required") else default
-                text = field.metadata["help"]
+                choices = "|".join(field.metadata.get("choices", ()))
+                text = (choices and f"<{choices}>: ") + field.metadata["help"]
                 text = text if name == field.name else f"The same as --{field.name}."
                 lines += [f"  --{name}{default}", *(" " * 6 + t for t in textwrap.wrap(text, 94))]
         return "\n".join(lines)
