@@ -1,4 +1,4 @@
-# Python 3.11 or later. Choose another interpreter with `make PYTHON=python3.12 ...`.
+# Python 3.11.4 or later. Choose another interpreter with `make PYTHON=python3.12 ...`.
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadgroup --no-loadscope-reorder
@@ -7,10 +7,11 @@ PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadgroup --no-loadscope-reorder
 
 install: .venv/installed
 
-# pip would compile on one core, and the packages' own tests too.
-.venv/installed: requirements.txt
+# pip would compile on one core, and the packages' own tests too. The examples import the checkout.
+.venv/installed: requirements.txt pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --no-compile --requirement requirements.txt
+	$(BIN)/python -m pip install --quiet --no-deps --editable .
 	-$(BIN)/python -m compileall -qq -j0 -x /tests/ .venv/lib official_bert
 	touch $@
 
