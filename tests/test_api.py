@@ -10,6 +10,7 @@ import os
 import pydoc
 import random
 import runpy
+import shutil
 import signal
 import subprocess
 import sys
@@ -280,3 +281,13 @@ def test_the_banking77_example(folder, tmp_path, monkeypatch, capsys):
     runpy.run_path(str(ROOT / "examples" / "train_banking77.py"), run_name="__main__")
     assert "Test accuracy: 1.000" in capsys.readouterr().out
     assert (tmp_path / "m" / "served" / "1" / "saved_model.pb").exists()
+
+
+@pytest.mark.slow
+def test_an_unknown_key_is_refused_in_the_folder_of_another_task(folder, tmp_path):
+    copy = shutil.copytree(folder, tmp_path / "copy")
+    stored = json.loads((copy / "official_bert.json").read_text())
+    (copy / "official_bert.json").write_text(json.dumps(stored | {"do_lower_cas": False}))
+    rows = [{"tokens": ["a"], "tags": ["O"]}]
+    with pytest.raises(official_bert.BertError, match="do_lower_cas is unknown"):
+        official_bert.train("tagging", rows, init_checkpoint=copy, output_dir=tmp_path / "out")

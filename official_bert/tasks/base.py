@@ -101,12 +101,14 @@ class Task:
 
     def _with_recorded(self, settings: Any, model: ModelSource) -> Any:
         """What a model of this task records replaces each default."""
-        if model.metadata.task not in self.names:
-            return settings
         recorded, stored = model.metadata.to_dict(), settings.stored()
+        is_own = model.metadata.task in self.names
+        known = [stored] if is_own else [tasks.settings_type(n)().stored() for n in tasks.FOLDERS]
         try:
-            for name in model.metadata.settings.keys() - stored:
+            for name in set(model.metadata.settings).difference(*known):
                 raise BertError(f"--{name} is unknown.")
+            if not is_own:
+                return settings
             settings.of({name: recorded[name] for name in model.metadata.settings})
         except BertError as error:
             raise BertError(f"{METADATA_FILE}: {str(error)[2:]} Restore the file.") from None
