@@ -20,7 +20,6 @@ class _Training(TypedDict, total=False):
     overwrite_output_dir: bool
     train_batch_size: int
     learning_rate: float
-    optimizer: Literal["adamw", "lamb"]
     seed: int
     save_checkpoints_steps: int
     eval_steps: int
@@ -34,15 +33,18 @@ class _Training(TypedDict, total=False):
     distribution_strategy: Literal["auto", "one_device", "mirrored", "multi_worker_mirrored", "tpu"]
     dtype: Literal["fp32", "fp16", "bf16"]
     xla: bool
+    deterministic: bool
     use_tpu: bool
     master: str
     num_tpu_cores: int
+    optimizer: Literal["adamw", "lamb"]
     init_checkpoint: _Path
     bert_config_file: _Path
     vocab_file: _Path
     do_lower_case: bool
     allow_casing_mismatch: bool
     encoding: str
+    delimiter: str
 
 class _FineTuning(_Training, total=False):
     train_file: Any
@@ -57,6 +59,7 @@ class _FineTuning(_Training, total=False):
     keep_best: bool
     best_metric: str
     early_stopping_patience: int
+    lora_rank: int
     export_dir: _Path
 
 class _Classification(_FineTuning, total=False):

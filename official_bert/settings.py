@@ -150,6 +150,10 @@ class EncodingSettings(Settings):
         "Of the text files to read, such as cp1251. Unicode and Windows-1252 are found without it.",
         section="Input files",
     )
+    delimiter: str | None = setting(
+        None,
+        "What separates a table's columns, such as ; or tab. Usual ones need no flag.",
+    )
 
     def check(self) -> None:
         super().check()
@@ -195,6 +199,9 @@ class HardwareSettings(Settings):
         "fp32", "fp32, fp16 or bf16 for activations.", choices=("fp32", "fp16", "bf16")
     )
     xla: bool = setting(False, "Compile with XLA, on a few fixed shapes. Always so on a TPU.")
+    deterministic: bool = setting(
+        False, "Make a GPU give the same bits in every run, at some cost in speed."
+    )
     use_tpu: bool = setting(False, "The same as --distribution_strategy=tpu.")
     master: str | None = setting(None, "The TPU's address, if it has no name.")
     num_tpu_cores: int = setting(8, "Accepted and ignored: every core is used.")
@@ -225,7 +232,17 @@ class TaskSettings(EncodingSettings):
         return self.given(field.name) if field else None
 
 
-class TrainingSettings(ModelSettings, HardwareSettings, TaskSettings):
+class OptimizerSettings(Settings):
+    optimizer: str = setting(
+        "adamw", "adamw as in 2018, or lamb.", choices=("adamw", "lamb"), section="Optimizer"
+    )
+
+    def optimizer_identity(self) -> dict[str, Any]:
+        """What a resumed run may not change. Resume states store these keys."""
+        return {"optimizer": self.optimizer}
+
+
+class TrainingSettings(OptimizerSettings, ModelSettings, HardwareSettings, TaskSettings):
     output_dir: str = setting(
         None,
         "For the model and the results. A model already there is used.",
@@ -236,7 +253,6 @@ class TrainingSettings(ModelSettings, HardwareSettings, TaskSettings):
     overwrite_output_dir: bool = setting(False, "Discard the run in output_dir and start afresh.")
     train_batch_size: int = setting(32, "Examples in one update, over all devices.")
     learning_rate: float = setting(5e-5, "The peak of the learning-rate schedule.")
-    optimizer: str = setting("adamw", "adamw as in 2018, or lamb.", choices=("adamw", "lamb"))
     seed: int = setting(
         12345, "Decides new weights, the order of examples and dropout.", least=0, most=2**31 - 1
     )
@@ -314,6 +330,9 @@ class FineTuningSettings(TrainingSettings):
         0,
         "Stop after this many evaluations with no new best, and keep the best; 0 for never.",
         least=0,
+    )
+    lora_rank: int = setting(
+        0, "Train only the head and updates of this rank to the encoder (LoRA); 0 for all.", least=0
     )
     export_dir: str | None = setting(
         None, "Export the model for TF Serving, as a new version here."

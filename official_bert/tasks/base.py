@@ -7,7 +7,7 @@ Records are a task's plain data, such as texts with labels. Inputs are records a
 import dataclasses
 import functools
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from official_bert import tasks
@@ -133,6 +133,18 @@ class Task:
         Without training, `records` is None and they come from the model.
         """
         return records
+
+    def groups(self, records: Any) -> Sequence[Hashable]:
+        """A key for each record. Records with one key are held out together, or not at all."""
+        return range(len(records.records))
+
+    def take(self, records: Any, indices: Sequence[int]) -> Any:
+        """Some of the records, as `read` would give them."""
+        return records._replace(records=[records.records[i] for i in indices], table=None)
+
+    def as_rows(self, records: Any) -> list[dict[str, Any]]:
+        """Labelled records as JSON objects, which `read` reads back whatever the column flags."""
+        raise NotImplementedError
 
     def read_dev(self) -> dict[str, Any]:
         """Each dev set, by the suffix of its scores' names. The main one has none."""

@@ -181,7 +181,7 @@ class Run:
     def _identity(self, data_digest: str) -> dict[str, Any]:
         """What a resumed run may not change. Resume states store these keys."""
         metadata, network = self.model.metadata, self.network
-        names = ("train_batch_size", "learning_rate", "optimizer", "seed")
+        names = ("train_batch_size", "learning_rate", "seed")
         # Checkpoints leave these out: neither loaded nor trained, they would pass for a head.
         unset = [
             name
@@ -194,6 +194,7 @@ class Run:
             "labels": metadata.labels,
             "max_seq_length": metadata.max_seq_length,
             **{name: getattr(self.settings, name) for name in names},
+            **self.settings.optimizer_identity(),
             "init_checkpoint": self.folder.origin(),
             **self.model.require_config().to_dict(),
             _UNSET_WEIGHTS: None if self.folder.resuming else unset,
