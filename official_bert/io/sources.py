@@ -7,9 +7,10 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from official_bert.errors import require
-from official_bert.io import files, text_files
-from official_bert.io.tables import Row, Table, open_table
+from official_bert.errors import log, require
+from official_bert.io import files, formats, text_files
+from official_bert.io.tables import Row, Table, delimited, open_table
+from official_bert.io.tables.table import listed
 from official_bert.settings import Source
 
 Record = TypeVar("Record")
@@ -41,9 +42,52 @@ def is_table(source: Source, suffixes: tuple[str, ...] = TABLE_SUFFIXES) -> bool
     )
 
 
-def open_source(source: Source, names: Iterable[str], encoding: str | None = None) -> Table:
+def has_columns(source: Source, encoding: str | None, delimiter: str | None) -> bool:
+    """Whether a file of texts is a table: by its name, its first bytes, or `--delimiter`."""
+    if is_table(source):
+        return True
+    text_files.refuse_pipe(path := name_of(source))
+    if formats.binary_format(path):
+        return True
+    if (mark := delimited.named(delimiter)) in (None, " "):  # any text has spaces
+        return False
+    return mark in next(filter(str.strip, text_files.read_lines(path, encoding=encoding)), "")
+
+
+def open_source(
+    source: Source, names: Iterable[str], encoding: str | None = None, delimiter: str | None = None
+) -> Table:
     """`names` are columns that the table may have."""
-    return source if isinstance(source, Table) else open_table(name_of(source), names, encoding)
+    if isinstance(source, Table):
+        return source
+    return open_table(name_of(source), names, encoding, delimiter)
+
+
+def log_read(
+    source: Table | str,
+    counts: Mapping[str, int],
+    used: Mapping[str, int | Sequence[int] | None] | None = None,
+    labels: Sequence[str] = (),
+    format: str = "",
+) -> None:
+    """Tells the user what was read. `used` has a table's columns by role; the rest are ignored.
+
+    a.csv: 20 rows, read as CSV. Text: 'review'. Label: 'stars'. Ignored: 'id'. 2 labels: '1', '5'.
+    """
+    sizes = ", ".join(f"{count:,} {noun}" for noun, count in counts.items())
+    if not isinstance(source, Table):
+        parts = [f"{source}: {sizes}, read as {format}"]
+    else:
+        no_header = "" if source.has_header else " with no header"
+        parts = [f"{source.path}: {sizes}, read as {format or source.format}{no_header}"]
+        roles = {role: [c] if isinstance(c, int) else c or [] for role, c in (used or {}).items()}
+        roles["ignored"] = sorted(set(range(len(source.columns))).difference(*roles.values()))
+        for role, indices in roles.items():
+            if indices:
+                parts.append(f"{role.capitalize()}: {listed([source.columns[i] for i in indices])}")
+    if labels:
+        parts.append(f"{len(labels):,} labels: {listed(labels)}")
+    log.info(". ".join(parts) + ".")
 
 
 def digest(source: Source) -> str:
@@ -58,7 +102,7 @@ def lines_as_table(path: str, encoding: str | None) -> Table:
         lines = text_files.read_lines(path, encoding=encoding)
         return map(Row, itertools.count(1), ([line] for line in lines))
 
-    return Table(path, ["text"], rows)
+    return Table(path, ["text"], rows, format=formats.LINES)
 
 
 def chunks(table: Table) -> Iterator[list[Row]]:
@@ -79,16 +123,24 @@ class Texts:
     """A column of a table, or a file with a text on each line. Counting finds any fault early."""
 
     def __init__(
-        self, source: Source, column: str | None, usual: Sequence[str], encoding: str | None
+        self,
+        source: Source,
+        column: str | None,
+        usual: Sequence[str],
+        encoding: str | None,
+        delimiter: str | None = None,
     ) -> None:
-        if is_table(source):
-            self.table = open_source(source, [column or "", *usual], encoding)
-            self.column = self.table.choose_column(column, usual, "text_column")
-        else:
-            text_files.refuse_pipe(name_of(source))
-            self.table, self.column = lines_as_table(name_of(source), encoding), 0
+        with formats.taking(formats.TABLES, formats.LINES):
+            if has_columns(source, encoding, delimiter):
+                self.table = open_source(source, [column or "", *usual], encoding, delimiter)
+                self.column = self.table.choose_column(column, usual, "text_column")
+            else:
+                formats.require_text(name_of(source))
+                self.table, self.column = lines_as_table(name_of(source), encoding), 0
         self.count = sum(1 for _ in self.table)
         require(self.count, f"{self.table.path} has no texts. Check the path.")
+        if not isinstance(source, Table):
+            log_read(self.table, {"texts": self.count}, {"text": self.column})
 
 
 def write_json_lines(path: str, objects: Iterable[Mapping[str, Any]]) -> None:

@@ -7,7 +7,7 @@ import statistics
 from collections.abc import Iterator, Set
 from dataclasses import dataclass, replace
 
-from official_bert.errors import BertError
+from official_bert.errors import BertError, log
 from official_bert.io import text_files
 from official_bert.io.tables import header
 from official_bert.io.tables.table import Row, Table
@@ -16,9 +16,24 @@ MAX_CELL_CHARACTERS = 16 << 20
 
 _DELIMITERS = {"\t": "tab", ";": "semicolon", ",": "comma", "|": "|"}  # the first wins a tie
 _NO_DELIMITER = "\ud800"  # a lone surrogate, which no text file can hold
+_STAND_IN = "\ud801"  # for a delimiter of several characters, as `csv` takes only one
+_NAMED = {"space": " ", "\\t": "\t"} | {name: mark for mark, name in _DELIMITERS.items()}
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 _CODE_FENCE = re.compile(r"\s*```+ ?\w*\s*")
 _LONE_CR = re.compile(r"\r(?!\r*\n|\r*$)")
+
+
+def named(flag: str | None) -> str | None:
+    """The delimiter that a value of `--delimiter` stands for."""
+    if flag is None:
+        return None
+    delimiter = _NAMED.get(flag.lower(), flag.replace("\\t", "\t"))
+    if not delimiter or delimiter.isalnum() or re.search('["\r\n\ud800-\udfff]', delimiter):
+        raise BertError(
+            f"--delimiter is {flag[:40]!r}, which cannot separate columns. Give tab, space, or "
+            "marks such as ; or ||| (in quotes, for the shell)."
+        )
+    return delimiter
 
 
 def _without_fence(path: str, rows: Iterator[Row]) -> Iterator[Row]:
@@ -55,9 +70,11 @@ class _Dialect:
 
     def _rows(self, strict: bool) -> Iterator[Row]:
         csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
+        is_long = len(self.delimiter) > 1
+        lines = self.lines()
         reader = csv.reader(
-            self.lines(),
-            delimiter=self.delimiter,
+            (line.replace(self.delimiter, _STAND_IN) for line in lines) if is_long else lines,
+            delimiter=_STAND_IN if is_long else self.delimiter,
             quoting=csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE,
             skipinitialspace=True,
             strict=strict,
@@ -65,6 +82,8 @@ class _Dialect:
         line = 1
         try:
             for cells in reader:
+                if is_long:
+                    cells = [cell.replace(_STAND_IN, self.delimiter) for cell in cells]
                 is_hint = line == 1 and _EXCEL_HINT.fullmatch(self.delimiter.join(cells))
                 if not header.is_empty(cells) and not is_hint:
                     yield Row(line, cells)
@@ -110,32 +129,42 @@ def _find_delimiter(file: _Dialect, names: Set[str], usual: str | None) -> str:
 
 def _uses_quotes(dialect: _Dialect, usual: str | None) -> bool:
     """Spreadsheets quote a TSV's cells and most programs do not, so the whole file decides."""
-    if dialect.delimiter not in ("\t", _NO_DELIMITER):
+    if dialect.delimiter in (",", ";", "|"):
         return True
     if dialect.delimiter == _NO_DELIMITER and usual is None:
         return False
     try:
-        return not any(map(_spans_rows, dialect.rows()))
+        return not any(_spans_rows(row, dialect.delimiter) for row in dialect.rows())
     except BertError:
         return False
 
 
-def _spans_rows(row: Row) -> bool:
+def _spans_rows(row: Row, delimiter: str) -> bool:
     """Whether each line of a quoted row is as wide as a row, as when two stray quotes pair up."""
-    text = "\t".join(row.cells)
+    text = delimiter.join(row.cells)
     if "\n" not in text or len(row.cells) < 2:
         return False
-    return all(line.count("\t") == len(row.cells) - 1 for line in text.split("\n") if line)
+    return all(line.count(delimiter) == len(row.cells) - 1 for line in text.split("\n") if line)
 
 
-def open_delimited(path: str, names: Set[str], usual: str | None, encoding: str | None) -> Table:
+def open_delimited(
+    path: str, names: Set[str], usual: str | None, encoding: str | None, delimiter: str | None
+) -> Table:
     """`usual` is the delimiter that the file's name suggests; None for plain text."""
-    delimiter = _find_delimiter(_Dialect(path, encoding), names, usual)
+    file = _Dialect(path, encoding)
+    if delimiter and not any(
+        delimiter in line for line in itertools.islice(file.lines(), header.HEAD_ROWS)
+    ):
+        log.warning(f"{path} has no {delimiter!r} in its first lines, so --delimiter is not used.")
+        delimiter = None
+    delimiter = delimiter or _find_delimiter(file, names, usual)
     dialect = _Dialect(path, encoding, delimiter)
     dialect = replace(dialect, quoted=_uses_quotes(dialect, usual))
     start = header.find_start(path, dialect.head(), names)
     width = len(start.columns)
     needed = header.used_width(start.row.cells) if start.is_header else width
+
+    name = _DELIMITERS.get(delimiter, repr(delimiter))
 
     def rows() -> Iterator[Row]:
         for row in start.data(dialect.rows()):
@@ -147,9 +176,11 @@ def open_delimited(path: str, names: Set[str], usual: str | None, encoding: str 
             else:
                 raise BertError(
                     f"{path}, line {row.line}: {len(cells)} column(s), but the table has {width}. "
-                    f"Look for a missing cell, or a {_DELIMITERS[delimiter]} or line break in a "
+                    f"Look for a missing cell, or a {name} or line break in a "
                     "text that is not in quotes."
                 )
 
-    found = delimiter if delimiter in _DELIMITERS else None
-    return Table(path, start.columns, rows, start.is_header, delimiter=found)
+    if delimiter == _NO_DELIMITER:
+        return Table(path, start.columns, rows, start.is_header, format="one column of text")
+    kind = {",": "CSV", "\t": "TSV"}.get(delimiter, f"columns separated by {delimiter!r}")
+    return Table(path, start.columns, rows, start.is_header, delimiter=delimiter, format=kind)

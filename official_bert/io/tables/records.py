@@ -6,6 +6,7 @@ from typing import Any
 
 from official_bert.errors import BertError, require
 from official_bert.io import files, text_files
+from official_bert.io.formats import WrongFormat
 from official_bert.io.tables.cells import as_text, tidy
 from official_bert.io.tables.table import MAX_COLUMNS, Row, Table
 
@@ -14,7 +15,7 @@ def _json_table(path: str, objects: Callable[[], Iterator[tuple[int, Any]]], uni
     keys: dict[str, Any] = {}
     for number, content in objects():
         if not isinstance(content, dict):
-            raise BertError(
+            raise WrongFormat(
                 f'{path}, {unit} {number}: expected an object, such as {{"text": ...}}.'
             )
         keys.update(content)
@@ -27,7 +28,8 @@ def _json_table(path: str, objects: Callable[[], Iterator[tuple[int, Any]]], uni
             if content:
                 yield Row(number, [as_text(content.get(key)) for key in keys])
 
-    return Table(path, [tidy(as_text(key)) for key in keys], rows, unit=unit)
+    kind = "JSON Lines" if unit == "line" else "JSON"
+    return Table(path, [tidy(as_text(key)) for key in keys], rows, unit=unit, format=kind)
 
 
 def open_json_lines(path: str, encoding: str | None) -> Table:
@@ -73,4 +75,4 @@ def open_parquet(path: str) -> Table:
     def rows() -> Iterator[Row]:
         return (Row(n, [as_text(value) for value in row]) for n, row in enumerate(values(), 1))
 
-    return Table(path, [tidy(name) for name in names], rows, unit="row")
+    return Table(path, [tidy(name) for name in names], rows, unit="row", format="Parquet")

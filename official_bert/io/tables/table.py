@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from official_bert.errors import BertError, first_few
+from official_bert.io.formats import WrongFormat
 from official_bert.io.tables.cells import name_key
 
 MAX_COLUMNS = 16_384
@@ -30,6 +31,7 @@ class Table:
     has_header: bool = True
     unit: str = "line"  # what `Row.line` counts
     delimiter: str | None = None
+    format: str = "rows in memory"  # for the log
 
     def __iter__(self) -> Iterator[Row]:
         return self.rows()
@@ -60,7 +62,7 @@ class Table:
         if name.isdecimal() and len(name) < 6 and 1 <= int(name) <= len(self.columns):
             return int(name) - 1
         remedy = f"Check --{flag}." if flag else "Add it, or correct the header."
-        raise BertError(f"{self.path} has no column {name!r}. {self.describe_columns()} {remedy}")
+        raise WrongFormat(f"{self.path} has no column {name!r}. {self.describe_columns()} {remedy}")
 
     def choose_column(self, given: str | None, usual: Sequence[str], flag: str) -> int:
         """The column that the flag names; else the first with a usual name; else the only one."""
@@ -70,7 +72,7 @@ class Table:
             return found
         if len(self.columns) == 1 and flag == "text_column":
             return 0
-        raise BertError(
+        raise WrongFormat(
             f"{self.path} has no column called {' or '.join(usual[:2])}. "
             f"{self.describe_columns()} Name the right one with --{flag}."
         )

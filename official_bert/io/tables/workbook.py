@@ -71,4 +71,4 @@ def open_workbook(path: str, names: Set[str]) -> Table:
             for row in start.data(_sheet_rows(path, book[title])):
                 yield header.padded(row, len(start.columns))
 
-    return Table(path, start.columns, rows, start.is_header, unit="row")
+    return Table(path, start.columns, rows, start.is_header, unit="row", format=f"sheet {title!r}")

@@ -166,12 +166,15 @@ def open_text_table(
     pair: bool | None,
     labelled: bool,
     encoding: str | None = None,
+    delimiter: str | None = None,
 ) -> TextTable:
     """Columns are those `given`; else those `recorded` in training, if there; else the obvious.
 
     `pair` says whether the model takes two texts, if that is known.
     """
-    table = open_source(source, [*given.each(), *recorded.each(), *_USUAL_NAMES], encoding)
+    table = open_source(
+        source, [*given.each(), *recorded.each(), *_USUAL_NAMES], encoding, delimiter
+    )
     path, guess = table.path, _Guesses(table)
     if pair is False and given.text_b:
         raise BertError("The model was trained on single texts. Drop --text_b_column.")
