@@ -1,10 +1,14 @@
 """A whole run or export, from its settings. The scripts and the Python API both end here."""
 
+import dataclasses
+
 from official_bert import tasks
 from official_bert.checkpoints.source import ModelSource, Overrides, open_model
 from official_bert.errors import log, require
 from official_bert.export import hub, huggingface, litert, serving, tf1
 from official_bert.export.settings import ExportSettings, FormatSettings
+from official_bert.report import write_report
+from official_bert.report.content import History
 from official_bert.settings import TrainingSettings
 from official_bert.tasks.classification import glue_tasks
 from official_bert.tasks.classification.labels import head_labels
@@ -16,6 +20,13 @@ def run_task(settings: TrainingSettings) -> Run:
     name = next(name for name in tasks.FOLDERS if tasks.settings_type(name) is type(settings))
     run = Run(tasks.task_type(name), settings)
     run.execute()
+    if (report := getattr(run, "report", None)) and run.hardware.is_chief:
+        step, record = run.folder.step, run.folder.newest_record()
+        model = run.folder.prefix(step) if step else settings.init_checkpoint
+        history = record.history if step and record else History()
+        facts = {**report.facts, "Model": model}
+        report = dataclasses.replace(report, history=history, step=step, facts=facts)
+        run.write("report.html", write_report, report)
     if (export_dir := settings.given("export_dir")) and run.hardware.is_chief:
         # Loaded again, because the network in use may be distributed or in half precision.
         log.info(f"Exported {serving.export_serving(stored_task(run.model), export_dir)[0]}")

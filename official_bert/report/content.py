@@ -2,12 +2,38 @@
 
 import dataclasses
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 MAX_MISTAKES = 50
+
+Interval = tuple[float, float]
+
+# By how a score's name ends. Counts and thresholds are no scores.
+_RANGES: dict[tuple[str, ...], Interval | None] = {
+    ("questions", "threshold"): None,
+    ("loss",): (0, math.inf),
+    ("mcc", "pearson", "spearman"): (-1, 1),
+}
+_IN_PERCENT = re.compile("(best_|has_answer_|no_answer_)?(exact_match|f1)")  # SQuAD's
+
+
+def score_range(name: str) -> Interval | None:
+    usual = (0, 100 if _IN_PERCENT.fullmatch(name) else 1)
+    return next((ends for endings, ends in _RANGES.items() if name.endswith(endings)), usual)
+
+
+class Baseline(NamedTuple):
+    """A simple method's scores on the dev set, under the names of the model's."""
+
+    name: str
+    scores: Mapping[str, float]
+    to_beat: Sequence[str]  # the scores in which a model should not be worse
+    chance: str = ""  # the score in which this method is no better than guessing, if any
+    note: str = ""  # what it was fitted and scored on, if not on every row
 
 
 @dataclasses.dataclass
