@@ -1,16 +1,25 @@
-"""The 2018 optimizer and learning-rate schedule, and LAMB for large batches."""
+"""The 2018 optimizer and learning-rate schedule, LAMB for large batches, and Muon."""
 
-from collections.abc import Sequence
+import collections
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
+
+from official_bert.settings import OptimizerSettings
 
 __all__ = ["AdamWeightDecayOptimizer", "LambOptimizer", "WarmupLinearDecay", "create_optimizer"]
 
 _UNDECAYED_NAMES = ("bias", "gamma", "beta", "LayerNorm", "layer_norm")
 # From this many numbers on, a weight's update is worth compiling into fewer passes over memory.
 _LEAST_COMPILED_SIZE = 1 << 20
+_MUON_MOMENTUM = 0.95
+_MUON_STEP_SIZE = 0.2  # the root mean square of an update at a rate of 1, about that of AdamW
+
+_Slot = tuple[Any, ...]  # a weight and then its moments, as TensorFlow variables
+_Update = tuple[_Slot, tf.Tensor, bool]  # with its gradient, and whether the weight decays
 
 
 @keras.saving.register_keras_serializable("official_bert")
@@ -32,8 +41,25 @@ class WarmupLinearDecay(keras.optimizers.schedules.LearningRateSchedule):
         return dict(vars(self))
 
 
+class WarmupStableDecay(WarmupLinearDecay):
+    """Rises from 0 to `peak`, stays there, and falls to 0 over the last `num_decay_steps`."""
+
+    def __init__(
+        self, peak: float, num_train_steps: int, num_warmup_steps: int, num_decay_steps: int
+    ) -> None:
+        super().__init__(peak, num_train_steps, num_warmup_steps)
+        self.num_decay_steps = num_decay_steps
+
+    def __call__(self, step: Any) -> tf.Tensor:
+        step = tf.cast(step, tf.float32)
+        rising = tf.where(step < self.num_warmup_steps, step / max(self.num_warmup_steps, 1), 1.0)
+        falling = (self.num_train_steps - step) / max(self.num_decay_steps, 1)
+        return self.peak * tf.clip_by_value(falling, 0.0, rising)
+
+
 class _Step(NamedTuple):
     number: tf.Tensor  # from 1
+    finite: tf.Tensor
     gradient_factor: tf.Tensor
     rate: tf.Tensor
     beta_1: tf.Tensor
@@ -58,6 +84,7 @@ class _Variables:
         self.indices = {_tensorflow_variable(v).ref(): i for i, v in enumerate(variables)}
         # Not shared between optimizers: a trace fails once the variables it first saw are freed.
         self.compiled_adam = tf.function(_adam, jit_compile=True, autograph=False)
+        self.compiled_step: Callable[..., tf.Tensor] | None = None
 
 
 def _adam(
@@ -103,6 +130,14 @@ class AdamWeightDecayOptimizer(keras.optimizers.Optimizer):
         index = self._built_on.indices[_tensorflow_variable(variable).ref()]
         return self._m[index], self._v[index]
 
+    def state_of(self, variable: keras.Variable) -> dict[str, keras.Variable]:
+        """A weight's moments, by the endings of their checkpoint names."""
+        return dict(zip(("adam_m", "adam_v"), self.moments(variable), strict=True))
+
+    def compile_with(self, compiler: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
+        """After `build`, makes all that follows the sum over replicas one compiled function."""
+        self._built_on.compiled_step = compiler(self._step)
+
     def apply(self, grads: Sequence[Any], trainable_variables: Any = None) -> None:
         self.update(grads, trainable_variables or self._built_on.all)
 
@@ -117,38 +152,58 @@ class AdamWeightDecayOptimizer(keras.optimizers.Optimizer):
         context = tf.distribute.get_replica_context()
         if context.num_replicas_in_sync > 1:
             dense = context.all_reduce("SUM", dense)
-        norm = tf.linalg.global_norm(dense) / loss_scale
+        slots = [self._slot(variable) for _, variable in pairs]
+        decays = [not any(name in v.name for name in _UNDECAYED_NAMES) for _, v in pairs]
+
+        def on_each_device(strategy: tf.distribute.Strategy, gradients: Any, scale: Any) -> Any:
+            def update_copies(_: Any, *arguments: Any) -> tf.Tensor:
+                return (self._built_on.compiled_step or self._step)(*arguments, decays)
+
+            number = tf.cast(self.iterations, tf.float32) + 1
+            rate = tf.cast(self.learning_rate, tf.float32)
+            arguments = slots, gradients, scale, number, rate
+            norms = strategy.extended.update(slots[0][0], update_copies, arguments, group=False)
+            self.iterations.value.assign_add(1)
+            return norms[0]
+
+        return context.merge_call(on_each_device, args=(dense, loss_scale))
+
+    def _slot(self, variable: Any) -> _Slot:
+        return _tensorflow_variable(variable), *(m.value for m in self.state_of(variable).values())
+
+    def _step(
+        self,
+        slots: Sequence[_Slot],
+        gradients: Sequence[tf.Tensor],
+        loss_scale: Any,
+        number: tf.Tensor,
+        rate: tf.Tensor,
+        decays: Sequence[bool],
+    ) -> tf.Tensor:
+        """Clips the summed gradients, and updates one device's copy of every weight."""
+        norm = tf.linalg.global_norm(gradients) / loss_scale
         finite = tf.math.is_finite(norm)
         factor = 1 / (tf.maximum(1.0, norm / self.max_gradient_norm) * loss_scale)
-
-        def update_all(strategy: tf.distribute.Strategy, gradients: Any, *scalars: Any) -> None:
-            finite, factor = (strategy.experimental_local_results(s)[0] for s in scalars)
-            # Skip the update when the gradient is not finite: zero rate, and moments kept as is.
-            step = _Step(
-                number=tf.cast(self.iterations, tf.float32) + 1,
-                gradient_factor=tf.where(finite, factor, 0.0),
-                rate=tf.where(finite, tf.cast(self.learning_rate, tf.float32), 0.0),
-                beta_1=tf.where(finite, self.beta_1, 1.0),
-                beta_2=tf.where(finite, self.beta_2, 1.0),
-            )
-            for gradient, (_, variable) in zip(gradients, pairs, strict=True):
-                m, v = self.moments(variable)
-                decays = not any(name in variable.name for name in _UNDECAYED_NAMES)
-                strategy.extended.update(
-                    _tensorflow_variable(variable),
-                    self._update_weight,
-                    args=(m.value, v.value, gradient, step),
-                    kwargs={"decay": self.weight_decay_rate if decays else 0.0},
-                    group=False,
-                )
-            self.iterations.value.assign_add(1)
-
-        context.merge_call(update_all, args=(dense, finite, factor))
+        # Skip the update when the gradient is not finite: zero rate, and moments kept as is.
+        step = _Step(
+            number=number,
+            finite=finite,
+            gradient_factor=tf.where(finite, factor, 0.0),
+            rate=tf.where(finite, rate, 0.0),
+            beta_1=tf.where(finite, self.beta_1, 1.0),
+            beta_2=tf.where(finite, self.beta_2, 1.0),
+        )
+        self._update_weights(list(zip(slots, gradients, decays, strict=True)), step)
         return norm
 
+    def _update_weights(self, updates: Sequence[_Update], step: _Step) -> None:
+        for (weight, m, v), gradient, decays in updates:
+            self._update_weight(weight, m, v, gradient, step, decays)
+
     def _update_weight(
-        self, weight: Any, m: Any, v: Any, gradient: tf.Tensor, step: _Step, decay: float
+        self, weight: Any, m: Any, v: Any, gradient: tf.Tensor, step: _Step, decays: bool
     ) -> None:
+        decay = self.weight_decay_rate if decays else 0.0
         alone_on_cpu = "CPU" in weight.device and not tf.distribute.has_strategy()
         if alone_on_cpu and weight.shape.num_elements() >= _LEAST_COMPILED_SIZE:
             self._built_on.compiled_adam(weight, m, v, gradient, step, decay, self.epsilon)
@@ -180,18 +235,73 @@ class LambOptimizer(AdamWeightDecayOptimizer):
     """LAMB (You et al., 2020): bias-corrected Adam, with each matrix's step scaled to its norm."""
 
     def _update_weight(
-        self, weight: Any, m: Any, v: Any, gradient: tf.Tensor, step: _Step, decay: float
+        self, weight: Any, m: Any, v: Any, gradient: tf.Tensor, step: _Step, decays: bool
     ) -> None:
         mean, square = step.advance_moments(m, v, gradient)
         mean = mean / (1 - self.beta_1**step.number)
         square = square / (1 - self.beta_2**step.number)
         direction = mean / (tf.sqrt(square) + self.epsilon)
-        if decay:
-            direction += decay * weight
+        if decays:
+            direction += self.weight_decay_rate * weight
             weight_norm, direction_norm = tf.norm(weight), tf.norm(direction)
             nonzero = (weight_norm > 0) & (direction_norm > 0)
             direction *= tf.where(nonzero, weight_norm / direction_norm, 1.0)
         weight.assign_sub(step.rate * direction, read_value=False)
+
+
+class MuonOptimizer(AdamWeightDecayOptimizer):
+    """Muon (Jordan et al., 2024) for `matrices`, and AdamW for all other weights.
+
+    A matrix moves along its Nesterov momentum, with every singular value set near 1. That step is
+    scaled to the size of AdamW's (Liu et al., 2025), so that one learning rate serves both.
+    """
+
+    def __init__(self, learning_rate: Any, matrices: Sequence[Any], **adam: Any) -> None:
+        super().__init__(learning_rate, **adam)
+        self._matrices = _Variables(matrices)
+
+    def _is_matrix(self, variable: Any) -> bool:
+        return _tensorflow_variable(variable).ref() in self._matrices.indices
+
+    def build(self, variables: Sequence[keras.Variable]) -> None:
+        if not self.built:
+            super().build([v for v in variables if not self._is_matrix(v)])
+            self._momenta = [
+                self.add_variable_from_reference(matrix, "muon_m") for matrix in self._matrices.all
+            ]
+
+    def state_of(self, variable: keras.Variable) -> dict[str, keras.Variable]:
+        if not self._is_matrix(variable):
+            return super().state_of(variable)
+        return {"muon_m": self._momenta[self._matrices.indices[variable.value.ref()]]}
+
+    def _update_weights(self, updates: Sequence[_Update], step: _Step) -> None:
+        super()._update_weights([update for update in updates if len(update[0]) == 3], step)
+        beta = tf.where(step.finite, _MUON_MOMENTUM, 1.0)
+        by_shape = collections.defaultdict(list)
+        for (weight, momentum), gradient, _ in (u for u in updates if len(u[0]) == 2):
+            gradient = step.clipped(gradient)
+            direction = gradient + beta * momentum.assign(beta * momentum + gradient)
+            by_shape[tuple(weight.shape)].append((weight, direction))
+        kept = 1 - step.rate * self.weight_decay_rate
+        for shape, pairs in by_shape.items():
+            weights, directions = zip(*pairs, strict=True)
+            size = step.rate * (_MUON_STEP_SIZE * math.sqrt(max(shape)))
+            moves = tf.unstack(size * _orthogonalize(tf.stack(directions)))
+            for weight, move in zip(weights, moves, strict=True):
+                weight.assign(kept * weight - move, read_value=False)
+
+
+def _orthogonalize(matrices: tf.Tensor) -> tf.Tensor:
+    """[N, rows, columns]. Five Newton-Schulz steps take singular values to between 0.7 and 1.2."""
+    is_tall = matrices.shape[1] > matrices.shape[2]
+    linear = 3.4445 * tf.eye(min(matrices.shape[1:]))
+    x = tf.math.l2_normalize(matrices, (1, 2), epsilon=1e-20)
+    for _ in range(5):
+        gram = tf.matmul(x, x, transpose_a=is_tall, transpose_b=not is_tall)  # the smaller one
+        factor = linear + gram @ (2.0315 * gram) - 4.7750 * gram
+        x = x @ factor if is_tall else factor @ x
+    return x
 
 
 def _tensorflow_variable(variable: Any) -> tf.Variable:
@@ -204,3 +314,28 @@ def create_optimizer(
     """The 2018 optimizer, or "lamb", on the 2018 schedule. It works in Keras's `fit`."""
     kind = {"adamw": AdamWeightDecayOptimizer, "lamb": LambOptimizer}[optimizer]
     return kind(WarmupLinearDecay(init_lr, num_train_steps, num_warmup_steps or 0))
+
+
+def from_settings(
+    settings: OptimizerSettings,
+    peak: float,
+    num_steps: int,
+    num_warmup_steps: int,
+    matrices: Sequence[keras.Variable],
+) -> AdamWeightDecayOptimizer:
+    """`matrices` are the weights that Muon would train."""
+    schedule = WarmupLinearDecay(peak, num_steps, num_warmup_steps)
+    if settings.lr_schedule == "wsd":
+        num_decay_steps = round(num_steps * settings.decay_proportion)
+        schedule = WarmupStableDecay(peak, num_steps, num_warmup_steps, num_decay_steps)
+    adam: dict[str, Any] = {
+        "weight_decay_rate": settings.weight_decay,
+        "beta_1": settings.adam_beta1,
+        "beta_2": settings.adam_beta2,
+        "epsilon": settings.adam_epsilon,
+        "max_gradient_norm": settings.max_grad_norm or math.inf,
+    }
+    if settings.optimizer == "muon":
+        return MuonOptimizer(schedule, matrices, **adam)
+    kind = LambOptimizer if settings.optimizer == "lamb" else AdamWeightDecayOptimizer
+    return kind(schedule, **adam)

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import math
+import re
 import signal
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,18 +13,20 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from official_bert import optimization
 from official_bert.batching.examples import Examples, Stream
 from official_bert.batching.layouts import Batch, pack, stack
 from official_bert.errors import BertError, Interrupted, log
 from official_bert.modeling.heads import Network
 from official_bert.modeling.layers import named_weights
-from official_bert.optimization import create_optimizer
 from official_bert.process import on_stop_signals
 from official_bert.progress import Progress
 from official_bert.report.content import History
+from official_bert.settings import OptimizerSettings
 from official_bert.tf_private import without_cpu_fusion
 from official_bert.training.hardware import Hardware
 
+_BLOCK_MATRIX = re.compile(r"/layer_\d+/.*/kernel$")
 _LOSS_SMOOTHING = 0.95
 _INITIAL_LOSS_SCALE = 2.0**15
 _STEPS_BEFORE_DOUBLING = 1000
@@ -35,7 +38,7 @@ class TrainingOptions:
     num_warmup_steps: int = 0
     batch_size: int = 32  # of one update, over all replicas and accumulation steps
     learning_rate: float = 5e-5
-    optimizer: str = "adamw"
+    optimizer: OptimizerSettings | str = "adamw"
     seed: int = 12345
     accumulation_steps: int = 1
     steps_per_call: int = 1
@@ -75,9 +78,14 @@ class Trainer:
         }
         self._variables = list(self._weights.values())
         schedule = options.learning_rate, options.num_steps, options.num_warmup_steps
+        matrices = [weight for name, weight in self._weights.items() if _BLOCK_MATRIX.search(name)]
         with hardware.scope():
-            self.optimizer = create_optimizer(*schedule, options.optimizer)
+            if isinstance(options.optimizer, str):
+                self.optimizer = optimization.create_optimizer(*schedule, options.optimizer)
+            else:
+                self.optimizer = optimization.from_settings(options.optimizer, *schedule, matrices)
             self.optimizer.build(self._variables)
+            self.optimizer.compile_with(hardware.compiled)
             self._loss_scale = LossScale() if hardware.settings.dtype == "fp16" else None
             accumulating = options.accumulation_steps > 1
             self._sums = [_replica_zeros(v.shape) for v in self._variables if accumulating]
@@ -92,7 +100,7 @@ class Trainer:
         """Everything that a resumed run needs, by checkpoint name."""
         state = {"global_step": self.optimizer.iterations, **named_weights(self.network)}
         for name, weight in self._weights.items():
-            state[f"{name}/adam_m"], state[f"{name}/adam_v"] = self.optimizer.moments(weight)
+            state |= {f"{name}/{kind}": m for kind, m in self.optimizer.state_of(weight).items()}
         if self._loss_scale:
             state["loss_scale/scale"] = self._loss_scale.scale
             state["loss_scale/good_steps"] = self._loss_scale.good_steps
