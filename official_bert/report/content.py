@@ -106,7 +106,7 @@ class Confusion:
     def from_ids(
         cls, labels: Sequence[str], expected: np.ndarray, predicted: np.ndarray
     ) -> "Confusion":
-        counts = np.zeros((len(labels), len(labels)), np.int64)
+        counts = np.zeros((len(labels), len(labels)), np.int32)
         np.add.at(counts, (expected, predicted), 1)
         return cls(labels, counts)
 
@@ -121,12 +121,56 @@ class Confusion:
 
 
 @dataclasses.dataclass(frozen=True)
+class Coverage:
+    """How accurate a classifier is on the fraction of texts of which it is most confident."""
+
+    confidences: np.ndarray
+    is_right: np.ndarray
+    calibration_error: float
+    threshold: float | None = None  # below it, the model abstains
+
+    def at(self, thresholds: Any) -> tuple[Any, Any]:
+        """The coverage and the accuracy at each threshold. No text makes no mistake."""
+        order = np.argsort(-self.confidences)
+        answered = np.searchsorted(-self.confidences[order], np.negative(thresholds), "right")
+        wrong = np.cumsum([0, *~self.is_right[order]])[answered]
+        return answered / len(order), 1 - wrong / np.maximum(answered, 1)
+
+
+class WeightedWord(NamedTuple):
+    start: int
+    end: int
+    weight: float
+
+
+@dataclasses.dataclass(frozen=True)
 class Mistake:
     text: str  # line breaks are kept
     expected: str
     predicted: str
     confidence: float | None = None  # a probability
     where: str = ""  # such as "line 12", or a question's id
+    words: Sequence[WeightedWord] = ()  # of `text`; a positive weight favours the prediction
+    record: Any = None  # what the task needs in order to weight them
+
+
+@dataclasses.dataclass(frozen=True)
+class Repeats:
+    """The scores of several runs that differ in their fold or their seed."""
+
+    title: str
+    runs: Mapping[str, Mapping[str, float]]  # by the run's folder
+    baselines: Sequence[Baseline] = ()  # their means
+
+    def summary(self) -> dict[str, dict[str, float]]:
+        """Of each score that every run has."""
+        first, *others = runs = self.runs.values()
+        names = [name for name in first if score_range(name) and all(name in o for o in others)]
+        values = {name: np.array([run[name] for run in runs], float) for name in names}
+        return {
+            name: {"mean": own.mean(), "std": own.std(ddof=1), "min": own.min(), "max": own.max()}
+            for name, own in values.items()
+        }
 
 
 @dataclasses.dataclass(frozen=True)
@@ -141,3 +185,10 @@ class Report:
     mistakes: Sequence[Mistake] = ()
     facts: Mapping[str, object] = dataclasses.field(default_factory=dict)  # such as the dev file
     step: int = 0  # of the weights that were scored; the curves mark it
+    coverage: Coverage | None = None
+    intervals: Mapping[str, Interval] = dataclasses.field(default_factory=dict)  # of `scores`
+    baselines: Sequence[Baseline] = ()
+    repeats: Mapping[str, Repeats] = dataclasses.field(default_factory=dict)  # "folds", "seeds"
+    base_model: str | None = None
+    settings: Mapping[str, object] = dataclasses.field(default_factory=dict)
+    warnings: Sequence[str] = ()

@@ -4,17 +4,18 @@ Shapes: N texts have W windows, and a row of logits has `size` values.
 """
 
 import dataclasses
-import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 import scipy.special
 import scipy.stats
-import sklearn.metrics
 
 from official_bert.checkpoints.metadata import CLASSIFICATION, MULTI_LABEL, REGRESSION
 from official_bert.errors import first_few
+
+_VALUES_PER_CHUNK = 1 << 20
+_CALIBRATION_BINS = 15
 
 
 class Problem:
@@ -40,6 +41,10 @@ class Problem:
     def _join(self, logits: np.ndarray, firsts: np.ndarray, counts: np.ndarray) -> np.ndarray:
         return np.add.reduceat(logits, firsts) / counts[:, None]  # the mean
 
+    def window_weights(self, logits: np.ndarray) -> np.ndarray:
+        """How much each of one text's [W, size] logits counts when they are joined."""
+        return np.full(logits.shape, 1 / len(logits))
+
     def outputs(self, logits: np.ndarray) -> np.ndarray:
         """Probabilities or scores, [N, size]."""
         return logits
@@ -50,6 +55,14 @@ class Problem:
 
     def confidences(self, logits: np.ndarray) -> np.ndarray | None:
         return None
+
+    def is_right(self, logits: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        """[N]: whether the whole of each prediction is."""
+
+        def matches(logits: np.ndarray, truth: np.ndarray) -> np.ndarray:
+            return (self.decide(logits) == truth).reshape(len(truth), -1).all(axis=1)
+
+        return by_chunk(matches, logits, truth)
 
     def name(self, target: np.ndarray) -> str:
         """One text's target or prediction, in words."""
@@ -77,9 +90,12 @@ class SingleLabel(Problem):
 
         In a plain mean, many windows that show nothing would outvote the one that decides.
         """
-        leads = np.diff(np.sort(logits, axis=1)[:, -2:], axis=1)
+        leads = _leads(logits)
         weights = np.exp(leads - np.repeat(np.maximum.reduceat(leads, firsts), counts, axis=0))
         return np.add.reduceat(weights * logits, firsts) / np.add.reduceat(weights, firsts)
+
+    def window_weights(self, logits: np.ndarray) -> np.ndarray:
+        return np.broadcast_to(scipy.special.softmax(_leads(logits), axis=0), logits.shape)
 
     def outputs(self, logits: np.ndarray) -> np.ndarray:
         return scipy.special.softmax(logits, axis=-1)
@@ -88,23 +104,30 @@ class SingleLabel(Problem):
         return logits.argmax(axis=1)
 
     def confidences(self, logits: np.ndarray) -> np.ndarray:
-        return self.outputs(logits).max(axis=1)
+        return by_chunk(lambda some: self.outputs(some).max(axis=1), logits)
 
     def name(self, target: np.ndarray) -> str:
         return self.labels[int(target)]
 
     def scores(self, logits: np.ndarray, truth: np.ndarray, batch_size: int) -> dict[str, float]:
         """`eval_f1` is that of class 1 if there are two classes, and otherwise the macro F1."""
-        log_probabilities = scipy.special.log_softmax(logits.astype(np.float64), axis=-1)
-        guesses, average = self.decide(logits), "binary" if self.size == 2 else "macro"
-        with warnings.catch_warnings(action="ignore"):  # with one class only, they are zero
-            return {
-                "eval_accuracy": float((guesses == truth).mean()),
-                "eval_f1": float(sklearn.metrics.f1_score(truth, guesses, average=average)),
-                "eval_mcc": float(sklearn.metrics.matthews_corrcoef(truth, guesses)),
-                **_losses(-log_probabilities[np.arange(len(truth)), truth], batch_size),
-                "eval_macro_f1": float(sklearn.metrics.f1_score(truth, guesses, average="macro")),
-            }
+        correct, guessed, true = counts = self.counts(logits, truth)
+        rows, hits = float(len(truth)), correct.sum()
+        spread = (rows**2 - guessed @ guessed) * (rows**2 - true @ true)
+        f1 = _macro_f1(*counts[:, 1:]) if self.size == 2 else _macro_f1(*counts)
+        return {
+            "eval_accuracy": float(hits / rows),
+            "eval_f1": f1,
+            "eval_mcc": float(spread and (hits * rows - guessed @ true) / spread**0.5),
+            **_losses(by_chunk(_cross_entropy, logits, truth), batch_size),
+            "eval_macro_f1": _macro_f1(*counts),
+        }
+
+    def counts(self, logits: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        """[3, size]: how often each class was predicted rightly, was predicted, and was true."""
+        guesses = self.decide(logits)
+        each = truth[guesses == truth], guesses, truth
+        return np.array([np.bincount(ids, minlength=self.size) for ids in each])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -118,6 +141,9 @@ class MultiLabel(Problem):
     def _join(self, logits: np.ndarray, firsts: np.ndarray, counts: np.ndarray) -> np.ndarray:
         return np.maximum.reduceat(logits, firsts)
 
+    def window_weights(self, logits: np.ndarray) -> np.ndarray:
+        return np.arange(len(logits))[:, None] == logits.argmax(axis=0)
+
     def outputs(self, logits: np.ndarray) -> np.ndarray:
         return scipy.special.expit(logits)
 
@@ -126,7 +152,7 @@ class MultiLabel(Problem):
 
     def confidences(self, logits: np.ndarray) -> np.ndarray:
         """That of the label which is most in doubt."""
-        return self.outputs(np.abs(logits).min(axis=1))
+        return self.outputs(by_chunk(lambda some: np.abs(some).min(axis=1), logits))
 
     def value(self, target: np.ndarray) -> list[str]:
         return [self.labels[index] for index in np.flatnonzero(target).tolist()]
@@ -139,21 +165,24 @@ class MultiLabel(Problem):
 
         The means over labels leave out those for which the score is not defined.
         """
-        truth, guesses, wide = truth > 0, logits > 0, logits.astype(np.float64)
-        doubled_hits = 2 * (truth & guesses).sum(axis=0)
-        totals = truth.sum(axis=0) + guesses.sum(axis=0)
-        f1s = doubled_hits[totals > 0] / totals[totals > 0]
-        precisions = [
-            sklearn.metrics.average_precision_score(truth[:, label], wide[:, label])
-            for label in np.flatnonzero(truth.any(axis=0))
-        ]
+        correct, guessed, true = counts = self.counts(logits, truth)
+        precisions = [_average_precision(logits[:, i], truth[:, i]) for i in np.flatnonzero(true)]
         return {
-            "eval_accuracy": float((truth == guesses).all(axis=1).mean()),
-            "eval_f1": float(doubled_hits.sum() / max(totals.sum(), 1)),
-            "eval_macro_f1": float(f1s.sum() / max(len(f1s), 1)),
+            "eval_accuracy": float(self.is_right(logits, truth).mean()),
+            "eval_f1": float(2 * correct.sum() / max(guessed.sum() + true.sum(), 1)),
+            "eval_macro_f1": _macro_f1(*counts),
             "eval_average_precision": float(sum(precisions) / max(len(precisions), 1)),
-            **_losses(np.logaddexp(0, np.where(truth, -wide, wide)).mean(axis=1), batch_size),
+            **_losses(by_chunk(_binary_cross_entropy, logits, truth), batch_size),
         }
+
+    def counts(self, logits: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        """[3, size]: how often each label was predicted rightly, was predicted, and was true."""
+
+        def count(logits: np.ndarray, truth: np.ndarray) -> np.ndarray:
+            guesses, truth = self.decide(logits), truth > 0
+            return np.array([[one.sum(axis=0) for one in (guesses & truth, guesses, truth)]])
+
+        return by_chunk(count, logits, truth).sum(axis=0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -181,12 +210,52 @@ class Score(Problem):
         """The correlations are zero where either side is constant."""
         scores = logits[:, 0].astype(np.float64)
         varied = np.ptp(scores) > 0 and np.ptp(truth) > 0
-        with warnings.catch_warnings(action="ignore"):
-            return {
-                "eval_pearson": float(varied and scipy.stats.pearsonr(scores, truth).statistic),
-                "eval_spearman": float(varied and scipy.stats.spearmanr(scores, truth).statistic),
-                **_losses((scores - truth) ** 2, batch_size),
-            }
+        return {
+            "eval_pearson": float(varied and np.corrcoef(scores, truth)[0, 1]),
+            "eval_spearman": float(
+                varied and np.corrcoef(scipy.stats.rankdata([scores, truth], axis=1))[0, 1]
+            ),
+            **_losses((scores - truth) ** 2, batch_size),
+        }
+
+
+def by_chunk(function: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndarray:
+    """Applies `function` to some rows at a time. With thousands of labels, a copy is gigabytes."""
+    rows = max(1, _VALUES_PER_CHUNK // arrays[0].shape[1])
+    firsts = range(0, len(arrays[0]) or 1, rows)
+    return np.concatenate([function(*(a[i : i + rows] for a in arrays)) for i in firsts])
+
+
+def calibration_error(confidences: np.ndarray, is_right: np.ndarray) -> float:
+    """The expected calibration error: the mean gap between confidence and accuracy, by bin."""
+    bins = np.minimum(confidences * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(int)
+    return float(np.abs(np.bincount(bins, confidences - is_right)).sum() / len(bins))
+
+
+def _leads(logits: np.ndarray) -> np.ndarray:
+    return np.diff(np.sort(logits, axis=1)[:, -2:], axis=1)
+
+
+def _macro_f1(correct: np.ndarray, guessed: np.ndarray, true: np.ndarray) -> float:
+    """Over the labels that were predicted or true."""
+    used = guessed + true > 0
+    return float((2 * correct[used] / (guessed + true)[used]).sum() / max(used.sum(), 1))
+
+
+def _average_precision(scores: np.ndarray, truth: np.ndarray) -> float:
+    """As scikit-learn's, which is too slow to call for each label of each subset."""
+    positives = np.sort(scores[truth > 0])
+    hits = len(positives) - np.searchsorted(positives, positives)
+    return float((hits / (len(scores) - np.searchsorted(np.sort(scores), positives))).mean())
+
+
+def _cross_entropy(logits: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    log_probabilities = scipy.special.log_softmax(logits.astype(np.float64), axis=-1)
+    return -log_probabilities[np.arange(len(truth)), truth]
+
+
+def _binary_cross_entropy(logits: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    return np.logaddexp(0, np.where(truth, -logits, logits).astype(np.float64)).mean(axis=1)
 
 
 def _losses(losses: np.ndarray, batch_size: int) -> dict[str, float]:

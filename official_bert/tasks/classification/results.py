@@ -12,9 +12,24 @@ from official_bert.io import files
 from official_bert.io.frames import unused_name
 from official_bert.io.tables import Row
 from official_bert.io.tables.writing import writing_csv
-from official_bert.report.content import MAX_MISTAKES, ClassScores, Confusion, Mistake, Report
+from official_bert.report.content import (
+    MAX_MISTAKES,
+    ClassScores,
+    Confusion,
+    Coverage,
+    Mistake,
+    Report,
+)
 from official_bert.tasks.classification.data import Rows
-from official_bert.tasks.classification.metrics import MultiLabel, Problem, Score, SingleLabel
+from official_bert.tasks.classification.metrics import (
+    MultiLabel,
+    Problem,
+    Score,
+    SingleLabel,
+    calibration_error,
+)
+
+PAIR_SEPARATOR = "\n\n"  # between the two texts of a mistake
 
 Chunks = Iterable[tuple[list[Row], np.ndarray]]  # rows, and their logits
 
@@ -41,9 +56,10 @@ def write_predictions(path: str, chunks: Chunks, columns: list[str], problem: Pr
 
 
 def warn_of_one_answer(problem: Problem, rows: Rows, logits: np.ndarray, can_weigh: bool) -> None:
-    guesses, truth = problem.decide(logits), np.asarray(rows.labels)
-    if (guesses == guesses[0]).all() and (truth != truth[0]).any() and problem.labels:
-        name = problem.name(guesses[0])
+    truth, first = np.asarray(rows.labels), problem.decide(logits[:1])
+    always_first = problem.is_right(logits, np.broadcast_to(first, truth.shape)).all()
+    if problem.labels and always_first and np.ptp(truth, axis=0).any():
+        name = problem.name(first[0])
         log.warning(
             f"Every dev prediction is {f'the class {name!r}' if name else 'no label'}. Try more "
             "epochs or another learning rate."
@@ -51,29 +67,32 @@ def warn_of_one_answer(problem: Problem, rows: Rows, logits: np.ndarray, can_wei
         )
 
 
-def with_predictions(report: Report, problem: Problem, rows: Rows, logits: np.ndarray) -> Report:
+def with_predictions(
+    report: Report, problem: Problem, rows: Rows, logits: np.ndarray, threshold: float | None = None
+) -> Report:
+    """`threshold` is the confidence below which the model abstains."""
     truth: Any = rows.labels
-    guesses, confidences = problem.decide(logits), problem.confidences(logits)
-    if isinstance(problem, SingleLabel):
-        confusion = Confusion.from_ids(problem.labels, truth, guesses)
-        report = dataclasses.replace(report, classes=confusion.class_scores(), confusion=confusion)
-    elif isinstance(problem, MultiLabel):
-        counts = (one.sum(axis=0) for one in (guesses & (truth > 0), guesses, truth))
-        classes = list(map(ClassScores.from_counts, problem.labels, *counts))
+    confidences, is_right = problem.confidences(logits), problem.is_right(logits, truth)
+    if isinstance(problem, SingleLabel | MultiLabel):
+        classes = list(map(ClassScores.from_counts, problem.labels, *problem.counts(logits, truth)))
         report = dataclasses.replace(report, classes=classes)
-    if confidences is None:
-        badness = np.abs(guesses - truth)
-    else:
-        badness = confidences * (guesses != truth).reshape(len(truth), -1).any(axis=1)
+    if isinstance(problem, SingleLabel) and confidences is not None:
+        error = calibration_error(confidences, is_right)
+        coverage = Coverage(confidences, is_right, error, threshold)
+        confusion = Confusion.from_ids(problem.labels, truth, problem.decide(logits))
+        report = dataclasses.replace(report, confusion=confusion, coverage=coverage)
+    badness = np.abs(logits[:, 0] - truth) if confidences is None else confidences * ~is_right
+    worst = np.argsort(-badness, kind="stable")[:MAX_MISTAKES]
     mistakes = [
         Mistake(
-            text="\n\n".join(filter(None, rows.texts[index])),
+            text=PAIR_SEPARATOR.join(filter(None, rows.texts[index])),
             expected=problem.name(truth[index]) or "(none)",
-            predicted=problem.name(guesses[index]) or "(none)",
+            predicted=problem.name(guess) or "(none)",
             confidence=None if confidences is None else float(confidences[index]),
             where=f"{rows.unit} {rows.lines[index]}",
+            record=(rows.texts[index], logits[index], truth[index]),
         )
-        for index in np.argsort(-badness, kind="stable")[:MAX_MISTAKES].tolist()
+        for index, guess in zip(worst.tolist(), problem.decide(logits[worst]), strict=True)
         if badness[index] > 0
     ]
     return dataclasses.replace(report, mistakes=mistakes)
