@@ -29,8 +29,15 @@ class CorpusSettings(EncodingSettings):
     text_column: str = setting("text", "The JSON Lines fields that hold text, separated by commas.")
     language: str = setting("en", "The language code whose rules split paragraphs into sentences.")
     num_workers: int | None = setting(
-        None, "Processes on this machine. Default: one for each core."
+        None, "Processes on this machine. Default: one for each core. With --runner, its workers."
     )
+    runner: str | None = setting(
+        None,
+        "Run on Apache Beam, with a runner such as DirectRunner, DataflowRunner, FlinkRunner or "
+        "SparkRunner. Flags that are not listed here then go to Beam.",
+        section="Apache Beam",
+    )
+    beam_options: tuple[str, ...] = ()  # those flags
 
 
 class RecordSettings(CorpusSettings):
