@@ -148,12 +148,15 @@ class Dense(Part):
         super().__init__(**kwargs)
         self.kernel = self.add_matrix("kernel", (inputs, outputs), config.initializer_range)
         self.bias = self.add_vector("bias", outputs) if config.has_biases else None
+        self.adapter: Any = None  # see `lora.py`
 
     def parts(self) -> Mapping[str, Any]:
-        return {"kernel": self.kernel, "bias": self.bias}
+        return {"kernel": self.kernel, "bias": self.bias, "lora": self.adapter}
 
     def call(self, values: tf.Tensor) -> tf.Tensor:
         product = tf.matmul(values, tf.cast(self.kernel, values.dtype))
+        if self.adapter is not None:
+            product += self.adapter(values)
         if self.bias is None:
             return product
         return tf.nn.bias_add(product, tf.cast(self.bias, values.dtype))
