@@ -30,6 +30,7 @@ def _glue(model: str, task: str, learning_rate: str) -> str:
 _SQUAD_DEV = "--do_predict --predict_file={data}/squad/dev-v1.1.json"
 ROWS = {
     "mrpc": _glue(UNCASED, "MRPC", "2e-5"),
+    "mrpc-lora": _glue(UNCASED, "MRPC", "2e-4") + " --lora_rank=8",
     "cola": _glue(CASED, "CoLA", "2e-5"),
     "sts-b": _glue(CASED, "STS-B", "2e-5"),
     "rte": _glue(CASED, "RTE", "2e-5"),
