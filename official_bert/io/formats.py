@@ -7,6 +7,7 @@ from official_bert.errors import BertError
 from official_bert.io import files
 
 TABLES = "a table (CSV, TSV, JSON, JSON Lines, Parquet, xlsx or xls)"
+TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xls", ".json", ".jsonl", ".ndjson", ".parquet")
 LINES = "a text on each line"
 XLSX, XLS, PARQUET = "a workbook or a zip archive", "an xls workbook", "Parquet"
 _SIGNATURES = {

@@ -3,20 +3,23 @@
 import hashlib
 import itertools
 import json
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from official_bert.errors import log, require
 from official_bert.io import files, formats, text_files
-from official_bert.io.tables import Row, Table, delimited, open_table
+from official_bert.io.formats import TABLE_SUFFIXES
+from official_bert.io.frames import unused_name
+from official_bert.io.tables import Row, Table, delimited, folders, open_table
+from official_bert.io.tables.cells import as_value
 from official_bert.io.tables.table import listed
 from official_bert.settings import Source
 
 Record = TypeVar("Record")
 
 TEXT_COLUMNS = ("text", "sentence", "content", "body")
-TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xls", ".json", ".jsonl", ".ndjson", ".parquet")
 _ROWS_PER_CHUNK = 2048
 _CHARACTERS_PER_CHUNK = 1 << 20
 # Half a surrogate pair has no UTF-8, and some readers end a line at the other three.
@@ -91,9 +94,13 @@ def log_read(
 
 
 def digest(source: Source) -> str:
-    if not isinstance(source, Table):
-        return files.digest(name_of(source))
-    content = json.dumps([source.columns, *(row.cells for row in source)])
+    if isinstance(source, Table):
+        content = json.dumps([source.columns, *(row.cells for row in source)])
+    elif files.is_dir(path := name_of(source)):
+        names = folders.text_names(path)
+        content = json.dumps({name: files.digest(os.path.join(path, name)) for name in names})
+    else:
+        return files.digest(path)
     return hashlib.sha256(content.encode()).hexdigest()[:16]
 
 
@@ -141,6 +148,16 @@ class Texts:
         require(self.count, f"{self.table.path} has no texts. Check the path.")
         if not isinstance(source, Table):
             log_read(self.table, {"texts": self.count}, {"text": self.column})
+
+
+def with_columns(table: Table, row: Row, answer: Mapping[str, Any]) -> dict[str, Any]:
+    """A line of `predictions.jsonl`. A column whose name is taken, say `label`, is `label_2`."""
+    found = {"line": row.line, **answer}
+    if table.format != formats.LINES:
+        for name, cell in zip(table.columns, row.cells, strict=True):
+            free = unused_name(name, [*found, *table.columns]) if name in found else name
+            found[free] = as_value(cell)
+    return found
 
 
 def write_json_lines(path: str, objects: Iterable[Mapping[str, Any]]) -> None:

@@ -9,14 +9,15 @@ import json
 import math
 import os
 import re
+import sys
 import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import charset_normalizer
 
-from official_bert.errors import BertError, log
-from official_bert.io import files
+from official_bert.errors import BertError, log, require
+from official_bert.io import files, limits
 
 MAX_LINE_CHARACTERS = 64 << 20
 MAX_JSON_BYTES = 1 << 30
@@ -28,6 +29,8 @@ _BAD_BYTE = re.compile("[\udc80-\udcff]")  # "surrogateescape" gives U+DCNN for 
 _MOST_CHAOS = 1.0
 # Accents, punctuation, a byte-order mark or emoji in UTF-8. Windows-1252 would garble them.
 _UTF8_CHARACTER = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2\x80|\xef\xbb|\xf0\x9f")
+_WORD = re.compile(r"[^\x00-@\[-`{-~]+")
+_USUAL_LETTERS = "áâäçéëíîóôöúüß‘’“”„–—…«»€°"
 
 
 def refuse_pipe(path: str) -> None:
@@ -53,16 +56,44 @@ def _encoding_of(sample: bytes) -> str:
     return best.encoding.replace("utf_", "utf-") if best else "utf-8"
 
 
+class _Unpacked(io.RawIOBase):
+    """gzip does not reliably record its size, so the bytes are counted as they come."""
+
+    def __init__(self, path: str, packed: io.BufferedReader) -> None:
+        self._path, self._content = path, gzip.GzipFile(fileobj=packed)
+        self._packed = sys.maxsize if files.is_pipe(path) else files.size(path)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count = self._content.readinto(buffer)
+        limits.check_unpacked(self._path, self._content.tell(), self._packed)
+        return count
+
+
 @contextlib.contextmanager
 def _opened(path: str) -> Iterator[io.BufferedReader]:
     with files.open_binary(path) as raw:
-        stream: Any = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
-        yield io.BufferedReader(stream, buffer_size=_BLOCK_BYTES)
+        stream: Any = _Unpacked(path, raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+        try:
+            yield io.BufferedReader(stream, buffer_size=_BLOCK_BYTES)
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise BertError(
+                f"{path}: the gzip data is cut short or damaged. Copy it again."
+            ) from error
 
 
-@functools.lru_cache(maxsize=64)
-def _file_encoding(path: str, changed: int | None, size: int) -> str:
-    """By the first block that is not plain ASCII. Cached, so that a file gets one warning."""
+def _other_words(text: str, first: str) -> str:
+    """A word for each other letter, unusual ones first: a similar code page shares the usual."""
+    words = {c: w[:40] for w in reversed(_WORD.findall(text)) for c in w if not c.isascii()}
+    letters = sorted(set(words) - set(first), key=lambda c: (c.lower() in _USUAL_LETTERS, c))
+    shown = list(dict.fromkeys(repr(words[letter]) for letter in letters))[:5]
+    return f", and other words are {', '.join(shown)}" if shown else ""
+
+
+def find_encoding(path: str) -> tuple[str, str | None]:
+    """By the first block that is not plain ASCII. Windows-1252 comes with a warning to give."""
     with _opened(path) as stream:
         blocks, line = iter(lambda: stream.read(_BLOCK_BYTES), b""), 1
         while (sample := next(blocks, b"")).isascii() and sample and 0 not in sample:
@@ -71,15 +102,25 @@ def _file_encoding(path: str, changed: int | None, size: int) -> str:
         while not sample[-2:].isascii() and len(sample) < 2 * _BLOCK_BYTES and stream.peek(1):
             sample += stream.read(4)
         if (encoding := _encoding_of(sample)) != "cp1252":
-            return encoding
+            return encoding, None
         if any(map(_UTF8_CHARACTER.search, itertools.chain([sample], blocks))):
-            return "utf-8"  # and damaged, or mixed with another encoding
+            return "utf-8", None  # and damaged, or mixed with another encoding
     word = next(word for word in sample.split() if not word.isascii())
     line += len(sample[: sample.index(word) + 1].splitlines()) - 1
-    log.warning(
-        f"{path} is not UTF-8, and is read as Windows-1252: line {line} has "
-        f"{word[:40].decode(encoding)!r}. If that is wrong, name the encoding with --encoding."
+    first = word[:40].decode(encoding)
+    return encoding, (
+        f"{path} is not UTF-8, and is read as Windows-1252: line {line} has {first!r}"
+        f"{_other_words(sample.decode(encoding), first)}. If a letter is wrong, name the encoding "
+        "with --encoding, such as cp1250 for Central European text or cp1254 for Turkish."
     )
+
+
+@functools.lru_cache(maxsize=64)
+def _file_encoding(path: str, changed: int | None, size: int) -> str:
+    """Cached, so that a file gets one warning."""
+    encoding, warning = find_encoding(path)
+    if warning:
+        log.warning(warning)
     return encoding
 
 
@@ -117,10 +158,6 @@ def _checked_lines(
     except UnicodeError as error:
         name = str(encoding).upper()
         raise BertError(f"{path}, after line {number}: broken {name}. {_REMEDY}") from error
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise BertError(
-            f"{path}, after line {number}: the gzip data is cut short or damaged. Copy it again."
-        ) from error
 
 
 def read_lines_with_ends(path: str, encoding: str | None = None) -> Iterator[str]:
@@ -137,17 +174,39 @@ def read_lines(path: str, utf_only: bool = False, encoding: str | None = None) -
         yield line.replace("\r", "").removesuffix("\n")
 
 
+def first_lines(path: str, encoding: str | None, count: int) -> list[str]:
+    """Those that are not empty, stripped. A line that is over the limit comes in pieces."""
+    lines = map(str.strip, _checked_lines(path, encoding, limit_length=False))
+    return list(itertools.islice(filter(None, lines), count))
+
+
+def read_text(path: str, encoding: str | None, most_bytes: int) -> str:
+    """The whole file, which is measured first. A pipe is measured as it is read."""
+    too_large = f"{path} is over the limit of {most_bytes >> 20:,} MiB, unpacked. Split it."
+    if not files.is_pipe(path):
+        with _opened(path) as stream:
+            require(files.size(path) <= most_bytes, too_large)
+            sizes = itertools.accumulate(map(len, iter(lambda: stream.read(1 << 20), b"")))
+            require(all(size <= most_bytes for size in sizes), too_large)
+    lines, size = [], 0
+    for line in _checked_lines(path, encoding, limit_length=False):
+        require((size := size + len(line)) <= most_bytes, too_large)
+        lines.append(line)
+    return "".join(lines)
+
+
 def read_json(path: str, encoding: str | None = None) -> Any:
-    if files.exists(path) and files.size(path) > MAX_JSON_BYTES:
-        raise BertError(f"{path} is over the limit of 1 GiB for a JSON file. Split it.")
+    text = read_text(path, encoding, MAX_JSON_BYTES)
     try:
-        return json.loads("".join(_checked_lines(path, encoding, limit_length=False)))
+        return json.loads(text)
     except json.JSONDecodeError as error:
         raise BertError(
             f"{path}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg})."
         ) from error
     except RecursionError as error:
         raise BertError(f"{path}: the JSON is nested too deeply to read.") from error
+    except ValueError as error:
+        raise BertError(f"{path}: a number in the JSON has too many digits to read.") from error
 
 
 def parse_json_line(place: str, line: str) -> Any:

@@ -8,11 +8,12 @@ from collections.abc import Callable, Sequence
 
 from official_bert.batching.windows import TextPair
 from official_bert.errors import BertError, require
-from official_bert.io.sources import open_source
+from official_bert.io import formats
+from official_bert.io.sources import log_read
 from official_bert.io.tables import Row, Table
 from official_bert.io.tables.cells import looks_numeric, name_key, tidy
-from official_bert.io.tables.table import listed
 from official_bert.settings import Source
+from official_bert.tasks.classification import layouts
 from official_bert.tasks.classification.label_cells import yes_or_no
 
 _PAIRS = (
@@ -37,7 +38,7 @@ _TEXT_NAMES = (
 _LABEL_NAMES = (
     ("label", "labels", "gold_label"),
     ("class", "category", "categories", "target", "sentiment", "intent", "topic", "tag", "tags")
-    + ("score", "rating"),
+    + ("score", "rating", "cats"),
 )
 _USUAL_NAMES = tuple(itertools.chain(*_PAIRS, *_TEXT_NAMES, *_LABEL_NAMES, ["id", "index"]))
 _ID_NAME = re.compile(r"(.*[\W_])?(id|idx|index)|unnamed: \d+", re.IGNORECASE)
@@ -76,10 +77,8 @@ class TextTable:
         text, text_b, *_ = [*self.names_of(self.texts), None]
         return ColumnNames(text, text_b, ",".join(self.names_of(self.labels)) or None)
 
-    def __str__(self) -> str:
-        labels = f", and labels in {listed(self.names_of(self.labels))}" if self.labels else ""
-        header = "" if self.table.has_header else " No header was found, so every row is data."
-        return f"Texts are in column {listed(self.names_of(self.texts))}{labels}.{header}"
+    def log(self, count: int) -> None:
+        log_read(self.table, {"rows": count}, {"text": self.texts, "label": self.labels})
 
 
 class _Guesses:
@@ -159,6 +158,7 @@ def _recorded_or_guessed(
     return guess() or ([] if table.has_header else found)
 
 
+@formats.taking(*layouts.FORMATS)
 def open_text_table(
     source: Source,
     given: ColumnNames,
@@ -172,14 +172,18 @@ def open_text_table(
 
     `pair` says whether the model takes two texts, if that is known.
     """
-    table = open_source(
-        source, [*given.each(), *recorded.each(), *_USUAL_NAMES], encoding, delimiter
-    )
+    usual, label = [*given.each(), *recorded.each(), *_USUAL_NAMES], given.label or recorded.label
+    table = layouts.open_layout(source, usual, label, labelled, encoding, delimiter)
     path, guess = table.path, _Guesses(table)
     if pair is False and given.text_b:
         raise BertError("The model was trained on single texts. Drop --text_b_column.")
     if len(table.columns) == 1 and not labelled and not pair and not given.text_b:
         return TextTable(table, [0], [])
+    if len(table.columns) == 1 and labelled:
+        raise formats.WrongFormat(
+            f"{path} has one column, so no labels were found. If a label and a text share each "
+            "line, name what separates them, such as --delimiter=space or --delimiter=@."
+        )
     if pair is not None and not table.has_header and given.each():
         given = ColumnNames()  # the names were those of the training file
 
@@ -197,7 +201,7 @@ def open_text_table(
         texts = _recorded_or_guessed(table, names, lambda: guess.texts(pair, labels))
     if len(texts) < (2 if pair else 1):
         flags = "--text_column and --text_b_column" if pair else "--text_column"
-        raise BertError(
+        raise formats.WrongFormat(
             f"{path}: it is not clear where the {'two texts are' if pair else 'text is'}. "
             f"{table.describe_columns()} Give {flags}."
         )
@@ -205,7 +209,7 @@ def open_text_table(
         label_names = _label_names(table, recorded.label or "")
         labels = _recorded_or_guessed(table, label_names, lambda: guess.labels(texts))
         if not labels:
-            raise BertError(
+            raise formats.WrongFormat(
                 f"{path}: it is not clear where the labels are. {table.describe_columns()} "
                 "Give --label_column."
             )

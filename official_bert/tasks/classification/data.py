@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,8 @@ import numpy as np
 from official_bert.batching.windows import TextPair
 from official_bert.errors import BertError, log, require
 from official_bert.io.sources import write_json_lines
-from official_bert.io.tables import Row, numbers
-from official_bert.io.tables.cells import looks_numeric
+from official_bert.io.tables import Row, as_list, numbers
+from official_bert.io.tables.cells import as_object, looks_numeric
 from official_bert.io.tables.table import listed
 from official_bert.tasks.classification import label_cells
 from official_bert.tasks.classification.columns import TextTable
@@ -42,8 +43,9 @@ class Rows:
 class UnparsedRows:
     source: TextTable
     texts: list[TextPair]
-    cells: list[str]  # from several label columns, a JSON list of those that say yes
+    cells: list[str]  # from several label columns or an object, a JSON list of those that say yes
     lines: list[int]
+    keys: Sequence[str] = ()  # of the objects, where labels are such as {"good": 1, "bad": 0}
 
     def where(self, index: int) -> str:
         return self.source.table.where(Row(self.lines[index], []))
@@ -53,14 +55,19 @@ class UnparsedRows:
         mark = numbers.decimal_mark(distinct, self.source.table.delimiter) if is_score else None
         ids = {label_key(label): index for index, label in enumerate(problem.labels)}
         values: dict[str, Any] = {}
+        is_multi = isinstance(problem, MultiLabel)
         for cell in distinct:
             try:
-                if not cell.strip() and not isinstance(problem, MultiLabel):
-                    raise BertError("the label is empty. Fill it in, or remove the row.")
-                values[cell] = _score(mark, cell) if is_score else _label_ids(problem, ids, cell)
+                if not cell.strip() and not is_multi:
+                    raise BertError(
+                        "the label is empty. Fill it in, or leave such rows out with "
+                        "--skip_labels=''."
+                    )
+                own = _only_label(cell) if self.keys and not is_multi else cell
+                values[cell] = _score(mark, own) if is_score else _label_ids(problem, ids, own)
             except BertError as fault:  # a parser knows the cause, but not the line
                 raise BertError(f"{self.where(self.cells.index(cell))}: {fault}") from None
-        if not isinstance(problem, MultiLabel):
+        if not is_multi:
             dtype = np.float32 if is_score else np.int32
             return np.array([values[cell] for cell in self.cells], dtype)
         targets = np.zeros((len(self.cells), problem.size), np.uint8)
@@ -71,6 +78,15 @@ class UnparsedRows:
     def parsed(self, problem: Problem) -> Rows:
         table = self.source.table
         return Rows(table.path, self.texts, self.targets(problem), np.array(self.lines), table.unit)
+
+
+def _only_label(cell: str) -> str:
+    if len(names := as_list(cell) or []) != 1:
+        raise BertError(
+            f"{len(names)} labels are set, but the model takes one. Correct the row, or train "
+            "with --problem_type=multi_label."
+        )
+    return names[0]
 
 
 def _score(mark: str | None, cell: str) -> float:
@@ -100,7 +116,7 @@ def _label_ids(problem: Problem, ids: dict[str, int], cell: str) -> int | list[i
         if label_key(name) not in ids:
             raise BertError(
                 f"the label {name[:40]!r} was not seen in training, which had "
-                f"{listed(problem.labels)}. Correct it, or remove the row."
+                f"{listed(problem.labels)}. Correct it, or leave such rows out with --skip_labels."
             )
     found = [ids[label_key(name)] for name in names]
     return found if isinstance(problem, MultiLabel) else found[0]
@@ -121,13 +137,51 @@ def _label_cell(source: TextTable, row: Row) -> str:
     return json.dumps(chosen, ensure_ascii=False)
 
 
-def read_labelled(source: TextTable) -> UnparsedRows:
-    rows, path = UnparsedRows(source, [], [], []), source.table.path
+def _from_objects(rows: UnparsedRows) -> UnparsedRows:
+    """`{"good": 1, "bad": 0}` is `["good"]`. No other JSON text may become a label's name."""
+    keys: dict[str, str] = {}
+    lists = {}
+    for cell in dict.fromkeys(rows.cells):
+        content = as_object(cell) or {}
+        switches = {label_name(key): label_cells.yes_or_no(v) for key, v in content.items()}
+        is_nested = any(as_object(item) or as_list(item) for item in as_list(cell) or [])
+        if is_nested or None in switches.values():
+            column = rows.source.names.label
+            remedy = f", or name one key, as in --label_column={column}.{[*content, ''][0][:40]}"
+            raise BertError(
+                f"{rows.where(rows.cells.index(cell))}: {cell[:60]!r} is neither a label, a list "
+                'of labels, nor an object of 0s and 1s such as {"good": 1, "bad": 0}. '
+                f"Write one of those{remedy if content else ''}."
+            )
+        keys |= {label_key(name): name for name in switches}
+        if switches or cell.strip() == "{}":
+            lists[cell] = json.dumps([name for name, on in switches.items() if on])
+    if not keys:
+        return dataclasses.replace(rows, cells=label_cells.from_multi_hot(rows.cells))
+    for cell in dict.fromkeys(rows.cells):
+        if cell not in lists and cell.strip():
+            where = rows.where(rows.cells.index(cell))
+            raise BertError(f"{where}: the label {cell[:40]!r} is not an object, as others are.")
+    cells = [lists.get(cell, cell) for cell in rows.cells]
+    return dataclasses.replace(rows, cells=cells, keys=[keys[key] for key in sorted(keys)])
+
+
+def read_labelled(source: TextTable, skip_labels: str | None = None) -> UnparsedRows:
+    """`skip_labels` are separated by commas, and may name the empty label."""
+    rows, path, skipped = UnparsedRows(source, [], [], []), source.table.path, 0
+    skips = () if skip_labels is None else {*map(label_key, [skip_labels, *skip_labels.split(",")])}
     for row in source.table:
+        cells = (row.cells[index] for index in source.labels)
+        if skips and any(label_key(n) in skips for cell in cells for n in as_list(cell) or [cell]):
+            skipped += 1
+            continue
         rows.texts.append(source.text_pair(row))
         rows.cells.append(_label_cell(source, row))
         rows.lines.append(row.line)
-    log.info(f"{path}: {len(rows.texts):,} rows. {source}")
+    require(rows.texts, f"{path}: --skip_labels leaves out every row. Check it.")
+    source.log(len(rows.texts))
+    if skipped:
+        log.info(f"{path}: --skip_labels leaves out {skipped:,} more row(s).")
     if empty := [index for index, (text, _) in enumerate(rows.texts) if not text.strip()]:
         first, count = rows.where(empty[0]), len(empty)
         require(count < len(rows.texts), f"{path}: every text is empty. Check --text_column.")
@@ -135,9 +189,7 @@ def read_labelled(source: TextTable) -> UnparsedRows:
     last_row = {label_key(cell).rstrip(":") for cell in row.cells}
     if last_row & _TOTALS and looks_numeric(rows.cells[-1]):
         log.warning(f"{source.table.where(row)} is read as data. If it is a total, remove it.")
-    if len(source.labels) > 1:
-        return rows
-    return dataclasses.replace(rows, cells=label_cells.from_multi_hot(rows.cells))
+    return rows if len(source.labels) > 1 else _from_objects(rows)
 
 
 def _strata(targets: np.ndarray) -> np.ndarray:

@@ -2,15 +2,17 @@
 
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from official_bert.io.tables import as_list
 from official_bert.io.tables.cells import looks_numeric, tidy
 
+FASTTEXT_MARK = "__label__"
 _SEPARATORS = re.compile(r"[,;|\n]")
 _WHOLE_NUMBER = re.compile(r"-?\d{1,15}(\.0+|,00?|(\.\d+)?[eE]\+\d\d)")
 _SPREADSHEET_ERROR = re.compile(r"#(n/a|name\?|(div/0|value|ref|num|null|spill)!)")
 _MISSING_NUMBERS = {"nan", "na", "n/a", "null", "inf", "-"}
+_NO_LABEL = {"-1", "-100", "-", "?", "unsup", "unlabeled", "unlabelled"}
 _SWITCHES = {
     **dict.fromkeys(["1", "true", "yes", "y", "x"], True),
     **dict.fromkeys(["0", "false", "no", "n", ""], False),
@@ -28,6 +30,7 @@ def label_name(cell: str) -> str:
 def label_key(cell: str) -> str:
     """The same for two spellings of one label."""
     key = label_name(unicodedata.normalize("NFKC", cell)).casefold()
+    key = key.removeprefix(FASTTEXT_MARK) or key
     return key[:-1] if key.endswith(".") and key[-2:-1].isalpha() else key
 
 
@@ -37,6 +40,18 @@ def placeholder_among(keys: Collection[str]) -> str | None:
     numbered = len(others) > 1 and all(map(looks_numeric, others))
     gaps = (k for k in keys if _SPREADSHEET_ERROR.fullmatch(k) or (numbered and k not in others))
     return next(gaps, None)
+
+
+def no_label_among(counts: Mapping[str, int]) -> str | None:
+    """A key that often means "no label". On a scale such as -1, 0, 1 it does only if it is rare."""
+    for mark in sorted(_NO_LABEL.intersection(counts)):
+        others = [key for key in counts if key != mark]
+        is_rare = counts[mark] < 0.1 * sum(counts.values())
+        opposite = mark[1:] or "+"
+        is_scale = opposite in others and set(others) <= {opposite, "0"} and not is_rare
+        if others[1:] and not is_scale and not any(key.startswith("-") for key in others):
+            return mark
+    return None
 
 
 def split_labels(cell: str) -> list[str]:

@@ -74,6 +74,8 @@ def _type_of_names(rows: UnparsedRows, cells: list[str]) -> str:
 
 def _problem_type(rows: UnparsedRows) -> str:
     counts = collections.Counter(cell for cell in rows.cells if cell.strip())
+    if rows.keys[1:] and all(len(as_list(cell) or []) == 1 for cell in counts):
+        return SINGLE_LABEL
     if any(as_list(cell) is not None for cell in counts):
         return MULTI_LABEL
     if len(counts) > 2 * _FEW_VALUES and len(counts) > 0.9 * len(rows.cells):
@@ -99,10 +101,14 @@ def _labels(rows: UnparsedRows, several: bool) -> list[str]:
     """Sorted, each in its most common spelling."""
     if len(rows.source.labels) > 1:
         return rows.source.names_of(rows.source.labels)
+    if 0 < len(rows.keys) <= MAX_LABELS:
+        return list(rows.keys)
     spellings: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
     first_cells: dict[str, str] = {}
     for cell, count in collections.Counter(rows.cells).items():
-        for name in filter(None, split_labels(cell) if several else [label_name(cell)]):
+        for name in filter(
+            None, split_labels(cell) if several or rows.keys else [label_name(cell)]
+        ):
             spellings[label_key(name)][name] += count
             first_cells.setdefault(label_key(name), cell)
 
@@ -111,7 +117,8 @@ def _labels(rows: UnparsedRows, several: bool) -> list[str]:
         return f"{where}: the label {next(iter(spellings[key]))[:40]!r}"
 
     if placeholder := label_cells.placeholder_among(spellings):
-        raise BertError(f"{first_use(placeholder)} marks a gap. Fill it in, or remove the row.")
+        remedy = "Fill it in, or leave such rows out with --skip_labels."
+        raise BertError(f"{first_use(placeholder)} marks a gap. {remedy}")
     if lone := [key for key, names in spellings.items() if names.total() == 1]:
         more = f", and so are {len(lone) - 1:,} more" if lone[1:] else ""
         log.warning(f"{first_use(lone[0])} is used only once{more}. Check its spelling.")
@@ -126,6 +133,16 @@ def _labels(rows: UnparsedRows, several: bool) -> list[str]:
     numeric = all(re.fullmatch(r"-?\d{1,15}(\.\d+)?", key) for key in spellings)
     keys = sorted(spellings, key=float) if numeric else sorted(spellings)
     return [spellings[key].most_common(1)[0][0] for key in keys]
+
+
+def _warn_of_no_label(rows: UnparsedRows) -> None:
+    keys = {cell: label_key(cell) for cell in set(rows.cells)}
+    column = [keys[cell] for cell in rows.cells]
+    if mark := label_cells.no_label_among(counts := collections.Counter(column)):
+        log.warning(
+            f"{rows.where(column.index(mark))}: the label {mark!r}, in {counts[mark]:,} row(s), "
+            f'often means "no label". If so, leave them out with --skip_labels={mark}'
+        )
 
 
 def label_order(names: Sequence[str], among: Sequence[str]) -> list[int] | None:
@@ -143,6 +160,7 @@ def discover_problem(rows: UnparsedRows, problem_type: str, stored: list[str] | 
             f"{path}: several label columns make a multi-label problem. "
             "Give one --label_column, or drop --problem_type."
         )
+    _warn_of_no_label(rows)
     if problem_type == "auto":
         problem_type = _problem_type(rows)
     if problem_type == REGRESSION:
