@@ -234,12 +234,41 @@ class TaskSettings(EncodingSettings):
 
 class OptimizerSettings(Settings):
     optimizer: str = setting(
-        "adamw", "adamw as in 2018, or lamb.", choices=("adamw", "lamb"), section="Optimizer"
+        "adamw",
+        "adamw as in 2018, lamb for large batches, or muon for pretraining in fewer steps.",
+        choices=("adamw", "lamb", "muon"),
+        section="Optimizer",
     )
+    lr_schedule: str = setting(
+        "linear",
+        "After the warm-up, linear falls to 0 at once, and wsd stays at the peak before it falls.",
+        choices=("linear", "wsd"),
+    )
+    decay_proportion: float = setting(0.2, "The share of steps in which wsd falls.", most=1)
+    adam_beta1: float = setting(0.9, "The decay of the gradient's running mean.", most=0.99999)
+    adam_beta2: float = setting(0.999, "The decay of its running mean square.", most=0.99999)
+    adam_epsilon: float = setting(1e-6, "Added to the root of that mean square.", least=1e-30)
+    weight_decay: float = setting(0.01, "Of all weights but biases and LayerNorm.")
+    max_grad_norm: float = setting(1.0, "Clip gradients to this global norm; 0 for no clipping.")
+
+    def check(self) -> None:
+        super().check()
+        require(
+            self.lr_schedule == "wsd" or self.given("decay_proportion") is None,
+            "--decay_proportion needs --lr_schedule=wsd.",
+        )
 
     def optimizer_identity(self) -> dict[str, Any]:
-        """What a resumed run may not change. Resume states store these keys."""
-        return {"optimizer": self.optimizer}
+        """What a resumed run may not change. Resume states store this key.
+
+        Values that are not defaults join the name, so a release that lacks them refuses the state.
+        """
+        changed = [
+            f"{name}={getattr(self, name)}"
+            for name, field in OptimizerSettings.fields().items()
+            if name != "optimizer" and getattr(self, name) != field.default
+        ]
+        return {"optimizer": self.optimizer + (f" ({', '.join(changed)})" if changed else "")}
 
 
 class TrainingSettings(OptimizerSettings, ModelSettings, HardwareSettings, TaskSettings):

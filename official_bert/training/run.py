@@ -167,7 +167,7 @@ class Run:
             num_warmup_steps,
             batch_size=settings.train_batch_size,
             learning_rate=settings.learning_rate,
-            optimizer=settings.optimizer,
+            optimizer=settings,
             seed=settings.seed,
             accumulation_steps=settings.gradient_accumulation_steps,
             steps_per_call=settings.given("iterations_per_loop", steps_per_call),
