@@ -212,7 +212,9 @@ class BertModel(keras.Model):
         those rows, which saves most of that block's work.
         """
         embedding_seed, *block_seeds = split_seed(seed, 1 + len(self.blocks))
-        hidden = self.embeddings(layout.tokens, layout=layout, seed=embedding_seed)
+        hidden = getattr(layout, "embeddings", None)  # an explanation brings its own
+        if hidden is None:
+            hidden = self.embeddings(layout.tokens, layout=layout, seed=embedding_seed)
         hidden = tf.cast(hidden, self.compute_dtype)
         states = [hidden if self.projection is None else self.projection(hidden)]
         for block, block_seed in zip(self.blocks, block_seeds, strict=True):

@@ -67,6 +67,7 @@ class BertConfig:
     position_offset: int = checked_field(0, may_be_zero=True)  # unused first position rows
     pooled_act: str = checked_field("tanh", choices=ACTIVATIONS)
     left_to_right: bool = False
+    classifier_dropout: float | None = None  # before a task's head, in place of its usual rate
 
     has_biases: ClassVar[bool] = True
 
@@ -83,7 +84,7 @@ class BertConfig:
     @property
     def is_plain(self) -> bool:
         """Whether this is BERT itself, which the 2018 code can run."""
-        return set(self.to_dict()) == set(BERT_KEYS)
+        return set(self.to_dict()) - {"classifier_dropout"} == set(BERT_KEYS)
 
     @property
     def word_size(self) -> int:
@@ -102,6 +103,11 @@ class BertConfig:
     def segment_limit(self) -> int:
         """Segment ids are below this. A model with no table of segments ignores 0 and 1."""
         return self.type_vocab_size or 2
+
+    def head_dropout(self, usual: float | None = None) -> float:
+        """The rate before a task's head. A head's `usual` one is by default the hidden layers'."""
+        rates = self.classifier_dropout, usual, self.hidden_dropout_prob
+        return next(rate for rate in rates if rate is not None)
 
     @classmethod
     def from_dict(cls, json_object: Mapping[str, Any]) -> "BertConfig":
@@ -143,6 +149,8 @@ class BertConfig:
 
     def to_dict(self) -> dict[str, Any]:
         values, bert = dataclasses.asdict(self), dataclasses.asdict(BertConfig(self.vocab_size))
+        if self.classifier_dropout is None:  # in every family, so that earlier releases read it
+            del values["classifier_dropout"]
         return {
             key: value
             for key, value in values.items()
@@ -171,7 +179,7 @@ def _fault(field: dataclasses.Field[Any], value: Any) -> str | None:
         if field.metadata.get("may_be_zero"):
             return None if type(value) is int and value >= 0 else ", but must be a whole number"
         return None if type(value) is int and value > 0 else ", but must be a whole number above 0"
-    if field.type is float:
+    if field.type is float or (field.type == float | None and value is not None):
         most = field.metadata.get("below", 1)
         fits = type(value) in (int, float) and math.isfinite(value) and 0 <= value < most
         return None if fits else f", but must be at least 0 and below {most}"

@@ -75,6 +75,14 @@ def _choose_spans(
     return spans
 
 
+def at_rate(header: Header, masked_lm_prob: float | None, max_seq_length: int) -> Header:
+    """The header with another share to mask, and room for that many predictions."""
+    if masked_lm_prob is None:
+        return header
+    most = max(1, round(masked_lm_prob * max_seq_length))
+    return dataclasses.replace(header, masked_lm_prob=masked_lm_prob, max_predictions_per_seq=most)
+
+
 def mask_afresh(
     examples: Examples, header: Header, masking: Masking, seed: int, position: int
 ) -> Examples:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import re
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,7 @@ class PretrainingTask(Task):
 
     names = (PRETRAINING,)
     best_metric = "loss"
+    subset_size = 2000
     settings: PretrainingSettings
 
     def __init__(self, settings: Any, model: ModelSource, is_new_run: bool = False) -> None:
@@ -150,8 +152,18 @@ class PretrainingTask(Task):
         settings, count = self.settings, len(records)
         if not settings.eval_file and not self._files.shape.header:  # 2018 wraps round
             count = settings.max_eval_steps * settings.eval_batch_size
+        return self._scores(records, answers, count)
+
+    def groups(self, records: Examples) -> Sequence[Hashable]:
+        return range(len(records))
+
+    def score_subset(self, records: Examples, answers: Any, indices: Any) -> Scores:
+        some = {name: values[indices] for name, values in answers.items()}
+        return self._scores(records.take(indices), some, len(indices))
+
+    def _scores(self, records: Examples, answers: dict[str, np.ndarray], count: int) -> Scores:
         # BERT's loss is a mean of batches, as in 2018. The others' is the sum of their parts.
-        batch_size = settings.eval_batch_size if self.objective is BERT else count
+        batch_size = self.settings.eval_batch_size if self.objective is BERT else count
         scores = score_pretraining(answers, records.targets, count, batch_size)
         head, target = _RENAMED.get(self.objective, ("", ""))
         return {name.replace(head, target): value for name, value in scores.items()}
