@@ -2,8 +2,9 @@
 
 import dataclasses
 import math
+import numbers
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +25,17 @@ _IN_PERCENT = re.compile("(best_|has_answer_|no_answer_)?(exact_match|f1)")  # S
 def score_range(name: str) -> Interval | None:
     usual = (0, 100 if _IN_PERCENT.fullmatch(name) else 1)
     return next((ends for endings, ends in _RANGES.items() if name.endswith(endings)), usual)
+
+
+def shown_scores(names: Collection[str]) -> list[str]:
+    """Without the 2018 `loss`, which repeats `eval_loss`, averaged by batch."""
+    return [name for name in names if not (name.startswith("loss") and f"eval_{name}" in names)]
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return ""
+    return f"{value:,}" if isinstance(value, numbers.Integral) else f"{value:,.4f}"
 
 
 class Baseline(NamedTuple):
@@ -165,12 +177,27 @@ class Repeats:
     def summary(self) -> dict[str, dict[str, float]]:
         """Of each score that every run has."""
         first, *others = runs = self.runs.values()
-        names = [name for name in first if score_range(name) and all(name in o for o in others)]
+        names = [n for n in shown_scores(first) if score_range(n) and all(n in o for o in others)]
         values = {name: np.array([run[name] for run in runs], float) for name in names}
         return {
             name: {"mean": own.mean(), "std": own.std(ddof=1), "min": own.min(), "max": own.max()}
             for name, own in values.items()
         }
+
+
+class ScoreTable(NamedTuple):
+    title: str
+    rows: list[list[str]]  # the first is the header
+    notes: list[str]
+
+
+def _score_table(
+    title: str, header: list[str], cells: Mapping[str, list[str]], baselines: Sequence[Baseline]
+) -> ScoreTable:
+    rows = [["", *header, *(one.name for one in baselines)]]
+    for name, own in cells.items():
+        rows.append([name, *own, *(number(one.scores.get(name)) for one in baselines)])
+    return ScoreTable(title, rows, [f"{b.name} was {b.note}." for b in baselines if b.note])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -192,3 +219,17 @@ class Report:
     base_model: str | None = None
     settings: Mapping[str, object] = dataclasses.field(default_factory=dict)
     warnings: Sequence[str] = ()
+
+    def score_tables(self) -> Iterator[ScoreTable]:
+        """For the page and the terminal alike."""
+        if cells := {
+            name: [
+                number(self.scores[name]),
+                " to ".join(map(number, self.intervals.get(name, ()))),
+            ]
+            for name in shown_scores(self.scores)
+        }:
+            yield _score_table("Scores", ["model", "95% interval"], cells, self.baselines)
+        for own in self.repeats.values():
+            cells = {name: [*map(number, each.values())] for name, each in own.summary().items()}
+            yield _score_table(own.title, ["mean", "std", "min", "max"], cells, own.baselines)

@@ -125,7 +125,7 @@ def _batch(examples: Examples) -> Any:
 
 
 def _direction(problem: Problem, logits: np.ndarray, index: int) -> np.ndarray:
-    """A class counts against its rivals, each by its probability. With two, that is its log odds."""
+    """A class counts against its rivals, each by its probability. Of two, these are log odds."""
     own = np.arange(problem.size) == index
     if isinstance(problem, SingleLabel):
         return own - scipy.special.softmax(np.where(own, -np.inf, logits))
