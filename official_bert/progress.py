@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import logging
+import re
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -21,6 +22,24 @@ _console: contextvars.ContextVar[tuple[Callable[[str], str], bool]] = contextvar
 _lock = threading.RLock()
 _open_consoles = 0
 _restore_logger = contextlib.ExitStack()
+# What a terminal would obey, what reverses a line, and halves of surrogate pairs.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str, stream: Any = None) -> str:
+    """With backslash escapes for control characters, and for those that `stream` cannot encode."""
+    text = _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def _escape(record: logging.LogRecord) -> bool:
+    """A filter of the logger, so that a program's own handlers get safe text too."""
+    record.msg, record.args = printable(record.getMessage()), None
+    return True
+
+
+log.addFilter(_escape)
 
 
 class Progress(tqdm):
@@ -67,11 +86,12 @@ class _Handler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         reword, shows_news = _console.get()
+        message = reword(record.getMessage())
         if record.levelno >= logging.WARNING:
-            Progress.write(f"Warning: {reword(record.getMessage())}", file=sys.stderr)
+            Progress.write(printable(f"Warning: {message}", sys.stderr), file=sys.stderr)
         elif shows_news or hasattr(record, "is_progress"):
             with contextlib.suppress(BrokenPipeError):  # a closed `| head` must not end a run
-                Progress.write(reword(record.getMessage()), file=sys.stdout)
+                Progress.write(printable(message, sys.stdout), file=sys.stdout)
                 sys.stdout.flush()
 
 

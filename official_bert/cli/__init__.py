@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from official_bert.cli.flags import parse
 from official_bert.errors import Interrupted, explain
 from official_bert.process import import_tensorflow_quietly
-from official_bert.progress import console
+from official_bert.progress import console, printable
 from official_bert.settings import ModelSettings, Settings
 
 _HELP_FLAGS = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
@@ -26,7 +26,8 @@ def script(
         arguments = sys.argv[1:] if arguments is None else arguments
         if _HELP_FLAGS.intersection(arguments):
             with contextlib.suppress(BrokenPipeError):
-                print(f"{(description or '').strip()}\n{settings_type.help()}", flush=True)
+                text = f"{(description or '').strip()}\n{settings_type.help()}"
+                print(printable(text, sys.stdout), flush=True)
             return 0
         settings = Settings()
         try:
@@ -41,11 +42,11 @@ def script(
         except Exception as error:
             message = explain(error, settings.given("overwrite_output_dir"))
             if isinstance(error, Interrupted):
-                print(message, file=sys.stderr)
+                print(printable(str(message), sys.stderr), file=sys.stderr)
                 return 128 + error.signal_number
             if message is None or os.environ.get("OFFICIAL_BERT_TRACEBACK"):
                 raise
-            print(f"Error: {message}", file=sys.stderr)
+            print(printable(f"Error: {message}", sys.stderr), file=sys.stderr)
             return 1
         return 0
 

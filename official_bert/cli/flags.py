@@ -1,5 +1,6 @@
 """A settings class as absl flags. Each script has its own set, so no flag is global."""
 
+import dataclasses
 from collections.abc import Sequence
 
 from absl import flags
@@ -28,7 +29,10 @@ def parse(settings_type: type[Settings], arguments: Sequence[str]) -> Settings:
         else:
             _DEFINE[kind](name, None, name, flag_values=values)  # type: ignore[operator]
     try:
-        stray = values(["script", *arguments])[1:]
+        # With --runner, the flags that the script does not know are Apache Beam's.
+        unknown = values(["script", *arguments], known_only=True)[1:] if "runner" in fields else []
+        for_beam = tuple(unknown) if unknown and values["runner"].value else ()
+        stray = [] if for_beam else values(["script", *arguments])[1:]
     except flags.UnrecognizedFlagError as error:
         raise unknown_setting(error.flagname, fields, "flag") from None
     except flags.Error as error:
@@ -36,6 +40,8 @@ def parse(settings_type: type[Settings], arguments: Sequence[str]) -> Settings:
     if stray:
         raise BertError(_stray_word(stray[0], arguments, values))
     settings = settings_type.of({field.name: values[field.name].value for field in fields.values()})
+    if for_beam:
+        settings = dataclasses.replace(settings, beam_options=for_beam)  # type: ignore[call-arg]
     settings.check()
     return settings
 

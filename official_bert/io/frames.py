@@ -19,6 +19,13 @@ def _label_names(values: Any, feature: Any) -> Any:
     return feature.int2str(values) if values >= 0 else None
 
 
+def _as_mapping(row: Any) -> Any:
+    if isinstance(row, list | tuple):
+        names = getattr(row, "_fields", map(str, range(1, len(row) + 1)))
+        return dict(zip(names, row, strict=True))
+    return {"text": row} if isinstance(row, str) else row
+
+
 def _columns(data: Any, name: str) -> list[tuple[Any, Sequence[Any]]]:
     if hasattr(data, "iloc"):  # pandas has several kinds of missing value
         frame = data.to_frame("text") if data.ndim == 1 else data
@@ -28,7 +35,7 @@ def _columns(data: Any, name: str) -> list[tuple[Any, Sequence[Any]]]:
     if hasattr(data, "features") and hasattr(data, "num_rows"):
         return [(key, _label_names(v, data.features[key])) for key, v in data.to_dict().items()]
     require(isinstance(data, list), f"{name} is a {type(data).__name__}. {_KINDS}")
-    rows = [{"text": row} if isinstance(row, str) else row for row in data]
+    rows = [_as_mapping(row) for row in data]
     for index, row in enumerate(rows):
         if not isinstance(row, Mapping):
             raise BertError(
@@ -90,7 +97,7 @@ def with_answers(data: Any, read: Any, answers: Sequence[Mapping[str, Any]]) -> 
             else [dict(zip(columns, r.cells, strict=True)) for r in read]
         )
     if isinstance(data, list):
-        rows = ({"text": row} if isinstance(row, str) else row for row in data)
+        rows = map(_as_mapping, data)
         return [{**row, **{key: added[key][i] for key in added}} for i, row in enumerate(rows)]
     for key, values in added.items():
         is_arrow = hasattr(data, "to_pydict")

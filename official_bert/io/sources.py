@@ -1,5 +1,6 @@
 """What a task reads. A source is a path, or a table that is already in memory."""
 
+import functools
 import hashlib
 import itertools
 import json
@@ -13,7 +14,7 @@ from official_bert.io import files, formats, text_files
 from official_bert.io.formats import TABLE_SUFFIXES
 from official_bert.io.frames import unused_name
 from official_bert.io.tables import Row, Table, delimited, folders, open_table
-from official_bert.io.tables.cells import as_value
+from official_bert.io.tables.cells import typed
 from official_bert.io.tables.table import listed
 from official_bert.settings import Source
 
@@ -60,10 +61,11 @@ def has_columns(source: Source, encoding: str | None, delimiter: str | None) -> 
 def open_source(
     source: Source, names: Iterable[str], encoding: str | None = None, delimiter: str | None = None
 ) -> Table:
-    """`names` are columns that the table may have."""
-    if isinstance(source, Table):
-        return source
-    return open_table(name_of(source), names, encoding, delimiter)
+    """`names` are columns that the table may have. One with a dot may be a key inside a cell."""
+    names = list(names)
+    if not isinstance(source, Table):
+        source = open_table(name_of(source), names, encoding, delimiter)
+    return functools.reduce(Table.with_nested, names, source)
 
 
 def log_read(
@@ -156,7 +158,7 @@ def with_columns(table: Table, row: Row, answer: Mapping[str, Any]) -> dict[str,
     if table.format != formats.LINES:
         for name, cell in zip(table.columns, row.cells, strict=True):
             free = unused_name(name, [*found, *table.columns]) if name in found else name
-            found[free] = as_value(cell)
+            found[free] = typed(cell)
     return found
 
 

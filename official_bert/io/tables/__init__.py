@@ -1,4 +1,4 @@
-"""Reads tables as people save them: CSV, TSV, JSON, Parquet and xlsx. No TensorFlow is needed.
+"""Reads tables as people save them: CSV, TSV, JSON, Parquet, xlsx and xls. It needs no TensorFlow.
 
 table = open_table(path, names=["article", "highlights"])
 article = table.column("article")
@@ -11,12 +11,14 @@ import re
 from collections.abc import Iterable
 
 from official_bert.io import formats, text_files
-from official_bert.io.tables import delimited, records, workbook
-from official_bert.io.tables.cells import as_list, name_key
+from official_bert.io.tables import delimited, parquet, records, workbook
+from official_bert.io.tables.cells import as_list, as_value, name_key
 from official_bert.io.tables.table import Row, Table
 
-__all__ = ["Row", "Table", "as_list", "open_table"]
+__all__ = ["Row", "Table", "as_list", "as_value", "open_table"]
 
+_JSON_START = re.compile(r'(\[\s*)?\{\s*("|$)|\[$|\[\s*\[\s*"')
+_JSON_LINES = (".jsonl", ".ndjson")
 _USUAL_DELIMITERS = {".tsv": "\t", ".tab": "\t", ".txt": None}
 
 
@@ -31,18 +33,16 @@ def open_table(
     text_files.refuse_pipe(path)
     binary, delimiter = formats.binary_format(path), delimited.named(delimiter)
     keys = {name_key(name) for name in names} - {""}
-    if binary == formats.XLSX:
+    if binary in (formats.XLSX, formats.XLS):
         return workbook.open_workbook(path, keys)
     if binary == formats.PARQUET:
-        return records.open_parquet(path)
+        return parquet.open_parquet(path)
     formats.require_text(path)
-    first = next(filter(None, map(str.strip, text_files.read_lines(path, encoding=encoding))), "")
-    if "\0" in first:
+    start = text_files.first_lines(path, encoding, 2)
+    if "\0" in (first := start[0] if start else ""):
         raise formats.WrongFormat(f"{path} is not text.")
     suffix = os.path.splitext(path.lower().removesuffix(".gz"))[1]
-    if re.match(r'\[\s*\{\s*("|$)|\[$', first):
-        return records.open_json_list(path, encoding)
-    if re.match(r'\{\s*"', first) or suffix in (".json", ".jsonl", ".ndjson"):
-        return records.open_json_lines(path, encoding)
+    if _JSON_START.match(first) or suffix in (".json", *_JSON_LINES):
+        return records.open_json(path, start, keys, encoding, suffix in _JSON_LINES)
     usual = _USUAL_DELIMITERS.get(suffix, ",")
     return delimited.open_delimited(path, keys, usual, encoding, delimiter)

@@ -1,7 +1,6 @@
 """What the text of one cell means: a name, a list, an object or a number."""
 
 import ast
-import contextlib
 import json
 import math
 import re
@@ -11,6 +10,12 @@ from typing import Any
 
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060\u00ad"))
 _NUMBER_LIKE = re.compile(r"[-+\u2212]?[.,]?\d[\d.,' \u00a0\u202f]*([eE][-+]?\d+)?")
+# NumPy writes ['a' 'b'] with no commas, and array(['a', 'b'], dtype=object) inside an object.
+# A quote that never closes takes the rest of the cell, so that the time stays linear.
+_QUOTED = r"""'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?"""
+_NUMPY = re.compile(
+    rf"""({_QUOTED}|[\d.]+|True|False)(\s+(?=['"\dTF-]))?|array(?=\()|,\s*dtype=[\w'<]+"""
+)
 _MAX_PYTHON_LITERAL_CHARACTERS = 1 << 20
 
 
@@ -57,40 +62,37 @@ def as_text(value: Any) -> str:
     return str(value).removesuffix(" 00:00:00")  # a workbook has no dates without times
 
 
-def as_value(cell: str) -> Any:
+def typed(cell: str) -> Any:
     """The reverse of `as_text`."""
     return json.loads(cell or "null") if isinstance(cell, Json) else cell
 
 
-def _literal(cell: str, brackets: str) -> Any:
-    """JSON, or Python's spelling of it, as pandas saves a list or a dict. None for other text."""
+def as_value(cell: str) -> Any:
+    """The list or object in a cell, as JSON or as pandas saves it; None for other text."""
     cell = cell.strip()
-    if cell[:1] + cell[-1:] != brackets:
+    if cell[:1] + cell[-1:] not in ("[]", "{}"):
         return None
     try:
-        return json.loads(cell)
+        return json.loads(cell, strict=False)
     except (ValueError, RecursionError):
         if len(cell) > _MAX_PYTHON_LITERAL_CHARACTERS:
             return None
+    cell = _NUMPY.sub(lambda found: (found[1] or "") + ("," if found[2] else ""), cell)
     try:
         with warnings.catch_warnings(action="ignore"):
-            return ast.literal_eval(cell)  # reads literals, and runs nothing
+            value = ast.literal_eval(cell)  # reads literals, and runs nothing
+        return json.loads(json.dumps(value)) if isinstance(value, list | dict) else None
     except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
         return None
 
 
 def as_list(cell: str) -> list[str] | None:
     """The items of `["a", "b"]` or `['a', 'b']`; None for other text."""
-    items = _literal(cell, "[]")
-    with contextlib.suppress(TypeError, RecursionError):
-        return [as_text(item) for item in items] if isinstance(items, list) else None
-    return None
+    return [*map(as_text, items)] if isinstance(items := as_value(cell), list) else None
 
 
 def as_object(cell: str) -> dict[str, str] | None:
     """The same for `{"a": 1}`."""
-    content = _literal(cell, "{}")
-    with contextlib.suppress(TypeError, RecursionError):
-        if isinstance(content, dict):
-            return {as_text(key): as_text(value) for key, value in content.items()}
-    return None
+    if not isinstance(content := as_value(cell), dict):
+        return None
+    return {as_text(key): as_text(value) for key, value in content.items()}

@@ -9,10 +9,9 @@ from dataclasses import dataclass, replace
 
 from official_bert.errors import BertError, log
 from official_bert.io import text_files
+from official_bert.io.limits import MAX_CELL_CHARACTERS
 from official_bert.io.tables import header
 from official_bert.io.tables.table import Row, Table
-
-MAX_CELL_CHARACTERS = 16 << 20
 
 _DELIMITERS = {"\t": "tab", ";": "semicolon", ",": "comma", "|": "|"}  # the first wins a tie
 _NO_DELIMITER = "\ud800"  # a lone surrogate, which no text file can hold
@@ -160,14 +159,16 @@ def open_delimited(
     delimiter = delimiter or _find_delimiter(file, names, usual)
     dialect = _Dialect(path, encoding, delimiter)
     dialect = replace(dialect, quoted=_uses_quotes(dialect, usual))
-    start = header.find_start(path, dialect.head(), names)
+    rest = itertools.islice(dialect.rows(), header.HEAD_ROWS, None)
+    start = header.find_start(path, dialect.head(), names, rest)
+    spills = header.Spills(f"{path}, line", start)
     width = len(start.columns)
     needed = header.used_width(start.row.cells) if start.is_header else width
 
     name = _DELIMITERS.get(delimiter, repr(delimiter))
 
     def rows() -> Iterator[Row]:
-        for row in start.data(dialect.rows()):
+        for row in spills.watch(start.data(dialect.rows())):
             cells = row.cells
             if len(cells) == width:
                 yield row

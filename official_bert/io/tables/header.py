@@ -6,12 +6,13 @@ import re
 import statistics
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 
-from official_bert.errors import BertError, require
+from official_bert.errors import BertError, first_few, log, require
 from official_bert.io.tables.cells import looks_numeric, name_key, tidy
 from official_bert.io.tables.table import MAX_COLUMNS, Row
 
 HEAD_ROWS = 200
 _MAX_TITLE_ROWS = 20
+_UNNAMED = re.compile(r"^Unnamed: \d+$")  # as pandas saves a column that had no name
 _NAME = re.compile(r"[^\W\d][\w/#()-]*( [\w/#()-]+){0,2}")
 
 
@@ -29,6 +30,31 @@ class Start:
             again = header and _same_cells(row.cells, header)
             if row.line >= self.row.line + self.is_header and not again:
                 yield row
+
+
+class Spills:
+    """Warns once of a few rows with cells under no name, as after a comma with no quotes."""
+
+    def __init__(self, place: str, start: Start) -> None:
+        names = start.row.cells
+        named = [_UNNAMED.sub("", name) for name in names] if start.is_header else names
+        self._place, self._width, self._is_done = place, used_width(named), False
+
+    def watch(self, rows: Iterable[Row]) -> Iterator[Row]:
+        lines, total, first = [], 0, ""
+        for row in rows:
+            total += 1
+            if len(row.cells) > self._width and not is_empty(extra := row.cells[self._width :]):
+                first = first or next(filter(str.strip, extra))
+                lines.append(row.line)
+            yield row
+        if 0 < len(lines) <= total / 2 and not self._is_done:
+            self._is_done = True
+            more = f" So do {first_few([*map(str, lines[1:])], 5)}." if lines[1:] else ""
+            log.warning(
+                f"{self._place} {lines[0]} has {first.strip()[:40]!r} in a column with no name, "
+                f"which most leave empty.{more} If a text was cut there, join it, in quotes."
+            )
 
 
 def _same_cells(cells: Sequence[str], others: Sequence[str]) -> bool:
@@ -129,8 +155,11 @@ def _is_header(rows: Sequence[Row]) -> bool:
     )
 
 
-def find_start(path: str, head: Sequence[Row], names: Set[str]) -> Start:
-    """`head` has the first rows that are not empty, and `names` the keys of expected columns."""
+def find_start(path: str, head: Sequence[Row], names: Set[str], rest: Iterable[Row] = ()) -> Start:
+    """`head` has the first rows that are not empty, and `names` the keys of expected columns.
+
+    `rest` is read only to see whether the columns that `head` leaves empty are ever used.
+    """
     require(head, f"{path} has no rows. Check the path.")
     if max(len(row.cells) for row in head) > MAX_COLUMNS:
         raise BertError(f"{path} is over the limit of {MAX_COLUMNS:,} columns. Remove some.")
@@ -140,6 +169,10 @@ def find_start(path: str, head: Sequence[Row], names: Set[str]) -> Start:
     first = head[index]
     is_header = bool(matched_names) or _is_header(head[index:])
     width = min(len(first.cells), max(used_width(row.cells) for row in head[index:]))
+    if width < len(first.cells):
+        width = min(
+            len(first.cells), max(width, max((used_width(r.cells) for r in rest), default=0))
+        )
     given = [tidy(cell) if is_header else "" for cell in first.cells[:width]]
     columns = [name or str(number) for number, name in enumerate(given, start=1)]
     # With no header below it, a narrow row is more likely faulty data than a title.

@@ -1,12 +1,13 @@
 """A table whose rows are read from its file each time they are asked for."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from official_bert.errors import BertError, first_few
+from official_bert.io import files, limits
 from official_bert.io.formats import WrongFormat
-from official_bert.io.tables.cells import name_key
+from official_bert.io.tables.cells import as_object, name_key
 
 MAX_COLUMNS = 16_384
 
@@ -21,6 +22,16 @@ def listed(names: Sequence[str]) -> str:
     return first_few([repr(name[:40]) for name in names])
 
 
+def within_limits(path: str, rows: Iterable[Row]) -> Iterator[Row]:
+    """For formats that store a repeated cell once, whose own sizes say too little."""
+    total, packed = 0, files.size(path)
+    for row in rows:
+        if max(sizes := [*map(len, row.cells)], default=0) > limits.MAX_CELL_CHARACTERS:
+            raise limits.cell_too_long(f"{path}, row {row.line}")
+        limits.check_unpacked(path, total := total + sum(sizes), packed)
+        yield row
+
+
 @dataclasses.dataclass(frozen=True)
 class Table:
     """Iterating streams the rows, without titles, the header and empty rows."""
@@ -32,6 +43,8 @@ class Table:
     unit: str = "line"  # what `Row.line` counts
     delimiter: str | None = None
     format: str = "rows in memory"  # for the log
+    # By column, where the file has names for the numbers in it.
+    label_names: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
 
     def __iter__(self) -> Iterator[Row]:
         return self.rows()
@@ -76,6 +89,22 @@ class Table:
             f"{self.path} has no column called {' or '.join(usual[:2])}. "
             f"{self.describe_columns()} Name the right one with --{flag}."
         )
+
+    def with_nested(self, name: str) -> "Table":
+        """With a column for a name such as `meta.label`, if the first row's `meta` has that key."""
+        outer, _, key = name.rpartition(".")
+        if not outer or self.find(name) is not None:
+            return self
+        table = self.with_nested(outer)
+        column, first = table.find(outer), next(iter(table), None)
+        if column is None or first is None or key not in (as_object(first.cells[column]) or ()):
+            return self
+
+        def rows() -> Iterator[Row]:
+            for line, cells in table:
+                yield Row(line, [*cells, (as_object(cells[column]) or {}).get(key, "")])
+
+        return dataclasses.replace(table, columns=[*table.columns, name], rows=rows)
 
     def describe_columns(self) -> str:
         if self.has_header:
