@@ -195,7 +195,7 @@ def _inference_task(
 ) -> "Task":
     """`own` are the call's settings, and `settings` its caller's."""
     kind = tasks.settings_type(name)
-    usual = (*kind.for_inference, "encoding", "eval_batch_size", "predict_batch_size")
+    usual = (*kind.for_inference, "encoding", "delimiter", "eval_batch_size", "predict_batch_size")
     allowed = [key for key in usual if key in kind.fields()]
     for key in settings.keys() - allowed:
         raise BertError(f"A {name} model takes no {key} here. It takes {', '.join(allowed)}.")
@@ -268,6 +268,39 @@ def predict(model: "Model | Path", data: Any, **settings: Any) -> Any:
         source = data if isinstance(data, str) else frames.to_table(data, "data", keep_empty=True)
         records, runtime = task.read(source, "test"), _runtime(model, task, "predict")
         return frames.with_answers(data, *task.annotate(records, runtime))
+
+
+def _label_rows(data: Any, values: dict[str, Any], names: dict[str, str]) -> Any:
+    with _call(names):
+        from official_bert import commands
+
+        kind: Any = tasks.settings_type("classification")
+        checked = _settings(kind, {"output_dir": "", **values}, names)
+        checked.check_actions()
+        checked.check_files()
+        return commands.label_rows(checked).taken_from(data)
+
+
+def audit(data: Any, **settings: Any) -> Any:
+    """The rows of `data`, likeliest wrong label first, with `suggested_label` and other columns.
+
+    `data` and `settings` are as for `train`, and the result is of the kind that `predict` gives.
+    """
+    from official_bert.io.frames import listed_rows
+
+    values = {**settings, "do_audit": True, "train_file": (data := listed_rows(data))}
+    return _label_rows(data, values, {"train_file": "data"})
+
+
+def select_to_label(
+    unlabeled_data: Any, num_to_label: int, data: Any = None, **settings: Any
+) -> Any:
+    """The rows of `unlabeled_data` most worth labelling next. `data` has those labelled so far."""
+    from official_bert.io.frames import listed_rows
+
+    pool = listed_rows(unlabeled_data)
+    values = {**settings, "unlabeled_file": pool, "num_to_label": num_to_label, "train_file": data}
+    return _label_rows(pool, values, {"unlabeled_file": "unlabeled_data", "train_file": "data"})
 
 
 def export(model: "Model", **settings: Any) -> list[str]:

@@ -292,6 +292,9 @@ class TrainingSettings(OptimizerSettings, ModelSettings, HardwareSettings, TaskS
         1, "Split each batch into this many parts, to save memory."
     )
     recompute_activations: bool = setting(False, "Save memory for about a third more time.")
+    lora_rank: int = setting(
+        0, "Train only the head and updates of this rank to the encoder (LoRA); 0 for all.", least=0
+    )
     tpu_name: str | None = setting(
         None, "The TPU's name or grpc:// address. Default: the local one.", section="Hardware"
     )
@@ -335,16 +338,27 @@ class TrainingSettings(OptimizerSettings, ModelSettings, HardwareSettings, TaskS
             self.do_train or not self.overwrite_output_dir,
             "--overwrite_output_dir discards a run, so it needs --do_train.",
         )
+        require(
+            not (self.lora_rank and self.grow_embeddings),
+            "--lora_rank freezes the embeddings, so --grow_embeddings would add rows that never "
+            "learn. Drop one of them.",
+        )
 
 
 class FineTuningSettings(TrainingSettings):
     """A task declares the first five again, with help that names its formats and outputs."""
 
     train_file: Source = setting(None, "Examples to train on.")
-    eval_file: Source = setting(None, "The dev set, in any of those formats.")
+    eval_file: Source = setting(None, "The dev set, in those formats. Default: rows held out.")
     predict_file: Source = setting(None, "Examples to predict on.")
     do_eval: bool = setting(False, "Score eval_file, and write report.html.")
     do_predict: bool = setting(False, "Predict on predict_file.")
+    held_out_fraction: float = setting(
+        0.1, "The share held out if there is no eval_file.", most=0.5
+    )
+    predict_dir: str | None = setting(
+        None, "Write predictions here, so that output_dir may be read-only or shared."
+    )
     eval_batch_size: int = setting(8, PREDICTION_BATCH)
     predict_batch_size: int = setting(8, PREDICTION_BATCH)
     num_train_epochs: float = setting(3.0, "Passes over the training set.", section="Training")
@@ -360,12 +374,20 @@ class FineTuningSettings(TrainingSettings):
         "Stop after this many evaluations with no new best, and keep the best; 0 for never.",
         least=0,
     )
-    lora_rank: int = setting(
-        0, "Train only the head and updates of this rank to the encoder (LoRA); 0 for all.", least=0
+    num_folds: int = setting(
+        0, "Also cross-validate on the training set, in this many folds.", least=0, most=100
+    )
+    num_seeds: int = setting(
+        1, "Train with this many seeds, from --seed up, and give each score's spread.", most=100
     )
     export_dir: str | None = setting(
         None, "Export the model for TF Serving, as a new version here."
     )
+    fold: int | None = None  # no flag: in one run of a cross-validation, the fold that is scored
+
+    @property
+    def holds_out(self) -> bool:
+        return self.needs_dev and not self.dev_source
 
     def steps(self, examples: int) -> tuple[int, int]:
         by_epochs = int(examples / self.train_batch_size * self.num_train_epochs)
@@ -378,6 +400,11 @@ class FineTuningSettings(TrainingSettings):
 
     def check(self) -> None:
         super().check()
+        require(self.num_folds != 1, "--num_folds must be at least 2.")
+        repeats = self.num_folds or self.num_seeds > 1
+        require(self.do_train or not repeats, "--num_folds and --num_seeds need --do_train.")
+        require(self.held_out_fraction > 0, "--held_out_fraction must be more than 0.")
+        require(self.do_predict or not self.predict_dir, "--predict_dir needs --do_predict.")
         self.check_actions()
         self.check_files()
 
@@ -389,9 +416,4 @@ class FineTuningSettings(TrainingSettings):
 
     def check_files(self) -> None:
         require(self.train_file or not self.do_train, "--do_train needs --train_file.")
-        require(self.dev_source or not self.do_eval, "--do_eval needs --eval_file.")
         require(self.predict_file or not self.do_predict, "--do_predict needs --predict_file.")
-        require(
-            self.dev_source or not self.evaluates_while_training,
-            "To evaluate during training, give an --eval_file.",
-        )

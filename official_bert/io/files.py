@@ -9,12 +9,12 @@ import hashlib
 import io
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import IO, Any, cast
 
 from etils.epath import backend
 
-from official_bert.errors import BertError, require
+from official_bert.errors import BertError, StorageFault, require, storage_faults
 
 PARTIAL_SUFFIX = ".partial"
 LOCK_FILE = "lock"
@@ -34,7 +34,10 @@ def exists(path: str) -> bool:
 
 
 def is_dir(path: str) -> bool:
-    return _backend(path).isdir(path)
+    if _backend(path).isdir(path):
+        return True
+    # TensorFlow also says no when the storage fails. These two raise instead.
+    return is_url(path) and exists(path) and _backend(path).stat(path).is_directory
 
 
 def is_pipe(path: str) -> bool:
@@ -114,7 +117,7 @@ class _UrlReader(io.RawIOBase):
     """Gives a `GFile` the standard interface that gzip and the text decoders need."""
 
     def __init__(self, path: str) -> None:
-        self._file = backend.tf_backend.gfile.GFile(path, "rb")
+        self._path, self._file = path, backend.tf_backend.gfile.GFile(path, "rb")
 
     def readable(self) -> bool:
         return True
@@ -123,11 +126,13 @@ class _UrlReader(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._file.seek(offset, whence)
-        return self._file.tell()
+        with storage_faults(self._path):
+            self._file.seek(offset, whence)
+            return self._file.tell()
 
     def readinto(self, buffer: Any) -> int:
-        data = self._file.read(len(buffer))
+        with storage_faults(self._path):
+            data = self._file.read(len(buffer))
         buffer[: len(data)] = data
         return len(data)
 
@@ -160,10 +165,20 @@ def replacing(path: str) -> Iterator[str]:
     try:
         yield scratch
         _backend(path).replace(scratch, path)
+    except StorageFault:
+        raise
     except OSError as error:
         raise BertError(f"{path} could not be written: {error.strerror or error}.") from error
     finally:
         remove(scratch)
+
+
+def remove_scratch(folder: str, names: Iterable[str]) -> None:
+    """Removes what `replacing` left for these files, in a process that was killed."""
+    prefixes = tuple(f".{name[:50]}." for name in names)
+    for entry in list_dir(folder):
+        if entry.startswith(prefixes) and entry.endswith(PARTIAL_SUFFIX):
+            remove(os.path.join(folder, entry))
 
 
 @contextlib.contextmanager

@@ -6,31 +6,37 @@ Records are a task's plain data, such as texts with labels. Inputs are records a
 
 import dataclasses
 import functools
+import os
 import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
+
 from official_bert import tasks
 from official_bert.batching.examples import Examples, ShuffledStream, TrainingSet
 from official_bert.batching.windows import TextPair, encode_texts, report_truncation
+from official_bert.checkpoints.label_rows import HeadByLabel
 from official_bert.checkpoints.metadata import METADATA_FILE, Metadata
 from official_bert.checkpoints.source import ModelSource, Overrides
-from official_bert.errors import BertError, log
-from official_bert.io import sources
+from official_bert.errors import BertError, log, require
+from official_bert.io import files, sources
 from official_bert.io.tables import Row, Table
 from official_bert.modeling import BertModel
 from official_bert.modeling.heads import Network
 from official_bert.process import seeded
 from official_bert.progress import Progress
 from official_bert.report import Report
-from official_bert.settings import Source
+from official_bert.report.content import Baseline
+from official_bert.settings import FineTuningSettings, Source
 from official_bert.tokenization import Tokenizer
+from official_bert.training import intervals, splits
 from official_bert.training.hardware import Hardware
+from official_bert.training.output_dir import HELD_OUT_FILE, OutputDir
 from official_bert.training.predictor import Predictor, Runtime
 
 if TYPE_CHECKING:
     from official_bert.export.signatures import Served, Signatures
-    from official_bert.training.output_dir import OutputDir
     from official_bert.training.run import Run
 
 
@@ -71,6 +77,9 @@ class Task:
     text_columns: Sequence[str] = sources.TEXT_COLUMNS  # where `read` looks for raw text
     takes_pairs = False
     best_metric = "eval_accuracy"  # the default of `--best_metric`
+    subset_size = 250  # the most records in one of the subsets that give intervals
+    label_key: Callable[[str], str] = staticmethod(str.casefold)  # equal for a label's spellings
+    held_out: Any = None  # the dev records, if they were taken from the training file
 
     def __init__(self, settings: Any, model: ModelSource) -> None:
         self.settings, self.model = self._with_recorded(settings, model), model
@@ -84,7 +93,7 @@ class Task:
         return cls(settings, model)
 
     @classmethod
-    def open(cls, settings: Any, output_dir: "OutputDir") -> "Task":
+    def open(cls, settings: Any, output_dir: OutputDir) -> "Task":
         """For a run, on the model in `output_dir` or else on `init_checkpoint`."""
         return cls.create(settings, output_dir.model().resolved(Overrides.of(settings)))
 
@@ -125,20 +134,52 @@ class Task:
         The default reads raw texts, as `write` and `annotate` expect by default.
         """
         settings = self.settings
-        return sources.Texts(source, settings.text_column, self.text_columns, settings.encoding)
+        options = settings.encoding, settings.delimiter
+        return sources.Texts(source, settings.text_column, self.text_columns, *options)
 
     def prepare(self, records: Any) -> Any:
         """Learns labels, columns and scales from the training records, and returns those to use.
 
-        Without training, `records` is None and they come from the model.
+        Without training, `records` is None and they come from the model. A subclass ends by calling
+        this, which holds out the dev set.
         """
-        return records
+        settings = self.settings
+        if records is None or not isinstance(settings, FineTuningSettings):
+            return records
+        if settings.fold is not None:
+            is_held = self._folds(records) == settings.fold
+        elif settings.holds_out:
+            keys = self.groups(records), self.strata(records)
+            is_held = splits.hold_out(*keys, settings.held_out_fraction)
+            require(
+                is_held.any(), f"{records.path} has too few rows to hold any out. Give --eval_file."
+            )
+            log.info(f"No --eval_file: {is_held.sum():,} of {len(is_held):,} rows are held out.")
+        if settings.num_folds:
+            self._folds(records)  # refuses too few rows before any training
+        if settings.fold is None and not settings.holds_out:
+            return records
+        self.held_out = self.take(records, np.flatnonzero(is_held))
+        return self.take(records, np.flatnonzero(~is_held))
+
+    def _folds(self, records: Any) -> np.ndarray:
+        folds = splits.folds(self.groups(records), self.strata(records), self.settings.num_folds)
+        require(
+            folds.max() == self.settings.num_folds - 1,
+            f"{records.path} has too few rows for {self.settings.num_folds} folds: at most "
+            f"{folds.max() + 1} can be held out in turn. Lower --num_folds, or add rows.",
+        )
+        return folds
+
+    def strata(self, records: Any) -> np.ndarray | None:
+        """A class id or a score for each record, which every split should have in proportion."""
+        return None
 
     def groups(self, records: Any) -> Sequence[Hashable]:
         """A key for each record. Records with one key are held out together, or not at all."""
         return range(len(records.records))
 
-    def take(self, records: Any, indices: Sequence[int]) -> Any:
+    def take(self, records: Any, indices: Any) -> Any:
         """Some of the records, as `read` would give them."""
         return records._replace(records=[records.records[i] for i in indices], table=None)
 
@@ -148,7 +189,14 @@ class Task:
 
     def read_dev(self) -> dict[str, Any]:
         """Each dev set, by the suffix of its scores' names. The main one has none."""
-        return {"": self.read(self.settings.dev_source, DEV)}
+        if self.held_out is not None:
+            return {"": self.held_out}
+        return {"": self.read(self.settings.dev_source or self.held_out_file(), DEV)}
+
+    def held_out_file(self) -> str:
+        path = os.path.join(self.settings.output_dir, HELD_OUT_FILE)
+        require(files.exists(path), "No rows were held out from training. Give --eval_file.")
+        return path
 
     def described_model(self) -> ModelSource:
         """The model as this task will store it, checked to fit the task's input."""
@@ -158,6 +206,14 @@ class Task:
     def build(self, encoder: BertModel) -> Network:
         """The encoder with this task's head and loss."""
         return self.network_type(encoder, self.length)
+
+    def initial_model(self, network: Network) -> ModelSource:
+        """What a new run loads into the network. The rows of a head follow their labels' names."""
+        model, labels = self.model, self.metadata.labels
+        if not (model.weights and labels and hasattr(network, "head")):
+            return model
+        weights = HeadByLabel(model.weights, model.metadata.labels, network, labels, self.label_key)
+        return dataclasses.replace(model, weights=weights)
 
     def predictor(self, network: Network, hardware: Hardware, use: str) -> Callable[..., Any]:
         """The runtime for the use "eval" or "predict"."""
@@ -195,6 +251,10 @@ class Task:
 
     def on_training_start(self, run: "Run") -> None:
         """Writes any files of the task's own, once the run is accepted."""
+        if self.held_out is None:
+            files.remove(run.folder.file(HELD_OUT_FILE))
+        else:
+            run.write(HELD_OUT_FILE, sources.write_json_lines, self.as_rows(self.held_out))
 
     def predict(self, inputs: Any, runtime: Runtime) -> Any:
         """Inputs to answers. `runtime` gives the network's outputs, and may be called often."""
@@ -203,6 +263,18 @@ class Task:
     def score(self, records: Any, answers: Any) -> Scores:
         """Under their keys in `eval_results.txt`."""
         raise NotImplementedError
+
+    def score_subset(self, records: Any, answers: Any, indices: Any) -> Scores:
+        """`score` for some of the records. Its spread gives each score's interval."""
+        return self.score(self.take(records, indices), intervals.take(answers, indices))
+
+    def compared_with(self, train: Any, dev: Any) -> list[Baseline]:
+        """Simple methods that the model should beat. `train` is None if the run does not train."""
+        return []
+
+    def explained(self, report: Report, network: Network) -> Report:
+        """The report with the words of its mistakes weighted, if the task can do that."""
+        return report
 
     def baselines(self, records: Any, inputs: Any) -> Scores:
         """Scores that do not depend on the weights. Only the last evaluation adds them."""
@@ -229,7 +301,7 @@ class Task:
     def write(self, records: Any, run: "Run") -> None:
         """Predicts the `TEST` records, and writes the answers to files."""
         found = self._row_answers(records, run.predictor("predict"))
-        objects = ({"line": row.line, **answer} for row, answer in found)
+        objects = (sources.with_columns(records.table, row, answer) for row, answer in found)
         run.stream("predictions.jsonl", sources.write_json_lines, objects)
 
     def finish(self, run: "Run") -> None:
@@ -256,7 +328,7 @@ class Task:
     def result_files(self) -> set[str]:
         """Of every task, since a folder may have held another's model."""
         every = (tasks.settings_type(name).result_files for name in tasks.FOLDERS)
-        return {"eval_results.txt", "report.html"}.union(*every)
+        return {"eval_results.txt", "evaluation.json", "report.html"}.union(*every)
 
     def answers(self, records: Any, runtime: Runtime, *options: Any) -> Any:
         """`options` are for a task whose `predict` takes more."""

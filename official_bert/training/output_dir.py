@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from official_bert.checkpoints import source
@@ -25,6 +25,7 @@ from official_bert.settings import TrainingSettings
 from official_bert.tokenization.tokenizer_files import PIPELINE_FILES, VOCAB_FILE, read_vocab_file
 
 FORMAT_VERSION = 1  # of the resume state
+HELD_OUT_FILE = "held_out.jsonl"
 
 _START_AFRESH = "Use another --output_dir, or add --overwrite_output_dir to start afresh."
 _STATES_KEPT = 2
@@ -51,7 +52,7 @@ class RunRecord:
 class OutputDir(ModelFolder):
     def __init__(self, settings: TrainingSettings) -> None:
         super().__init__(settings.output_dir)
-        for name in ("output_dir", "export_dir"):
+        for name in ("output_dir", "export_dir", "predict_dir"):
             path = settings.given(name, "")
             is_file = files.exists(path) and not files.is_dir(path)
             require(not is_file, f"--{name}={path} is a file. Name a folder.")
@@ -106,11 +107,13 @@ class OutputDir(ModelFolder):
             return self.initial.weights.fingerprint()
         return None if self.resuming else "none"
 
-    def refuse_to_overwrite_inputs(self, names: Iterable[str]) -> None:
-        """`names` are files that the run writes here."""
+    def refuse_to_overwrite_inputs(self, names: Collection[str]) -> None:
+        """`names` are files that the run writes."""
+        folders = filter(None, (self.path, self._settings.given("predict_dir")))
+        written = [os.path.join(folder, name) for folder in folders for name in names]
         for name in ("train_file", "eval_file", "predict_file", "unlabeled_file"):
             path = self._settings.given(name)
-            if isinstance(path, str) and any(files.same_path(path, self.file(n)) for n in names):
+            if isinstance(path, str) and any(files.same_path(path, own) for own in written):
                 raise BertError(
                     f"--{name}={path} would be overwritten by this run. Move or rename it."
                 )

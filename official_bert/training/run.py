@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -11,16 +12,16 @@ import numpy as np
 from official_bert.checkpoints.formats.bundle import Bundle
 from official_bert.errors import log, require
 from official_bert.io import text_files
-from official_bert.modeling import BertModel
+from official_bert.modeling import BertModel, lora
 from official_bert.modeling.heads import Network
 from official_bert.modeling.layers import named_weights
 from official_bert.process import seeded
-from official_bert.report import Report, write_report
+from official_bert.report import Report
 from official_bert.report.content import History
 from official_bert.settings import TrainingSettings
-from official_bert.training import loop
+from official_bert.training import loop, saved_outputs
 from official_bert.training.hardware import Hardware
-from official_bert.training.output_dir import OutputDir, RunRecord
+from official_bert.training.output_dir import HELD_OUT_FILE, OutputDir, RunRecord
 
 if TYPE_CHECKING:
     from official_bert.tasks.base import Task
@@ -57,14 +58,20 @@ class Run:
         self.task = task_type.open(settings, self.folder)
         self.settings = self.task.settings
         self.scores: dict[str, float] = {}
+        self.report: Report | None = None
+        self.train_records: Any = None
+        self._results_dir = self.folder.path
+        self._work_folder: str | None = None  # of a prediction
 
     def execute(self) -> None:
         """Every input is read and checked before the long work."""
         task, settings, predicts = self.task, self.settings, self.settings.given("do_predict")
         if settings.do_train or predicts:
             self.folder.refuse_to_overwrite_inputs(task.result_files)
+        if settings.do_train:
+            self.folder.refuse_to_overwrite_inputs([HELD_OUT_FILE])
         train = task.read(settings.train_source, "train") if settings.do_train else None
-        train = task.prepare(train)
+        self.train_records = train = task.prepare(train)
         dev = task.read_dev() if settings.needs_dev else {}
         test = task.read(settings.predict_file, "test") if predicts else None
 
@@ -79,9 +86,9 @@ class Run:
             task.on_evaluated(self, dev[""], self.evaluation.inputs[""], answers)
             self.write_results(scores, task.report(dev[""], answers, scores))
         elif settings.do_train:
-            self._write_report(task.training_report())
+            self.report = task.training_report()
         if predicts:
-            task.write(test, self)
+            self._predict(test)
         task.finish(self)
 
     def _build(self) -> Network:
@@ -92,14 +99,36 @@ class Run:
             encoder = make_encoder(config, recompute_activations=settings.recompute_activations)
             network = self.task.build(encoder)
         if model.weights is None:
+            require(not settings.lora_rank, "--lora_rank needs a trained model: --init_checkpoint.")
             log.info("No --init_checkpoint: starting from random weights.")
         elif not self.folder.resuming:
             may_be_new = ("",) if settings.do_train else network.idle_weights
+            model = self.task.initial_model(network) if settings.do_train else model
             model.load_into(network, may_be_new, settings.do_train and settings.grow_embeddings)
+        if settings.do_train and settings.lora_rank:
+            with seeded(settings.seed), self.hardware.scope():
+                lora.add_adapters(network, settings.lora_rank)
         return network
 
     def predictor(self, use: str) -> Callable[..., Any]:
-        return self.task.predictor(self.network, self.hardware, use)
+        predictor: Any = self.task.predictor(self.network, self.hardware, use)
+        if not (self._work_folder and self.model.weights):
+            return predictor
+        key = f"{self.model.weights.fingerprint()} {self.model.config} {self.model.metadata}"
+        key += f" {self.settings.dtype}"
+        return saved_outputs.SavingPredictor(predictor, self._work_folder, key)
+
+    def _predict(self, records: Any) -> None:
+        """Several workers save no outputs, since each must run every batch."""
+        self._results_dir = self.settings.given("predict_dir") or self.folder.path
+        with contextlib.ExitStack() as stack:
+            if self.hardware.is_chief:
+                names = self.task.settings.result_files
+                folder = stack.enter_context(saved_outputs.work_folder(self._results_dir, names))
+                is_alone = len(self.hardware.local_replicas) == self.hardware.replicas
+                self._work_folder = folder if is_alone else None
+            self.task.write(records, self)
+        self._results_dir, self._work_folder = self.folder.path, None
 
     def _train(self, records: Any) -> None:
         """Starts the run in `output_dir`, or resumes it if its settings are unchanged."""
@@ -118,17 +147,17 @@ class Run:
                 f"The workers find different states in {folder.path}. "
                 "To continue a run, --output_dir must be on storage that they all share.",
             )
-            unset = record.settings.get(_UNSET_WEIGHTS) or ()
-            weights = {n: w for n, w in named_weights(self.network).items() if n not in unset}
             finished = options.is_finished(trainer.step, record.history)
             if hardware.is_chief:
                 folder.prepare(self.model, () if finished else self.task.result_files)
                 self.task.on_training_start(self)
             if not finished:
-                save = functools.partial(self._save, trainer, record, weights)
+                save = functools.partial(self._save, trainer, record)
                 log_dir = folder.path if hardware.is_chief else None
                 loop.train(trainer, stream, save, record.history, log_dir, self.evaluation)
             folder.step = options.best_step(record.history) or trainer.step
+            lora.merge(self.network)
+            weights = self._model_weights(record)
             if finished:
                 log.info(f"The run has already ended, at step {trainer.step}.")
                 # It may have been killed between saving the state and saving the weights.
@@ -143,16 +172,21 @@ class Run:
         self.model = dataclasses.replace(self.model, weights=saved)
         log.info(f"The model is in {folder.path}.")
 
-    def _save(self, trainer: loop.Trainer, record: RunRecord, weights: Mapping[str, Any]) -> None:
+    def _model_weights(self, record: RunRecord) -> dict[str, Any]:
+        """Those that the model folder gets."""
+        unset = record.settings.get(_UNSET_WEIGHTS) or ()
+        return {n: w for n, w in lora.merged_weights(self.network).items() if n not in unset}
+
+    def _save(self, trainer: loop.Trainer, record: RunRecord) -> None:
         """With keep_best, only better weights are saved, so the newest model is the best one."""
         if not self.hardware.is_chief:
             return
         step, best = trainer.step, trainer.options.best_step(record.history)
         if best == step:  # first, because the state will say that these weights are stored
-            self.folder.save_weights(weights, step)
+            self.folder.save_weights(self._model_weights(record), step)
         self.folder.save_state(trainer.state(), step, record)
         if best is None:
-            self.folder.save_weights(weights, step)
+            self.folder.save_weights(self._model_weights(record), step)
 
     def _options(self, examples: int) -> loop.TrainingOptions:
         settings = self.settings
@@ -181,7 +215,7 @@ class Run:
     def _identity(self, data_digest: str) -> dict[str, Any]:
         """What a resumed run may not change. Resume states store these keys."""
         metadata, network = self.model.metadata, self.network
-        names = ("train_batch_size", "learning_rate", "seed")
+        names = ("train_batch_size", "learning_rate", "seed", "lora_rank")
         # Checkpoints leave these out: neither loaded nor trained, they would pass for a head.
         unset = [
             name
@@ -203,10 +237,10 @@ class Run:
         }
 
     def write(self, name: str, write: Callable[..., None], *arguments: Any) -> None:
-        """Calls `write(path, *arguments)` for a file in `output_dir`, on the chief only."""
+        """Calls `write(path, *arguments)` for a result file, on the chief only."""
         if self.hardware.is_chief:
-            write(self.folder.file(name), *arguments)
-            log.info(f"Wrote {self.folder.file(name)}")
+            write(path := os.path.join(self._results_dir, name), *arguments)
+            log.info(f"Wrote {path}")
 
     def stream(
         self, name: str, write: Callable[..., None], answers: Iterable[Any], *more: Any
@@ -217,22 +251,11 @@ class Run:
             pass
 
     def write_results(self, scores: dict[str, float], report: Report | None) -> None:
-        """Writes `eval_results.txt` and shows it, and writes `report.html`."""
-        self.scores = scores
+        """Writes `eval_results.txt` and shows it."""
+        self.scores, self.report = scores, report
         lines = [
             f"{name} = {value if isinstance(value, int) else str(np.float32(value))}"
             for name, value in sorted({**scores, "global_step": self.folder.step}.items())
         ]
         self.write("eval_results.txt", text_files.write_lines, lines)
         log.info("\n".join(f"  {line}" for line in lines))
-        self._write_report(report)
-
-    def _write_report(self, report: Report | None) -> None:
-        """Adds the curves of the run that made the model, if that is in `output_dir`."""
-        if report and self.hardware.is_chief:
-            step, record = self.folder.step, self.folder.newest_record()
-            model = self.folder.prefix(step) if step else self.settings.init_checkpoint
-            history = record.history if step and record else History()
-            facts = {**report.facts, "Model": model}
-            report = dataclasses.replace(report, history=history, step=step, facts=facts)
-            self.write("report.html", write_report, report)

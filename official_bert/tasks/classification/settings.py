@@ -20,8 +20,8 @@ class LabelledTextSettings(FineTuningSettings):
     label_column: str | None = setting(
         None, "One column, or several of 0 and 1, separated by commas."
     )
-    held_out_fraction: float = setting(
-        0.1, "The share held out if there is no eval_file.", most=0.5
+    skip_labels: str | None = setting(
+        None, "Leave out the rows with these labels, such as -1. Separate them by commas."
     )
     task_name: str | None = setting(
         None, f"One of {', '.join(TASK_NAMES)}. A model knows its own.", section="GLUE and XNLI"
@@ -34,9 +34,12 @@ class LabelledTextSettings(FineTuningSettings):
     def names_glue(self) -> bool:
         return bool(self.task_name or self.data_dir)
 
+    @property
+    def holds_out(self) -> bool:
+        return super().holds_out and not self.names_glue
+
     def check_files(self) -> None:
         require(self.text_column or not self.text_b_column, "--text_b_column needs --text_column.")
-        require(self.held_out_fraction > 0, "--held_out_fraction must be more than 0.")
         if self.task_name:
             find_task(self.task_name)
         has_files = self.train_file or self.eval_file or self.predict_file
@@ -45,7 +48,7 @@ class LabelledTextSettings(FineTuningSettings):
 
 class ClassificationSettings(LabelledTextSettings):
     for_inference = (
-        *("text_column", "text_b_column", "label_column", "doc_stride"),
+        *("text_column", "text_b_column", "label_column", "skip_labels", "doc_stride"),
         *("task_name", "data_dir", "xnli_language"),
     )
 
@@ -76,6 +79,39 @@ class ClassificationSettings(LabelledTextSettings):
     class_weights: str | None = setting(
         None, "balanced, or weights for the loss such as spam=5,ham=1."
     )
+    keep_labels: bool = setting(False, "Keep the initial model's labels that train_file lacks.")
+    do_audit: bool = setting(
+        False,
+        "Write label_audit.csv: the rows of train_file, likeliest wrong label first.",
+        section="Labelling",
+    )
+    num_to_label: int = setting(
+        0,
+        "Write to_label.csv: this many rows of unlabeled_file, the most worth labelling.",
+        least=0,
+    )
+    unlabeled_file: Source = setting(
+        None,
+        "Texts without labels, for --num_to_label. With --do_train, the model learns from its own "
+        "predictions on them (self-training).",
+    )
+
+    def check_actions(self) -> None:
+        require(self.train_file or not self.do_audit, "--do_audit needs --train_file.")
+        require(
+            self.unlabeled_file or not self.num_to_label, "--num_to_label needs --unlabeled_file."
+        )
+        require(
+            not (self.num_to_label and self.do_train),
+            "--do_train would self-train on --unlabeled_file. Train first, then give "
+            "--num_to_label without it.",
+        )
+        require(
+            self.do_train or self.num_to_label or not self.unlabeled_file,
+            "--unlabeled_file needs --do_train or --num_to_label.",
+        )
+        if not (self.do_audit or self.num_to_label):
+            super().check_actions()
 
     def check_files(self) -> None:
         super().check_files()
@@ -85,6 +121,7 @@ class ClassificationSettings(LabelledTextSettings):
                 self.data_dir or not (self.do_train or self.do_eval or self.do_predict),
                 "Missing --data_dir, the folder with the task's .tsv files.",
             )
+            require(not self.keep_labels, "A GLUE task has its own labels. Drop --keep_labels.")
             is_auto = self.problem_type == "auto"
             require(is_auto, "A GLUE task has its own type. Drop --problem_type.")
             return

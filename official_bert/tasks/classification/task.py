@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,19 +13,25 @@ from official_bert.checkpoints.formats.bundle import Bundle
 from official_bert.checkpoints.metadata import TEXT_TASKS, Metadata
 from official_bert.checkpoints.source import ModelSource
 from official_bert.errors import log, require
-from official_bert.io import files
 from official_bert.modeling import BertModel
 from official_bert.modeling.heads import Network
 from official_bert.report import Report
 from official_bert.settings import Source
 from official_bert.tasks.base import DEV, TEST, TRAIN, Annotated, Scores, Task, in_chunks
-from official_bert.tasks.classification import data, labels, results, serving
+from official_bert.tasks.classification import (
+    baselines,
+    data,
+    explanation,
+    labels,
+    results,
+    serving,
+)
 from official_bert.tasks.classification.columns import ColumnNames, TextTable, open_text_table
-from official_bert.tasks.classification.data import HELD_OUT_FILE, Rows, UnparsedRows
+from official_bert.tasks.classification.data import Rows, UnparsedRows
 from official_bert.tasks.classification.head import MultiLabelClassification, network_for
+from official_bert.tasks.classification.label_cells import label_key
 from official_bert.tasks.classification.metrics import MultiLabel, Problem, Score
 from official_bert.tasks.model import Model, Texts, for_each
-from official_bert.training.output_dir import OutputDir
 from official_bert.training.predictor import Runtime
 from official_bert.training.run import Run
 
@@ -40,6 +45,19 @@ class _TextScorer(Model):
         fits = takes_pairs in (None, texts_b[0] is not None)
         require(fits, f"This model was trained on {wanted}.")
         return self._answers(Rows("", list(zip(texts, texts_b, strict=True))))
+
+    def explain(self, text: Texts, text_b: Texts | None = None, label: str | None = None) -> Any:
+        """`{"label", "score", "baseline", "words"}` by integrated gradients, or a list of them.
+
+        Each word is `{"text", "start", "end", "weight"}`, and a pair has `words_b` too. The weights
+        add up to `score - baseline`. They explain `label`, or else the likeliest label.
+        """
+
+        def answer(texts: list[str], texts_b: list[str | None]) -> Any:
+            logits, pairs = self._logits(texts, texts_b), list(zip(texts, texts_b, strict=True))
+            return explanation.explain(self._task, self._network, pairs, logits, label)
+
+        return for_each(answer, text=text, text_b=text_b)
 
 
 class Classifier(_TextScorer):
@@ -75,10 +93,13 @@ class ClassificationTask(Task):
 
     names = TEXT_TASKS
     signatures = serving.signatures
+    compared_with = baselines.compared_with
+    explained = explanation.explained
+    subset_size = 2000
+    label_key = staticmethod(label_key)
     problem: Problem
     train_rows: Rows | None = None
     dev_rows: Rows | None = None
-    held_out: Rows | None = None  # the dev rows, if they were taken from the training file
 
     def __init__(self, settings: Any, model: ModelSource) -> None:
         super().__init__(settings, model)
@@ -90,12 +111,6 @@ class ClassificationTask(Task):
         from official_bert.tasks.classification.glue import GlueClassification
 
         return (GlueClassification if settings.names_glue else cls)(settings, model)
-
-    @classmethod
-    def open(cls, settings: Any, output_dir: OutputDir) -> Task:
-        if settings.do_train:
-            output_dir.refuse_to_overwrite_inputs([HELD_OUT_FILE])
-        return super().open(settings, output_dir)
 
     @classmethod
     def completed(cls, model: ModelSource) -> ModelSource:
@@ -110,7 +125,8 @@ class ClassificationTask(Task):
         settings, own = self.settings, self.metadata
         given = ColumnNames(settings.text_column, settings.text_b_column, settings.label_column)
         stored = ColumnNames(own.text_column, own.text_b_column, own.label_column)
-        table = open_text_table(source, given, stored, own.text_pair, labelled, settings.encoding)
+        options = settings.encoding, settings.delimiter
+        table = open_text_table(source, given, stored, own.text_pair, labelled, *options)
         self.metadata = own.updated(text_pair=len(table.texts) == 2)
         return table
 
@@ -120,16 +136,22 @@ class ClassificationTask(Task):
         table = self.open_table(source, labelled=split != TEST)
         if split == TEST:
             count = sum(1 for _ in table.table)  # so that a bad row shows before training
-            log.info(f"{table.table.path}: {count:,} rows. {table}")
+            table.log(count)
             return table, count
-        rows = data.read_labelled(table)
+        rows = data.read_labelled(table, self.settings.skip_labels)
         return rows if split == TRAIN else rows.parsed(self.problem)
 
     def find_problem(self, train: UnparsedRows | None) -> Problem:
         if train is None:
             return labels.stored_problem(self.model)
         stored = self.model.metadata.labels
-        return labels.discover_problem(train, self.settings.problem_type, stored)
+        problem: Any = labels.discover_problem(train, self.settings.problem_type, stored)
+        if not self.settings.keep_labels:
+            return problem
+        is_classifier = stored and self.model.classifier_outputs and problem.labels
+        require(is_classifier, "--keep_labels needs a trained classifier, and labels to add to it.")
+        names = {label_key(name): name for name in (*(stored or ()), *problem.labels)}
+        return dataclasses.replace(problem, labels=list(names.values()))
 
     def prepare(self, records: Any) -> Any:
         self.problem = self.find_problem(records)
@@ -143,10 +165,29 @@ class ClassificationTask(Task):
         self.metadata = self.metadata.updated(
             text_column=names.text, text_b_column=names.text_b, label_column=names.label
         )
-        if self.settings.needs_dev and not self.settings.eval_file:
-            rows, self.held_out = data.hold_out(rows, self.settings.held_out_fraction)
-            log.info(f"No --eval_file: {len(self.held_out.texts):,} rows are held out.")
-        self.train_rows = rows
+        self.train_rows = super().prepare(rows)
+        return self.train_rows
+
+    def groups(self, records: Rows) -> range:
+        return range(len(records.texts))
+
+    def strata(self, records: Any) -> np.ndarray:
+        """A text of several labels goes with its rarest."""
+        if (targets := records.labels).ndim == 1:
+            return targets
+        rarest_first = np.argsort(targets.sum(axis=0), kind="stable")
+        return np.where(targets.any(axis=1), targets[:, rarest_first].argmax(axis=1), -1)
+
+    def take(self, records: Rows, indices: Any) -> Rows:
+        return records.take(indices)
+
+    def as_rows(self, records: Any) -> list[dict[str, Any]]:
+        rows = []
+        for line, (text, text_b), target in zip(
+            records.lines, records.texts, records.labels, strict=True
+        ):
+            texts = {"text": text} if text_b is None else {"text": text, "text_b": text_b}
+            rows.append({"line": int(line), **texts, "label": self.problem.value(target)})
         return rows
 
     def read_dev(self) -> dict[str, Any]:
@@ -162,13 +203,9 @@ class ClassificationTask(Task):
         return {"": dev}
 
     def _stored_held_out(self) -> Rows:
-        require(
-            files.exists(path := os.path.join(self.settings.output_dir, HELD_OUT_FILE)),
-            "No rows were held out from training. Give --eval_file, or --data_dir for GLUE.",
-        )
         pair = self.metadata.text_pair
         names = ColumnNames("text", "text_b" if pair else None, "label")
-        table = open_text_table(path, names, names, pair, labelled=True)
+        table = open_text_table(self.held_out_file(), names, names, pair, labelled=True)
         return data.read_labelled(table).parsed(self.problem)
 
     def described_model(self) -> ModelSource:
@@ -190,6 +227,13 @@ class ClassificationTask(Task):
         if examples is not None and isinstance(network, MultiLabelClassification):
             network.start_at_base_rates(examples.targets["labels"])
         return network
+
+    def initial_model(self, network: Network) -> ModelSource:
+        """As in 2018, a GLUE task takes a head whose labels have no names as it is."""
+        is_named = not all(name.startswith("LABEL_") for name in self.model.metadata.labels or ())
+        if self.settings.names_glue and not is_named:
+            return self.model
+        return super().initial_model(network)
 
     def encode(self, records: Rows) -> TextWindows:
         """Each window has the target of its text."""
@@ -214,12 +258,6 @@ class ClassificationTask(Task):
             "class_weights": self._class_weights or "none",
             "the number of rows held out for evaluation": held_out,
         }
-
-    def on_training_start(self, run: Run) -> None:
-        if self.held_out:
-            run.write(HELD_OUT_FILE, data.write_held_out, self.held_out, self.problem)
-        else:
-            files.remove(run.folder.file(HELD_OUT_FILE))
 
     def predict(self, inputs: TextWindows, runtime: Runtime) -> np.ndarray:
         return self.problem.join_windows(runtime(inputs.examples)["logits"], inputs.bounds)
