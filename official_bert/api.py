@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from official_bert import tasks
 from official_bert.errors import BertError, Interrupted, explain, require
 from official_bert.process import import_tensorflow_quietly
-from official_bert.settings import Settings, Source, TrainingSettings, kind_of
+from official_bert.settings import Settings, Source, TrainingSettings, kind_of, located
 
 if TYPE_CHECKING:
     from official_bert.tasks.base import Task
@@ -143,7 +143,9 @@ def load(
     import_tensorflow_quietly()
     from official_bert.checkpoints.source import Overrides, open_model
 
-    config, vocabulary = (os.fspath(p) if p else None for p in (bert_config_file, vocab_file))
+    config, vocabulary = (
+        located(os.fspath(p)) if p else None for p in (bert_config_file, vocab_file)
+    )
     overrides = Overrides(config, vocabulary)
     try:
         return _ready(open_model(name_or_folder).resolved(overrides), max_seq_length)

@@ -49,6 +49,14 @@ def kind_of(field: Field) -> Any:
     return (typing.get_args(field.type) or [field.type])[0]
 
 
+def located(path: str) -> str:
+    """`configs/NAME` is the package's file, unless the working folder has its own."""
+    own = os.path.join(os.path.dirname(__file__), path)
+    if path.startswith("configs/") and not os.path.exists(path) and os.path.isfile(own):
+        return own
+    return os.path.expanduser(path)  # a shell leaves the ~ of --name=~/path as it is
+
+
 def _checked(field: Field, name: str, value: Any) -> Any:
     """`name` is the field's, or its alias."""
     kind, options = kind_of(field), field.metadata
@@ -66,8 +74,7 @@ def _checked(field: Field, name: str, value: Any) -> Any:
         require(most is None or value <= most, f"{fault} at most {most}.")
     if choices := options.get("choices"):
         require((value := value.lower()) in choices, f"{fault} one of {', '.join(choices)}.")
-    # A shell leaves the ~ of --name=~/path as it is.
-    return os.path.expanduser(value) if kind is str and name.endswith(_PATH_ENDINGS) else value
+    return located(value) if kind is str and name.endswith(_PATH_ENDINGS) else value
 
 
 def unknown_setting(name: str, names: Iterable[str], noun: str = "setting") -> BertError:
@@ -388,6 +395,11 @@ class FineTuningSettings(TrainingSettings):
     @property
     def holds_out(self) -> bool:
         return self.needs_dev and not self.dev_source
+
+    @property
+    def keeps_2018_defaults(self) -> bool:
+        """Otherwise the rate and the epochs may be chosen to fit the data."""
+        return False
 
     def steps(self, examples: int) -> tuple[int, int]:
         by_epochs = int(examples / self.train_batch_size * self.num_train_epochs)

@@ -27,7 +27,7 @@ from official_bert.modeling.heads import Network
 from official_bert.process import seeded
 from official_bert.progress import Progress
 from official_bert.report import Report
-from official_bert.report.content import Baseline
+from official_bert.report.content import Baseline, History
 from official_bert.settings import FineTuningSettings, Source
 from official_bert.tokenization import Tokenizer
 from official_bert.training import intervals, splits
@@ -255,6 +255,13 @@ class Task:
             files.remove(run.folder.file(HELD_OUT_FILE))
         else:
             run.write(HELD_OUT_FILE, sources.write_json_lines, self.as_rows(self.held_out))
+
+    def before_first_step(self, run: "Run", history: History) -> None:
+        """On every worker, unless the run resumes. The resume state keeps `history`."""
+
+    def calibrated(self, network: Network, runtime: Runtime, dev: Any) -> dict[str, np.ndarray]:
+        """Weights, by name, that the finished model gets in place of the trained ones."""
+        return {}
 
     def predict(self, inputs: Any, runtime: Runtime) -> Any:
         """Inputs to answers. `runtime` gives the network's outputs, and may be called often."""

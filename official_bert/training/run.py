@@ -152,6 +152,8 @@ class Run:
                 folder.prepare(self.model, () if finished else self.task.result_files)
                 self.task.on_training_start(self)
             if not finished:
+                if not trainer.step:
+                    self.task.before_first_step(self, record.history)
                 save = functools.partial(self._save, trainer, record)
                 log_dir = folder.path if hardware.is_chief else None
                 loop.train(trainer, stream, save, record.history, log_dir, self.evaluation)

@@ -38,6 +38,11 @@ class LabelledTextSettings(FineTuningSettings):
     def holds_out(self) -> bool:
         return super().holds_out and not self.names_glue
 
+    @property
+    def keeps_2018_defaults(self) -> bool:
+        """Distillation has a rule of its own."""
+        return self.names_glue or not isinstance(self, ClassificationSettings)
+
     def check_files(self) -> None:
         require(self.text_column or not self.text_b_column, "--text_b_column needs --text_column.")
         if self.task_name:
