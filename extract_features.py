@@ -1,9 +1,9 @@
-"""Writes BERT's hidden states for each token of a file as JSON Lines, or a vector a line as .npy.
+"""Writes BERT's hidden states for each token of a file as JSON Lines, or a vector a text as .npy.
 
   extract_features.py --init_checkpoint=google-bert/bert-base-uncased \\
       --input_file=sentences.txt --output_file=features.jsonl --layers=-1,-2
   extract_features.py --init_checkpoint=sentence-transformers/all-MiniLM-L6-v2 \\
-      --input_file=sentences.txt --output_file=vectors.npy --pooling=auto
+      --input_file=reviews.csv --text_column=review --output_file=vectors.npy
 """
 
 from official_bert import cli

@@ -1,5 +1,6 @@
 """What a task reads. A source is a path, or a table that is already in memory."""
 
+import contextlib
 import functools
 import hashlib
 import itertools
@@ -9,17 +10,18 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from official_bert.errors import log, require
+from official_bert.errors import BertError, log, require
 from official_bert.io import files, formats, text_files
 from official_bert.io.formats import TABLE_SUFFIXES
 from official_bert.io.frames import unused_name
 from official_bert.io.tables import Row, Table, delimited, folders, open_table
-from official_bert.io.tables.cells import typed
+from official_bert.io.tables.cells import name_key, typed
 from official_bert.io.tables.table import listed
 from official_bert.settings import Source
 
 Record = TypeVar("Record")
 
+HELD_OUT_FILE = "held_out.jsonl"
 TEXT_COLUMNS = ("text", "sentence", "content", "body")
 _ROWS_PER_CHUNK = 2048
 _CHARACTERS_PER_CHUNK = 1 << 20
@@ -46,16 +48,19 @@ def is_table(source: Source, suffixes: tuple[str, ...] = TABLE_SUFFIXES) -> bool
     )
 
 
-def has_columns(source: Source, encoding: str | None, delimiter: str | None) -> bool:
-    """Whether a file of texts is a table: by its name, its first bytes, or `--delimiter`."""
+def has_columns(
+    source: Source, encoding: str | None, delimiter: str | None, column: str | None = None
+) -> bool:
+    """Whether a file of texts is a table: by its name, its first bytes, or the flags."""
     if is_table(source):
         return True
     text_files.refuse_pipe(path := name_of(source))
     if formats.binary_format(path):
         return True
-    if (mark := delimited.named(delimiter)) in (None, " "):  # any text has spaces
-        return False
-    return mark in next(filter(str.strip, text_files.read_lines(path, encoding=encoding)), "")
+    first, mark = "".join(text_files.first_lines(path, encoding, 1)), delimited.named(delimiter)
+    if column and name_key(column) in map(name_key, re.split(r'[\t,;|"]', first[:10_000])):
+        return True
+    return mark is not None and mark != " " and mark in first  # any text has spaces
 
 
 def open_source(
@@ -66,6 +71,15 @@ def open_source(
     if not isinstance(source, Table):
         source = open_table(name_of(source), names, encoding, delimiter)
     return functools.reduce(Table.with_nested, names, source)
+
+
+def open_held_out(source: Source, columns: Sequence[str]) -> Table | None:
+    """The rows that a run held out, if this is their file. Flags describe only the user's files."""
+    if isinstance(source, str) and os.path.basename(source) == HELD_OUT_FILE:
+        with contextlib.suppress(BertError):
+            table = open_table(source, columns, "utf-8")
+            return table if table.columns == list(columns) else None
+    return None
 
 
 def log_read(
@@ -140,7 +154,7 @@ class Texts:
         delimiter: str | None = None,
     ) -> None:
         with formats.taking(formats.TABLES, formats.LINES):
-            if has_columns(source, encoding, delimiter):
+            if has_columns(source, encoding, delimiter, column):
                 self.table = open_source(source, [column or "", *usual], encoding, delimiter)
                 self.column = self.table.choose_column(column, usual, "text_column")
             else:

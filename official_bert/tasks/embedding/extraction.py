@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from official_bert.batching.examples import Examples
 from official_bert.batching.layouts import Batch, LayoutType
-from official_bert.batching.windows import TextPair, encode_texts, report_truncation
+from official_bert.batching.windows import encode_texts, report_truncation
 from official_bert.checkpoints.source import Overrides, open_model
 from official_bert.errors import log, require
 from official_bert.io import files, text_files
@@ -22,10 +22,10 @@ from official_bert.modeling.layers import Seed
 from official_bert.progress import Progress
 from official_bert.tasks.base import load_network
 from official_bert.tasks.embedding.settings import FeatureSettings
+from official_bert.tasks.embedding.texts import open_texts
 from official_bert.training.hardware import Hardware
 from official_bert.training.predictor import Predictor
 
-_PAIR_SEPARATOR = " ||| "
 # Lines are sorted by length within a chunk, whose hidden states are all in memory at once.
 _LINES_PER_CHUNK = 256
 _POOLED_LINES_PER_CHUNK = 4096
@@ -46,13 +46,6 @@ class HiddenStates(Network):
         outputs = self.bert.encode(layout, seed)
         chosen = [layout.per_sequence(outputs[index]) for index in self.layer_indices]
         return {"hidden_states": tf.cast(tf.stack(chosen, axis=2), tf.float32)}
-
-
-def read_texts(path: str, encoding: str | None = None) -> Iterator[TextPair]:
-    """A text a line, or a pair separated by the last ` ||| `. An empty line is an empty text."""
-    for line in text_files.read_lines(path, encoding=encoding):
-        first, separator, second = line.strip().rpartition(_PAIR_SEPARATOR)
-        yield (first, second) if separator else (second, None)
 
 
 def feature_line(
@@ -115,8 +108,7 @@ def extract_features(settings: FeatureSettings) -> None:
         not files.same_path(path, settings.output_file),
         f"{settings.output_file} is the input file. Choose another --output_file.",
     )
-    # Reading a file through finds its faults before the long work. A pipe can be read only once.
-    total = None if files.is_pipe(path) else sum(1 for _ in read_texts(path, settings.encoding))
+    read_texts, total = open_texts(settings)
 
     def build(encoder: BertModel) -> Network:
         if not pools:
@@ -129,9 +121,9 @@ def extract_features(settings: FeatureSettings) -> None:
     predictor = Predictor(network, hardware, settings.given("batch_size"))
 
     def chunks() -> Iterator[tuple[Examples, dict[str, np.ndarray]]]:
-        unread, done, truncated = read_texts(path, settings.encoding), 0, 0
+        unread, done, truncated = read_texts(), 0, 0
         size = _POOLED_LINES_PER_CHUNK if pools else _LINES_PER_CHUNK
-        with Progress("Extracting", total, "lines") as progress:
+        with Progress("Extracting", total, "texts") as progress:
             while chunk := list(itertools.islice(unread, size)):
                 examples, shortened = encode_texts(tokenizer, chunk, length)
                 model.check_input(length, text_pair=bool(examples.segment_ids.any()))

@@ -22,10 +22,15 @@ class EmbeddingSettings(TaskSettings):
 
 
 class FeatureSettings(StoredModelSettings, HardwareSettings, EncodingSettings):
-    input_file: str = setting(None, "A text a line, or a pair separated by ' ||| '.", required=True)
+    input_file: str = setting(
+        None, "A text a line, a pair separated by ' ||| ', or a table.", required=True
+    )
+    text_column: str | None = setting(
+        None, "A table's column of texts. Found if it has a usual name."
+    )
     output_file: str = setting(
         None,
-        "Gets a line of JSON for each input line, or a vector if it ends in .npy.",
+        "Gets a line of JSON for each text, or a vector if it ends in .npy.",
         required=True,
     )
     layers: str = setting("-1,-2,-3,-4", "Blocks whose output is written: 0 is first, -1 last.")

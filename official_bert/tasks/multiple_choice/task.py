@@ -1,6 +1,6 @@
 """Multiple choice, as on SWAG."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,11 @@ import scipy.special
 from official_bert.batching.examples import Examples
 from official_bert.checkpoints.source import ModelSource
 from official_bert.errors import BertError, require
-from official_bert.io.sources import Dataset, write_json_lines
+from official_bert.io.sources import Dataset, with_columns, write_json_lines
 from official_bert.modeling import BertModel
 from official_bert.modeling.heads import Network
 from official_bert.report import Mistake, Report
+from official_bert.report.content import Baseline
 from official_bert.settings import Source
 from official_bert.tasks.base import TEST, Annotated, Scores, Task, predicting
 from official_bert.tasks.model import Model, Texts, for_each
@@ -75,9 +76,17 @@ class MultipleChoiceTask(Task):
     def read(self, source: Source, split: str) -> Dataset[Question]:
         settings = self.settings
         columns = settings.text_column, settings.choice_columns, settings.label_column
-        questions = data.read_questions(source, *columns, split != TEST, settings.encoding)
+        options = split != TEST, settings.encoding, settings.delimiter
+        questions = data.read_questions(source, *columns, *options)
         self._most_choices = max(self._most_choices, *(len(q.choices) for q in questions.records))
         return questions
+
+    def groups(self, records: Dataset[Question]) -> list[Hashable]:
+        """The questions about one passage stay together."""
+        return [one.passage or (one.context, *sorted(one.choices)) for one in records.records]
+
+    def as_rows(self, records: Dataset[Question]) -> list[dict[str, Any]]:
+        return [question.as_row() for question in records.records]
 
     def described_model(self) -> ModelSource:
         return super().described_model().with_metadata(text_pair=True)
@@ -101,6 +110,10 @@ class MultipleChoiceTask(Task):
             "eval_loss": -float(log_probabilities[np.arange(len(labels)), labels].mean()),
         }
 
+    def compared_with(self, train: Any, dev: Dataset[Question]) -> list[Baseline]:
+        chance = float(np.mean([1 / len(question.choices) for question in dev.records]))
+        return [Baseline("chance", {"eval_accuracy": chance}, [], chance="eval_accuracy")]
+
     def report(self, records: Dataset[Question], answers: np.ndarray, scores: Scores) -> Report:
         dev: list[Any] = records.records
         mistakes = []
@@ -109,17 +122,14 @@ class MultipleChoiceTask(Task):
                 texts = question.context, question.choices[question.label], answer["choice"]
                 confidence = max(answer["probabilities"])
                 mistakes.append(Mistake(*texts, confidence, records.where(question.line)))
-        facts = {
-            "Dev file": records.path,
-            "Questions": f"{len(dev):,}",
-            "Accuracy by chance": f"{sum(1 / len(q.choices) for q in dev) / len(dev):.4f}",
-        }
+        facts = {"Dev file": records.path, "Questions": f"{len(dev):,}"}
         return Report("Multiple choice", scores, mistakes=mistakes, facts=facts)
 
     def write(self, records: Dataset[Question], run: Run) -> None:
         logits = self.answers(records, predicting(run))
-        found = zip(records.records, _decoded(records, logits), strict=True)
-        run.write("predictions.jsonl", write_json_lines, ({"line": q.line, **a} for q, a in found))
+        found = zip(records.table, _decoded(records, logits), strict=True)
+        objects = (with_columns(records.table, row, answer) for row, answer in found)
+        run.write("predictions.jsonl", write_json_lines, objects)
 
     def columns(self, answer: dict[str, Any]) -> dict[str, Any]:
         best, confidence = answer["label"], max(answer["probabilities"])

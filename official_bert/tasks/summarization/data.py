@@ -12,7 +12,8 @@ import numpy as np
 
 from official_bert.batching.examples import Examples
 from official_bert.errors import BertError, require
-from official_bert.io.sources import Dataset, open_source
+from official_bert.io import formats
+from official_bert.io.sources import Dataset, log_read, open_held_out, open_source
 from official_bert.io.tables import as_list
 from official_bert.settings import Source
 from official_bert.tokenization import Tokenizer
@@ -22,6 +23,7 @@ from official_bert.tokenization.sentence_ends import sentences_of
 SHORTEST_SENTENCE = 3
 ARTICLE_COLUMNS = ("article", "text", "document", "content", "body", "src")
 _SUMMARY_COLUMNS = ("summary", "highlights", "abstract", "target", "tgt", "y")
+HELD_OUT_COLUMNS = ("line", "article", "summary")
 
 
 class Documents(NamedTuple):
@@ -82,11 +84,18 @@ def as_lines(cell: str) -> str:
     return cell if (sentences := as_list(cell)) is None else "\n\n".join(sentences)
 
 
+@formats.taking(formats.TABLES)
 def read_articles(
-    source: Source, text_column: str | None, label_column: str | None, encoding: str | None
+    source: Source,
+    text_column: str | None,
+    label_column: str | None,
+    encoding: str | None,
+    delimiter: str | None = None,
 ) -> Dataset[Article]:
+    if held_out := open_held_out(source, HELD_OUT_COLUMNS):
+        source, text_column, label_column = held_out, None, None
     names = [text_column or "", label_column or "", *ARTICLE_COLUMNS, *_SUMMARY_COLUMNS]
-    table = open_source(source, names, encoding)
+    table = open_source(source, names, encoding, delimiter)
     text = table.choose_column(text_column, ARTICLE_COLUMNS, "text_column")
     summary = table.choose_column(label_column, _SUMMARY_COLUMNS, "label_column")
     require(
@@ -101,5 +110,6 @@ def read_articles(
                 raise BertError(f"{table.where(row)}: the {name} is empty. Fill or remove the row.")
         articles.append(article)
     require(articles, f"{table.path} has no articles. Check the path.")
+    log_read(table, {"articles": len(articles)}, {"article": text, "summary": summary})
     references = zip(articles, sentences_of([each.summary for each in articles]), strict=True)
     return Dataset([each._replace(reference=own) for each, own in references], table.path, table)

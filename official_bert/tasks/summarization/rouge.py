@@ -28,11 +28,13 @@ class _Tokenizer:
 
 
 _SCORER = RougeScorer(list(_NAMES), tokenizer=_Tokenizer())
+# Intervals score the same summaries again, in many subsets.
+_score = functools.lru_cache(maxsize=20_000)(_SCORER.score)
 
 
 def rouge(summary: Sequence[str], reference: Sequence[str]) -> dict[str, float]:
     """The F1 of `rouge1`, `rouge2` and summary-level `rougeL`. Both are lists of sentences."""
-    scores = _SCORER.score("\n".join(reference), "\n".join(summary))
+    scores = _score("\n".join(reference), "\n".join(summary))
     return {ours: float(scores[theirs].fmeasure) for theirs, ours in _NAMES.items()}
 
 

@@ -6,9 +6,7 @@ from official_bert.settings import FineTuningSettings, Source, setting
 class SummarizationSettings(FineTuningSettings):
     for_inference = ("text_column", "label_column", "num_sentences")
 
-    train_file: Source = setting(
-        None, "Articles with summaries: CSV, TSV, JSON Lines, Parquet or xlsx."
-    )
+    train_file: Source = setting(None, "Articles with summaries: CSV, TSV, JSON, Parquet or Excel.")
     predict_file: Source = setting(None, "Articles to summarize: a table, or one on each line.")
     text_column: str | None = setting(None, "The articles' column. Found if it has a usual name.")
     label_column: str | None = setting(None, "The summaries' column. Found if it has a usual name.")

@@ -1,6 +1,6 @@
 """Extractive summarization."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
 from official_bert.batching.examples import Examples
@@ -11,6 +11,7 @@ from official_bert.io.sources import Dataset
 from official_bert.io.tables import Row
 from official_bert.progress import Progress
 from official_bert.report import Mistake, Report
+from official_bert.report.content import Baseline
 from official_bert.settings import Source
 from official_bert.tasks.base import TEST, Scores, Task
 from official_bert.tasks.model import Model, Texts, for_each
@@ -59,7 +60,15 @@ class SummarizationTask(Task):
         if split == TEST:
             return super().read(source, split)
         columns = self.settings.text_column, self.settings.label_column
-        return data.read_articles(source, *columns, self.settings.encoding)
+        return data.read_articles(source, *columns, self.settings.encoding, self.settings.delimiter)
+
+    def groups(self, records: Dataset[Article]) -> list[Hashable]:
+        """An article that has several summaries stays together."""
+        return [article.text for article in records.records]
+
+    def as_rows(self, records: Dataset[Article]) -> list[dict[str, Any]]:
+        rows = ((one.line, one.text, one.summary) for one in records.records)
+        return [dict(zip(data.HELD_OUT_COLUMNS, row, strict=True)) for row in rows]
 
     def described_model(self) -> ModelSource:
         self.model.require_both_directions("a summarizer", "Start from another model.")
@@ -94,16 +103,22 @@ class SummarizationTask(Task):
         return [summarize(*each, count) for each in zip(inputs.candidates, logits, strict=True)]
 
     def score(self, records: Dataset[Article], answers: Summaries) -> Scores:
-        self._dev_rouges = _rouges(records, (answer["sentences"] for answer in answers))
-        return rouge.mean_rouge(self._dev_rouges, "eval")
+        return rouge.mean_rouge(_rouges(records, (one["sentences"] for one in answers)), "eval")
+
+    def _lead_scores(self, records: Dataset[Article], prefix: str) -> Scores:
+        sentences = sentences_of([article.text for article in records.records])
+        leads = (own[: self.settings.num_sentences] for own in sentences)
+        return rouge.mean_rouge(_rouges(records, leads), prefix)
+
+    def compared_with(self, train: Any, dev: Dataset[Article]) -> list[Baseline]:
+        name = f"lead{self.settings.num_sentences}"
+        return [Baseline(name, self._lead_scores(dev, "eval"), ["eval_rouge2"])]
 
     def baselines(self, records: Dataset[Article], inputs: Documents) -> Scores:
         """The first sentences, and the best that could be chosen."""
-        count, texts = self.settings.num_sentences, [article.text for article in records.records]
-        leads = [own[:count] for own in sentences_of(texts)]
         oracles = zip(inputs.candidates, self._oracles(records, inputs), strict=True)
         best = [[own[index] for index in indices] for own, indices in oracles]
-        lead_scores = rouge.mean_rouge(_rouges(records, leads), f"lead{count}")
+        lead_scores = self._lead_scores(records, f"lead{self.settings.num_sentences}")
         return lead_scores | rouge.mean_rouge(_rouges(records, best), "oracle")
 
     def report(self, records: Dataset[Article], answers: Summaries, scores: Scores) -> Report:
@@ -112,7 +127,8 @@ class SummarizationTask(Task):
             Mistake(one.text, one.summary, answer["summary"], where=records.where(one.line))
             for one, answer in zip(dev, answers, strict=True)
         ]
-        order = sorted(range(len(dev)), key=lambda index: self._dev_rouges[index]["rouge1"])
+        rouges = _rouges(records, (answer["sentences"] for answer in answers))
+        order = sorted(range(len(dev)), key=lambda index: rouges[index]["rouge1"])
         facts = {"Dev file": records.path, "Articles": f"{len(dev):,}"}
         return Report("Summaries", scores, mistakes=[mistakes[i] for i in order], facts=facts)
 

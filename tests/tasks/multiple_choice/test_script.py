@@ -33,6 +33,7 @@ def test_each_question_gets_a_line_with_a_probability_for_each_choice(sample):
     for question, row in zip(sample.test, written, strict=True):
         assert len(row["probabilities"]) == len(question["choices"])
         assert row["choice"] == question["choices"][row["label"]]
+        assert (row["choices"], row["label_2"]) == (question["choices"], question.get("label"))
 
 
 def test_a_question_is_answered_alone_as_in_a_list(sample):

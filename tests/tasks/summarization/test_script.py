@@ -22,7 +22,10 @@ def test_the_report_has_the_oracles_scores(sample):
 def test_each_article_gets_a_line_with_as_many_sentences_as_in_training(sample):
     rows = read_predictions(sample.output_dir)
     assert [row["line"] for row in rows] == list(range(1, len(sample.test) + 1))
-    assert all(row.keys() == {"line", "summary", "sentences", "scores"} for row in rows)
+    assert all(
+        list(row) == ["line", "summary", "sentences", "scores", "id", "article"] for row in rows
+    )
+    assert [row["id"] for row in rows] == list(range(len(rows)))
     assert all(len(row["sentences"]) == 2 for row in rows[: len(DEV)])
 
 
