@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import json
+import os
 import tempfile
 from pathlib import Path
 
@@ -10,6 +11,9 @@ from official_bert.process import import_tensorflow_quietly
 
 
 def main() -> None:
+    # The contenders share one GPU, and all multiply in float32: only TensorFlow would choose TF32.
+    os.environ |= {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "NVIDIA_TF32_OVERRIDE": "0"}
+    os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
     import_tensorflow_quietly()
     from benchmarks.speed import environments, results, rows, workloads
 

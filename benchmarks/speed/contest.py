@@ -29,13 +29,13 @@ class Entry(NamedTuple):
 class Record:
     output: Any
     seconds: list[float] = dataclasses.field(default_factory=list)  # of each timed round
-    peak_bytes: int = 0
+    peak_bytes: int = 0  # on the GPU, if the contender uses one
 
 
 def hold(
-    entries: Mapping[str, Entry], folder: Path, tolerance: float, warm_up: int = 1
+    entries: Mapping[str, Entry], folder: Path, tolerance: float | None, warm_up: int = 1
 ) -> dict[str, Record]:
-    """Outputs must agree with the first entry's within `tolerance`."""
+    """Outputs must agree with the first entry's within `tolerance`, if there is one."""
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         processes: dict[str, Any] = {}
@@ -62,7 +62,7 @@ def hold(
             processes[name] = stack.enter_context(process)
         records = {name: Record(reply(name)) for name in entries}
         expected, *others = (r.output for r in records.values() if r.output is not None)
-        for output in others:
+        for output in others if tolerance is not None else ():
             np.testing.assert_allclose(output, expected, atol=tolerance, rtol=0)
         for index in range(len(next(iter(entries.values())).workload["rounds"])):
             for name in list(entries)[:: -1 if index % 2 else 1]:

@@ -1,13 +1,17 @@
 """Each peer's own virtual environment, made on first use."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+_ONNX, _TENSORFLOW = "onnxruntime", "tensorflow"
+if shutil.which("nvidia-smi"):
+    _ONNX, _TENSORFLOW = "onnxruntime-gpu[cuda,cudnn]", "tensorflow[and-cuda]"
 _PACKAGES = {
-    "pytorch": "torch==2.13.0 transformers onnx onnxruntime scipy",
-    "keras-hub": "keras-hub==0.32.* keras==3.15.* tensorflow==2.22.0 safetensors huggingface_hub",
+    "pytorch": f"torch==2.13.0 transformers onnx {_ONNX} scipy",
+    "keras-hub": f"keras-hub==0.32.* keras==3.15.* {_TENSORFLOW}==2.22.0 safetensors huggingface_hub",
     "2018": "bert-tensorflow==1.0.1 tensorflow==1.15.5 protobuf<3.21",
 }
 

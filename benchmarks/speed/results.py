@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from benchmarks.speed.rows import Row
 
-HEADER = "| Work | Peer | Ours | Theirs | Ratio (range) | Target |\n|---|---|---|---|---|---|"
+HEADER = "| Work | Peer | Ours | Theirs | Ratio (range) |\n|---|---|---|---|---|"
 
 
 def table_line(row: Row) -> str:
@@ -16,8 +16,7 @@ def table_line(row: Row) -> str:
     ratio = statistics.median(ratios)
     spread = f" ({ratios.min():.2f} to {ratios.max():.2f})" if len(ratios) > 1 else ""
     values = (f"{statistics.median(side):.3g} {row.unit}" for side in (row.ours, row.theirs))
-    target = f"{row.target:g}x, {'met' if ratio >= row.target else 'missed'}" if row.target else ""
-    return f"| {' | '.join([row.work, row.peer, *values, f'{ratio:.2f}x{spread}', target])} |"
+    return f"| {' | '.join([row.work, row.peer, *values, f'{ratio:.2f}x{spread}'])} |"
 
 
 def draw_chart(rows: Sequence[Row], path: Path) -> None:

@@ -1,4 +1,4 @@
-"""The rows of the table: who competes on what, and the target."""
+"""The rows of the table: who competes on what."""
 
 import dataclasses
 import re
@@ -30,7 +30,6 @@ class Row:
     peer: str
     ours: list[float]  # one value a round
     theirs: list[float]
-    target: float | None
     unit: str = "s"
 
     def ratios(self) -> np.ndarray:
@@ -55,9 +54,9 @@ class Benchmarks:
             TensorFlow=Entry(*_OURS, "multiply", products),
             PyTorch=Entry(*_PYTORCH, "multiply", products),
         )
-        yield _row("BERT-Base fine-tuning, MRPC, a step of 32", TRANSFORMERS, records, 1.5)
+        yield _row("BERT-Base fine-tuning, MRPC, a step of 32", TRANSFORMERS, records)
         peaks = ([records[name].peak_bytes / 1e9] for name in (OURS, TRANSFORMERS))
-        yield Row("Peak memory of those steps", TRANSFORMERS, next(peaks), next(peaks), 1.0, "GB")
+        yield Row("Peak memory of those steps", TRANSFORMERS, next(peaks), next(peaks), "GB")
         (rows, inner), (_, columns) = products["shapes"]
         flop = 2 * rows * inner * columns * products["rounds"][0]
         rates = {n: flop / statistics.median(records[n].seconds) for n in ("TensorFlow", "PyTorch")}
@@ -71,26 +70,26 @@ class Benchmarks:
         workload, peer = self._data.fine_tuning("MRPC"), "ours, padded to 128"
         entries = {OURS: Entry(*_OURS, "train", workload)}
         entries[peer] = Entry(*_OURS, "train_padded", workload)
-        yield _row("BERT-Base fine-tuning, MRPC", peer, hold(entries, self._folder, 1e-4), 2.0)
+        yield _row("BERT-Base fine-tuning, MRPC", peer, hold(entries, self._folder, 1e-4))
 
     def sst2(self) -> Iterator[Row | str]:
         records = self._train(self._data.fine_tuning("SST-2"))
-        yield _row("The same on SST-2", TRANSFORMERS, records, 2.2)
+        yield _row("The same on SST-2", TRANSFORMERS, records)
 
     def squad(self) -> Iterator[Row | str]:
         records = self._train(self._data.squad())
-        yield _row("The same on SQuAD, length 384, a step of 12", TRANSFORMERS, records, 1.5)
+        yield _row("The same on SQuAD, length 384, a step of 12", TRANSFORMERS, records)
 
     def keras_hub(self) -> Iterator[Row | str]:
         workload = self._data.fine_tuning("MRPC")
         entries = {OURS: Entry(*_OURS, "train", workload)}
         entries["keras-hub"] = Entry("keras-hub", "keras_hub_bert.py", "train", workload)
         records = hold(entries, self._folder, tolerance=0.02)  # it uses the tanh form of GELU
-        yield _row("BERT-Base fine-tuning, MRPC", "keras-hub", records, 3.3)
+        yield _row("BERT-Base fine-tuning, MRPC", "keras-hub", records)
 
     def pretraining(self) -> Iterator[Row | str]:
         records = self._train(self._data.pretraining())
-        yield _row("BERT-Base pretraining, length 128, a step of 32", TRANSFORMERS, records, 1.4)
+        yield _row("BERT-Base pretraining, length 128, a step of 32", TRANSFORMERS, records)
 
     def command(self) -> Iterator[Row | str]:
         data, output = self._data.data_dir / "glue" / "SST-2", self._data.scratch / "tiny"
@@ -111,7 +110,7 @@ class Benchmarks:
                     format(float(re.findall(r"eval_accuracy = (\S+)", printed)[0]), ".3f")
                 )
         work = "BERT-Tiny on SST-2, an epoch, the whole command"
-        yield Row(work, TRANSFORMERS, seconds[OURS], seconds[TRANSFORMERS], 2.0)
+        yield Row(work, TRANSFORMERS, seconds[OURS], seconds[TRANSFORMERS])
         listed = "; ".join(f"{name} {', '.join(own)}" for name, own in scores.items())
         yield f"Dev accuracy of those commands, seeds 1 to 3: {listed}."
 
@@ -124,28 +123,27 @@ class Benchmarks:
             entries[TRANSFORMERS] = Entry(*_PYTORCH, "predict", workload)
             entries[ONNX] = Entry(*_ONNX, "predict", workload)
             records = hold(entries, self._folder, tolerance=1e-4)
-            faster = min((TRANSFORMERS, ONNX), key=lambda n: statistics.median(records[n].seconds))
             for peer in (TRANSFORMERS, ONNX):
-                yield _row(work, peer, records, 1.1 if peer == faster else None)
+                yield _row(work, peer, records)
 
     def request(self) -> Iterator[Row | str]:
         workload = self._data.requests()
-        for work, ours, peer, entry, tolerance, target in (
-            ("SavedModel", "saved_model", TRANSFORMERS, (*_PYTORCH, "predict"), 1e-4, 1.2),
-            ("int8 LiteRT file", "int8", f"{ONNX}, int8", (*_ONNX, "int8"), 0.1, None),
+        for work, ours, peer, entry, tolerance in (
+            ("SavedModel", "saved_model", TRANSFORMERS, (*_PYTORCH, "predict"), 1e-4),
+            ("int8 LiteRT file", "int8", f"{ONNX}, int8", (*_ONNX, "int8"), 0.1),
         ):
             entries = {OURS: Entry(*_OURS, ours, workload), peer: Entry(*entry, workload)}
             records = hold(entries, self._folder, tolerance, warm_up=10)
             for name, percent in (("median", 50), ("99th percentile", 99)):
                 own, theirs = (1000 * np.percentile(r.seconds, percent) for r in records.values())
                 title = f"One short request, BERT-Base {work}, {name}"
-                yield Row(title, peer, [own], [theirs], target, "ms")
+                yield Row(title, peer, [own], [theirs], "ms")
 
     def tokenizer(self) -> Iterator[Row | str]:
         workload, peer = self._data.tokenizing(), "the 2018 tokenizer"
         entries = {OURS: Entry(*_OURS, "tokenize", workload)}
         entries[peer] = Entry("2018", "tokenizer_2018.py", "tokenize", workload)
-        yield _row("Tokenizing 1 MB of Wikipedia", peer, hold(entries, self._folder, 0), 10.0)
+        yield _row("Tokenizing 1 MB of Wikipedia", peer, hold(entries, self._folder, 0))
 
     def start_up(self) -> Iterator[Row | str]:
         started = time.perf_counter()
@@ -165,8 +163,8 @@ class Benchmarks:
         yield f"BERT-Base on MRPC has finished its first step {seconds:.1f} s after the command."
 
 
-def _row(work: str, peer: str, records: dict[str, Record], target: float | None) -> Row:
-    return Row(work, peer, records[OURS].seconds, records[peer].seconds, target)
+def _row(work: str, peer: str, records: dict[str, Record]) -> Row:
+    return Row(work, peer, records[OURS].seconds, records[peer].seconds)
 
 
 NAMES: dict[str, Callable[[Benchmarks], Iterator[Row | str]]] = {

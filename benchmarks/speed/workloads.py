@@ -36,7 +36,7 @@ def _run(script: str, **flags: Any) -> None:
     subprocess.run(command(script, **flags), check=True, capture_output=True)
 
 
-def _padded(examples: Examples) -> dict[str, Any]:
+def padded(examples: Examples) -> dict[str, Any]:
     mask = np.arange(examples.lengths.max()) < examples.lengths[:, None]
     grids = np.zeros((3, *mask.shape), np.int32)
     grids[:, mask] = [examples.token_ids, np.ones_like(examples.token_ids), examples.segment_ids]
@@ -58,7 +58,7 @@ class Workloads:
 
     def _training(self, head: str, examples: Examples, length: int, size: int = 32) -> Workload:
         stream = ShuffledStream.in_memory(examples, seed=0)
-        rounds = [_padded(stream.read(i * size, size)) for i in range(1 + self.rounds)]
+        rounds = [padded(stream.read(i * size, size)) for i in range(1 + self.rounds)]
         return {
             "model": BASE,
             "head": head,

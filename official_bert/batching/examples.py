@@ -130,10 +130,10 @@ class StagedStream:
     """Another stream's examples after a stage, which is also told the position of the first."""
 
     def __init__(self, stream: Stream, stage: Callable[[Examples, int], Examples]) -> None:
-        self._stream, self._stage = stream, stage
+        self.stream, self._stage = stream, stage
 
     def read(self, position: int, count: int) -> Examples:
-        return self._stage(self._stream.read(position, count), position)
+        return self._stage(self.stream.read(position, count), position)
 
 
 class ShuffledStream:
@@ -152,7 +152,7 @@ class ShuffledStream:
         blocks_per_window: int = 1,
     ) -> None:
         self._block_sizes = np.asarray(block_sizes, np.int64)
-        self._epoch_size = int(self._block_sizes.sum())
+        self.epoch_size = int(self._block_sizes.sum())
         self._load, self._seed, self._blocks_per_window = load, seed, blocks_per_window
         self._plan = functools.lru_cache(maxsize=1)(self._plan_epoch)
         self._window = functools.lru_cache(maxsize=1)(self._load_window)
@@ -175,7 +175,7 @@ class ShuffledStream:
     def read(self, position: int, count: int) -> Examples:
         parts = []
         while count:
-            epoch, offset = divmod(position, self._epoch_size)
+            epoch, offset = divmod(position, self.epoch_size)
             ends = self._plan(epoch)[1]
             index = int(np.searchsorted(ends, offset, side="right"))
             examples, order = self._window(epoch, index)

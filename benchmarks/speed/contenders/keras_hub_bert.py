@@ -7,7 +7,7 @@ import huggingface_hub
 import keras
 import keras_hub
 import numpy as np
-from protocol import serve
+from protocol import serve, wait_for_tensorflow
 
 NAMES = ("token_ids", "padding_mask", "segment_ids")
 
@@ -31,4 +31,4 @@ def train(workload: Any) -> tuple[Any, Callable[[Any], Any]]:
 
 
 if __name__ == "__main__":
-    serve({"train": train})
+    serve({"train": train}, wait_for_tensorflow)

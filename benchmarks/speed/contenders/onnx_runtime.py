@@ -28,7 +28,7 @@ def predict(workload: Any, int8: bool = False) -> pytorch.Contender:
     with tempfile.TemporaryDirectory() as folder:
         path = f"{folder}/model.onnx"
         torch.onnx.export(
-            FirstOutput(pytorch.load(workload)).eval(),
+            FirstOutput(pytorch.load(workload)).eval().cpu(),
             (padded.clone(), padded.clone(), padded.clone()),
             path,
             input_names=INPUTS,
@@ -41,7 +41,9 @@ def predict(workload: Any, int8: bool = False) -> pytorch.Contender:
         options.intra_op_num_threads = workload["threads"]
         # Its idle threads would otherwise spin on through the next contender's turn.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        session = onnxruntime.InferenceSession(path, options)
+        provider = "CPU" if int8 else pytorch.DEVICE.upper()  # LiteRT's int8 runs on the CPU too
+        session = onnxruntime.InferenceSession(path, options, [f"{provider}ExecutionProvider"])
+        assert session.get_providers()[0].startswith(provider), "ONNX Runtime cannot use the GPU."
     return predictor(workload, lambda inputs: session.run(None, inputs)[0])
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from protocol import serve
+from protocol import serve, wait_for_tensorflow
 
 import official_bert
 from official_bert.process import import_tensorflow_quietly
@@ -119,4 +119,4 @@ def tokenize(workload: Any) -> Contender:
 if __name__ == "__main__":
     import_tensorflow_quietly()
     kinds = (train, train_padded, multiply, classify, embed, saved_model, int8, tokenize)
-    serve({kind.__name__: kind for kind in kinds})
+    serve({kind.__name__: kind for kind in kinds}, wait_for_tensorflow)

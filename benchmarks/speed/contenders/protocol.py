@@ -15,8 +15,14 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 
-def serve(kinds: Mapping[str, Callable[[Any], tuple[Any, Callable[[Any], Any]]]]) -> None:
-    """Each kind takes the workload, and gives the output to compare and a function for a round."""
+def serve(
+    kinds: Mapping[str, Callable[[Any], tuple[Any, Callable[[Any], Any]]]],
+    wait_for_gpu: Callable[[], int] = lambda: 0,
+) -> None:
+    """Each kind takes the workload, and gives the output to compare and a function for a round.
+
+    `wait_for_gpu` returns once the GPU is idle, with its peak memory in bytes, or 0 without one.
+    """
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # libraries print, and must not be heard as replies
     with open(sys.argv[2]) as stream:
@@ -26,6 +32,16 @@ def serve(kinds: Mapping[str, Callable[[Any], tuple[Any, Callable[[Any], Any]]]]
     for line in sys.stdin:
         started = time.perf_counter()
         run(workload["rounds"][int(line)])
-        seconds = time.perf_counter() - started
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        print(json.dumps([seconds, peak * (1 if sys.platform == "darwin" else 1024)]), file=replies)
+        peak, seconds = wait_for_gpu(), time.perf_counter() - started
+        unit = 1 if sys.platform == "darwin" else 1024
+        peak = peak or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+        print(json.dumps([seconds, peak]), file=replies)
+
+
+def wait_for_tensorflow() -> int:
+    import tensorflow as tf
+
+    if not tf.config.list_logical_devices("GPU"):
+        return 0
+    tf.test.experimental.sync_devices()
+    return tf.config.experimental.get_memory_info("GPU:0")["peak"]

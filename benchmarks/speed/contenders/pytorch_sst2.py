@@ -14,7 +14,7 @@ BATCH_SIZE = 32
 def main(name: str, data_dir: str, output_dir: str, epochs: str, rate: str, seed: str) -> None:
     torch.manual_seed(int(seed))
     tokenizer = transformers.BertTokenizerFast.from_pretrained(name)
-    model = pytorch.HEADS["classifier"].from_pretrained(name).train()
+    model = pytorch.HEADS["classifier"].from_pretrained(name).train().to(pytorch.DEVICE)
 
     def batches(part: str) -> Any:
         lines = Path(data_dir, f"{part}.tsv").read_text().splitlines()[1:]
@@ -31,7 +31,8 @@ def main(name: str, data_dir: str, output_dir: str, epochs: str, rate: str, seed
             update(batch)
     model.eval().save_pretrained(output_dir)
     with torch.inference_mode():
-        hits = [model(**batch).logits.argmax(-1) == batch["labels"] for batch in batches("dev")]
+        dev = map(pytorch.on_device, batches("dev"))
+        hits = [model(**batch).logits.argmax(-1) == batch["labels"] for batch in dev]
     print(f"eval_accuracy = {torch.cat(hits).float().mean():.4f}")
 
 
