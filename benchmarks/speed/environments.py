@@ -11,7 +11,8 @@ if shutil.which("nvidia-smi"):
     _ONNX, _TENSORFLOW = "onnxruntime-gpu[cuda,cudnn]", "tensorflow[and-cuda]"
 _PACKAGES = {
     "pytorch": f"torch==2.13.0 transformers onnx {_ONNX} scipy",
-    "keras-hub": f"keras-hub==0.32.* keras==3.15.* {_TENSORFLOW}==2.22.0 safetensors huggingface_hub",
+    "keras-hub": f"keras-hub==0.32.* keras==3.15.* {_TENSORFLOW}==2.22.0"
+    " safetensors huggingface_hub",
     "2018": "bert-tensorflow==1.0.1 tensorflow==1.15.5 protobuf<3.21",
 }
 
