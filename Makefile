@@ -1,9 +1,9 @@
 # Python 3.11.4 or later. Choose another interpreter with `make PYTHON=python3.12 ...`.
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadgroup --no-loadscope-reorder
+PYTEST := pytest --numprocesses=2 --dist=loadgroup --no-loadscope-reorder
 
-.PHONY: install lint test test-fast demo bench check-serving
+.PHONY: install install-gpu install-tpu lint test test-fast test-tf2.20 demo bench check-serving
 
 install: .venv/installed
 
@@ -15,6 +15,16 @@ install: .venv/installed
 	-$(BIN)/python -m compileall -qq -j0 -x /tests/ .venv/lib official_bert
 	touch $@
 
+install-gpu: install
+	$(BIN)/python -m pip install --quiet --requirement requirements.txt --editable ".[gpu]"
+
+# An environment of its own, because it has an older TensorFlow. tensorflow and tensorflow-tpu
+# write the same files, so the one that can drive a TPU is written again, last.
+install-tpu:
+	$(PYTHON) -m venv .venv-tpu
+	.venv-tpu/bin/pip install --quiet --editable ".[tpu]"
+	.venv-tpu/bin/pip install --quiet --force-reinstall --no-deps "tensorflow-tpu==2.20.*"
+
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -22,10 +32,18 @@ lint: install
 	$(BIN)/lint-imports
 
 test: lint
-	$(PYTEST)
+	$(BIN)/$(PYTEST)
 
 test-fast: install
-	$(PYTEST) -m "not slow"
+	$(BIN)/$(PYTEST) -m "not slow"
+
+# The suite on the oldest TensorFlow that is supported, which is the newest for TPUs.
+test-tf2.20:
+	$(PYTHON) -m venv .venv-tf2.20
+	sed -E 's/^(tensorboard|tensorflow|tensorflow-text|tf-keras)==.*/\1==2.20.*/' requirements.txt \
+		> .venv-tf2.20/requirements.txt
+	.venv-tf2.20/bin/pip install --quiet --requirement .venv-tf2.20/requirements.txt --editable .
+	.venv-tf2.20/bin/$(PYTEST)
 
 demo: install
 	PYTHON=$(BIN)/python sh examples/demo/run.sh

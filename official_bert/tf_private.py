@@ -5,6 +5,7 @@
 
 import contextlib
 import functools
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +13,7 @@ import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
 from tensorflow.python.eager import context
+from tensorflow.python.framework import config as framework_config
 from tensorflow.python.ops import control_flow_ops
 
 # The tensor of a checkpoint that says which attribute of which object holds each variable.
@@ -32,6 +34,27 @@ def parse_saved_model(serialized: bytes) -> Any:
 def is_tracing_for_xla() -> bool:
     """Whether the caller is being traced, at any depth, by a function with `jit_compile=True`."""
     return control_flow_ops.get_enclosing_xla_context() is not None
+
+
+_determinism_lock = threading.Lock()
+_determinism_before: list[bool] = []  # one for each block that is open
+
+
+@contextlib.contextmanager
+def op_determinism() -> Iterator[None]:
+    """The public switch cannot be turned off, and makes a program's unseeded random ops fail.
+
+    This puts it back when the last block ends, whichever thread that is in.
+    """
+    with _determinism_lock:
+        _determinism_before.append(framework_config.is_op_determinism_enabled())
+        tf.config.experimental.enable_op_determinism()
+    try:
+        yield
+    finally:
+        with _determinism_lock:
+            if not _determinism_before.pop():
+                framework_config.disable_op_determinism()
 
 
 @functools.lru_cache(maxsize=16)

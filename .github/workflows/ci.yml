@@ -20,6 +20,10 @@ jobs:
       fail-fast: false
       matrix:
         python: ["3.11", "3.12"]
+        target: [test]
+        include:
+          - python: "3.11"
+            target: test-tf2.20
     steps:
       - uses: actions/checkout@v5
         with:
@@ -28,4 +32,4 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
           cache: pip
-      - run: make test
+      - run: make ${{ matrix.target }}

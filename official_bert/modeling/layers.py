@@ -1,5 +1,6 @@
 """Dropout, activations, and the small layers, which give their weights' checkpoint names."""
 
+import contextlib
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
@@ -9,14 +10,27 @@ import tensorflow as tf
 
 from official_bert.batching.layouts import custom_gradient
 from official_bert.modeling.config import BertConfig
+from official_bert.tf_private import is_tracing_for_xla
 
 # Two int32 values that decide every dropout mask of one forward pass; None turns dropout off.
 # Being stateless, the masks are the same after a resume and when activations are recomputed.
 Seed: TypeAlias = tf.Tensor | None
 
 
+def _on_host() -> contextlib.AbstractContextManager[Any]:
+    """Where seeds are made. A GPU reads them from host memory, and would wait to copy each back."""
+    return contextlib.nullcontext() if is_tracing_for_xla() else tf.device("CPU:0")
+
+
 def split_seed(seed: Seed, count: int) -> list[Seed]:
-    return [None] * count if seed is None else tf.unstack(tf.random.split(seed, count))
+    with _on_host():
+        return [None] * count if seed is None else tf.unstack(tf.random.split(seed, count))
+
+
+def fold_seed(seed: tf.Tensor, number: Any) -> tf.Tensor:
+    """Another seed for each int32 `number`."""
+    with _on_host():
+        return tf.random.fold_in(seed, number)
 
 
 def dropout(values: tf.Tensor, rate: float, seed: Seed) -> tf.Tensor:

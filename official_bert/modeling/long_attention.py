@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from official_bert.batching.layouts import MASKED_SCORE, custom_gradient, visible
-from official_bert.modeling.layers import Seed, dropout
+from official_bert.modeling.layers import Seed, dropout, fold_seed
 
 _QUERIES_PER_CHUNK = 256
 
@@ -114,7 +114,7 @@ def attend(
         def context(chunks: _Chunks, chunk: tf.Tensor, inputs: list[tf.Tensor]) -> tf.Tensor:
             query, key, value = inputs
             probabilities = tf.cast(tf.nn.softmax(chunks.scores(query, key, chunk)), value.dtype)
-            chunk_seed = tf.random.fold_in(seeds[0], chunk) if seeds else None
+            chunk_seed = fold_seed(seeds[0], chunk) if seeds else None
             return tf.matmul(dropout(probabilities, dropout_rate, chunk_seed), value)
 
         def gradient(upstream: tf.Tensor) -> list[tf.Tensor | None]:

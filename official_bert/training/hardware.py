@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 import os
+import shutil
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,8 +12,9 @@ import keras
 import tensorflow as tf
 
 from official_bert.batching.layouts import Batch, CompactLayout, GridLayout, TokenBatch
-from official_bert.errors import BertError
+from official_bert.errors import BertError, log
 from official_bert.settings import HardwareSettings
+from official_bert.tf_private import op_determinism
 
 _POLICIES = {"fp32": "float32", "fp16": "mixed_float16", "bf16": "mixed_bfloat16"}
 _ONE_DEVICE = HardwareSettings.of({"distribution_strategy": "one_device"})
@@ -32,7 +34,8 @@ def _tpu_strategy(settings: HardwareSettings) -> tf.distribute.Strategy:
     except (ValueError, RuntimeError, ImportError, tf.errors.OpError) as error:
         cause = str(error).strip().splitlines()[0][:200]
         raise BertError(
-            f"No TPU could be reached ({cause}). Check --tpu_name, or drop --use_tpu."
+            f"No TPU could be reached ({cause}). Check --tpu_name, or drop --use_tpu.\n"
+            "A TPU needs its own build of TensorFlow, which `make install-tpu` installs."
         ) from error
     return tf.distribute.TPUStrategy(resolver)
 
@@ -61,8 +64,24 @@ def _strategy(settings: HardwareSettings) -> tf.distribute.Strategy:
     return tf.distribute.get_strategy()
 
 
+@functools.cache  # once in a process
+def _warn_of_unused_driver() -> None:
+    """Without CUDA's libraries TensorFlow falls back to the CPU, and we silence its own notice."""
+    has_driver = os.path.exists("/proc/driver/nvidia/version") or shutil.which("nvidia-smi")
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if has_driver and not hidden and not tf.config.list_physical_devices("GPU"):
+        log.warning(
+            "This machine has an NVIDIA driver, but TensorFlow finds no GPU and uses the CPU. "
+            "Install the gpu extra (`make install-gpu`), or set CUDA_VISIBLE_DEVICES=-1 to choose "
+            "the CPU. TF_CPP_MIN_LOG_LEVEL=0 shows the cause."
+        )
+
+
 class Hardware:
-    """Make it before any other TensorFlow work: workers can only connect at the start."""
+    """Make it before any other TensorFlow work: workers can only connect at the start.
+
+    A run gives its settings, and its devices are then logged. A loaded model gives none.
+    """
 
     def __init__(self, settings: HardwareSettings | None = None) -> None:
         self.settings = settings = settings or _ONE_DEVICE
@@ -74,6 +93,22 @@ class Hardware:
         self.is_chief = self.local_replicas[0] == 0
         self.static_shapes = settings.xla or settings.strategy == "tpu"
         self.layout_type = GridLayout if self.static_shapes else CompactLayout
+        if settings is not _ONE_DEVICE:
+            log.info(f"Devices: {self}.")
+        if settings.strategy != "tpu":
+            _warn_of_unused_driver()
+
+    def __str__(self) -> str:
+        """Such as "2 x GPU (NVIDIA L4), of 4 on all workers"."""
+        kind = "GPU" if tf.config.list_logical_devices("GPU") else "CPU"
+        kind = "TPU" if self.settings.strategy == "tpu" else kind
+        listed = f"{len(self.local_replicas)} x {kind}"
+        if kind == "GPU":
+            cards = tf.config.get_visible_devices("GPU")[: len(self.local_replicas)]
+            details = map(tf.config.experimental.get_device_details, cards)
+            listed += f" ({', '.join(sorted({each.get('device_name', '?') for each in details}))})"
+        is_alone = len(self.local_replicas) == self.replicas
+        return listed if is_alone else f"{listed}, of {self.replicas} on all workers"
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
@@ -98,15 +133,17 @@ class Hardware:
         """Traces `function(stacked batches, *int scalars)`: once, or once a shape if static."""
         traced = tf.function(function, autograph=False)
         by_signature: dict[tuple[tf.TensorSpec, ...], Any] = {}
+        determinism = op_determinism if self.settings.deterministic else contextlib.nullcontext
 
         def call(batches: Batch, *scalars: int) -> Any:
             specs = self._specs(batches)
             key = tuple(tf.nest.flatten(specs))
-            if key not in by_signature:
-                scalar_specs = [tf.TensorSpec([], tf.int32)] * len(scalars)
-                by_signature[key] = traced.get_concrete_function(specs, *scalar_specs)
-            arguments = tf.nest.map_structure(tf.constant, (batches, *scalars))
-            return by_signature[key](*arguments)
+            with determinism():  # some ops are chosen while tracing, and some kernels as they run
+                if key not in by_signature:
+                    scalar_specs = [tf.TensorSpec([], tf.int32)] * len(scalars)
+                    by_signature[key] = traced.get_concrete_function(specs, *scalar_specs)
+                arguments = tf.nest.map_structure(tf.constant, (batches, *scalars))
+                return by_signature[key](*arguments)
 
         return call
 
