@@ -328,6 +328,10 @@ class TrainingSettings(OptimizerSettings, ModelSettings, HardwareSettings, TaskS
         return self.do_train and bool(self.eval_steps or self.keeps_best)
 
     @property
+    def calibrates(self) -> bool:
+        return False
+
+    @property
     def needs_dev(self) -> bool:
         return bool(self.given("do_eval")) or self.evaluates_while_training
 

@@ -30,7 +30,7 @@ from official_bert.report import Report
 from official_bert.report.content import Baseline, History
 from official_bert.settings import FineTuningSettings, Source
 from official_bert.tokenization import Tokenizer
-from official_bert.training import intervals, splits
+from official_bert.training import defaults, intervals, splits
 from official_bert.training.hardware import Hardware
 from official_bert.training.output_dir import HELD_OUT_FILE, OutputDir
 from official_bert.training.predictor import Predictor, Runtime
@@ -232,6 +232,10 @@ class Task:
         examples, seed = self.training_examples(records), self.settings.seed
         stream = functools.partial(ShuffledStream.in_memory, examples, seed)
         return TrainingSet(len(examples), examples.digest(), stream)
+
+    def chosen_settings(self, examples: int) -> dict[str, Any]:
+        """Values in place of defaults, for a new run on this many examples."""
+        return defaults.chosen(self.settings, self.model, examples)
 
     def identity(self) -> dict[str, Any]:
         """What a resumed run may not change, beside the model, the data and the optimizer.

@@ -122,6 +122,15 @@ class OutputDir(ModelFolder):
         busy = f"Another run is training in {self.path}. Wait for it, or use another --output_dir."
         return files.lock(self.file("resume"), busy)
 
+    def has_weights(self) -> bool:
+        """Whether those of `step` are whole, and the folder names them as its newest."""
+        try:
+            for name in (saved := Bundle(self.prefix(self.step))).shapes:
+                saved.read(name)
+            return f'-{self.step}"' in next(text_files.read_lines(self.file(bundle.STATE_FILE)), "")
+        except BertError:
+            return False
+
     def states(self) -> dict[int, str]:
         return bundle.numbered_bundles(self._state_stem)
 

@@ -26,20 +26,21 @@ from official_bert.training.output_dir import HELD_OUT_FILE, OutputDir, RunRecor
 if TYPE_CHECKING:
     from official_bert.tasks.base import Task
 
-_UNSET_WEIGHTS = "unset weights"
+# What a run decided when it began. A resumed run reads these keys from its record.
+_UNSET_WEIGHTS, _CHOSEN, _CALIBRATES = "unset weights", "chosen settings", "calibrates"
 
 
 class Evaluation:
     """A task's dev sets, by the suffix of their scores' names. They are tokenized only once."""
 
     def __init__(self, task: "Task", dev: Mapping[str, Any], predictor: Callable[..., Any]) -> None:
-        self._task, self._predictor, self.records = task, predictor, dev
+        self._task, self.predictor, self.records = task, predictor, dev
         self.inputs = {suffix: task.encode(records) for suffix, records in dev.items()}
         self.answers: dict[str, Any] = {}
 
     def __call__(self, is_last: bool = False) -> dict[str, float]:
         task, scores = self._task, dict[str, float]()
-        runtime = functools.partial(self._predictor, title="Evaluating" if is_last else None)
+        runtime = functools.partial(self.predictor, title="Evaluating" if is_last else None)
         for suffix, records in self.records.items():
             inputs = self.inputs[suffix]
             self.answers[suffix] = task.predict(inputs, runtime)
@@ -134,9 +135,14 @@ class Run:
         """Starts the run in `output_dir`, or resumes it if its settings are unchanged."""
         folder, hardware, fresh = self.folder, self.hardware, self.settings.overwrite_output_dir
         training_set = self.task.training_set(records, self.network)
+        earlier = None if fresh else folder.newest_record()
+        chosen = self._choose_settings(training_set.size, earlier)
         options = self._options(training_set.size)
-        record = RunRecord(options.num_steps, self._identity(training_set.digest), History())
-        if not fresh and (earlier := folder.newest_record()):
+        identity = self._identity(training_set.digest)
+        if not earlier:
+            identity |= {_CHOSEN: chosen, _CALIBRATES: self.settings.calibrates}
+        record = RunRecord(options.num_steps, identity, History())
+        if earlier:
             folder.refuse_changes(earlier, record)
         stream = training_set.open()  # before `restore`, because it may initialize a new head
         trainer = loop.Trainer(self.network, options, hardware)
@@ -159,17 +165,20 @@ class Run:
                 loop.train(trainer, stream, save, record.history, log_dir, self.evaluation)
             folder.step = options.best_step(record.history) or trainer.step
             lora.merge(self.network)
-            weights = self._model_weights(record)
             if finished:
                 log.info(f"The run has already ended, at step {trainer.step}.")
                 # It may have been killed between saving the state and saving the weights.
-                if hardware.is_chief and folder.states() and folder.step == trainer.step:
-                    folder.save_weights(weights, folder.step)
+                whole = not folder.states() or folder.has_weights()
+                if not (hardware.workers_agree(int(whole)) and whole):
+                    weights = self._model_weights(record) | self._calibrated(record)
+                    if hardware.is_chief and folder.step == trainer.step:
+                        folder.save_weights(weights, folder.step)
             saved = Bundle(folder.prefix(folder.step))
-            if folder.step != trainer.step:
+            if folder.step != trainer.step or record.settings.get(_CALIBRATES):
                 hardware.wait_for_workers()
-                for name, weight in weights.items():
+                for name, weight in self._model_weights(record).items():
                     weight.assign(saved.read(name))
+            if folder.step != trainer.step:
                 log.info(f"Keeping step {folder.step}, which has the best {options.best_metric}.")
         self.model = dataclasses.replace(self.model, weights=saved)
         log.info(f"The model is in {folder.path}.")
@@ -179,16 +188,38 @@ class Run:
         unset = record.settings.get(_UNSET_WEIGHTS) or ()
         return {n: w for n, w in lora.merged_weights(self.network).items() if n not in unset}
 
+    def _calibrated(self, record: RunRecord) -> dict[str, Any]:
+        """Every worker must call this, since it may predict."""
+        dev = self.evaluation.records.get("")
+        if dev is None or not record.settings.get(_CALIBRATES):
+            return {}
+        return self.task.calibrated(self.network, self.evaluation.predictor, dev)
+
     def _save(self, trainer: loop.Trainer, record: RunRecord) -> None:
         """With keep_best, only better weights are saved, so the newest model is the best one."""
+        step, best = trainer.step, trainer.options.best_step(record.history)
+        may_be_result = step == (best or trainer.options.num_steps)
+        calibrated = self._calibrated(record) if may_be_result else {}
         if not self.hardware.is_chief:
             return
-        step, best = trainer.step, trainer.options.best_step(record.history)
         if best == step:  # first, because the state will say that these weights are stored
-            self.folder.save_weights(self._model_weights(record), step)
+            self.folder.save_weights(self._model_weights(record) | calibrated, step)
         self.folder.save_state(trainer.state(), step, record)
         if best is None:
-            self.folder.save_weights(self._model_weights(record), step)
+            self.folder.save_weights(self._model_weights(record) | calibrated, step)
+
+    def _choose_settings(self, examples: int, earlier: RunRecord | None) -> dict[str, Any]:
+        """Fits the defaults to the data. A resumed run keeps what it began with."""
+        if earlier:
+            chosen = earlier.settings.get(_CHOSEN, {})
+        else:
+            chosen = {} if self.folder.resuming else self.task.chosen_settings(examples)
+        chosen = {n: value for n, value in chosen.items() if n not in self.settings.given_names}
+        if chosen:
+            flags = " ".join(f"--{name}={value}" for name, value in chosen.items())
+            log.info(f"Chosen for this model and {examples:,} examples: {flags}")
+            self.settings = self.task.settings = dataclasses.replace(self.task.settings, **chosen)
+        return chosen
 
     def _options(self, examples: int) -> loop.TrainingOptions:
         settings = self.settings

@@ -1,9 +1,11 @@
 """Served, a classifier gives `label` [B] and `probabilities` [B, labels], and a regressor `score`.
 
 A multi-label classifier gives `labels`, [B, labels], in place of `label`: the name of each label
-that applies, and an empty string for the others. Shapes: B texts or pairs have W windows.
+that applies, and an empty string for the others. A classifier that abstains gives an empty
+`label`. Shapes: B texts or pairs have W windows.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -47,14 +49,17 @@ def _joined(problem: Problem, logits: tf.Tensor, texts: tf.Tensor) -> tf.Tensor:
     return tf.math.segment_sum(weights * logits, texts) / tf.math.segment_sum(weights, texts)
 
 
-def _response(problem: Problem, logits: tf.Tensor) -> Tensors:
+def _response(problem: Problem, logits: tf.Tensor, threshold: float | None) -> Tensors:
     if isinstance(problem, Score):
         return {"score": logits[:, 0]}
     if isinstance(problem, MultiLabel):
         chosen = tf.where(logits > 0, tf.constant([problem.labels]), "")
         return {"labels": chosen, "probabilities": tf.sigmoid(logits)}
     label = tf.gather(tf.constant(problem.labels), tf.argmax(logits, 1))
-    return {"label": label, "probabilities": tf.nn.softmax(logits)}
+    probabilities = tf.nn.softmax(logits)
+    if threshold:
+        label = tf.where(tf.reduce_max(probabilities, 1) < threshold, "", label)
+    return {"label": label, "probabilities": probabilities}
 
 
 def signatures(task: Any, served: Served) -> Signatures:
@@ -64,6 +69,7 @@ def signatures(task: Any, served: Served) -> Signatures:
             "The model does not record whether it takes pairs, so the export takes single texts. "
             "Say which with export_model.py --text_pair or --task_name."
         )
+    respond = functools.partial(_response, problem, threshold=task.threshold)
     shapes = {"logits": [problem.size]}
 
     def from_text(text: tf.Tensor, text_b: tf.Tensor | None = None) -> Tensors:
@@ -72,13 +78,13 @@ def signatures(task: Any, served: Served) -> Signatures:
             segments.append(served.segment(text_b).absent_if_empty())
         if not served.metadata.doc_stride:
             segments = sequences.truncate(segments, served.max_seq_length)
-            return _response(problem, served.segment_outputs(segments, shapes)["logits"])
+            return respond(served.segment_outputs(segments, shapes)["logits"])
         segments, windows = _windows(served, segments)
         logits = served.segment_outputs(segments, shapes)["logits"]
-        return _response(problem, _joined(problem, logits, windows.texts))
+        return respond(_joined(problem, logits, windows.texts))
 
     def from_ids(inputs: Tensors) -> Tensors:
-        return _response(problem, served.row_outputs(inputs, shapes)["logits"])
+        return respond(served.row_outputs(inputs, shapes)["logits"])
 
     names = ("text", "text_b") if served.metadata.text_pair else ("text",)
     return served.signatures(

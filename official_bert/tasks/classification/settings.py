@@ -1,6 +1,6 @@
 """The settings of `run_classifier.py`, and those that distillation shares with it."""
 
-from official_bert.errors import require
+from official_bert.errors import BertError, require
 from official_bert.settings import FineTuningSettings, Source, setting
 from official_bert.tasks.classification.glue_tasks import SUBMISSION_FILES, TASK_NAMES, find_task
 
@@ -54,7 +54,7 @@ class LabelledTextSettings(FineTuningSettings):
 class ClassificationSettings(LabelledTextSettings):
     for_inference = (
         *("text_column", "text_b_column", "label_column", "skip_labels", "doc_stride"),
-        *("task_name", "data_dir", "xnli_language"),
+        *("abstain_below", "task_name", "data_dir", "xnli_language"),
     )
 
     train_file: Source = setting(
@@ -85,6 +85,12 @@ class ClassificationSettings(LabelledTextSettings):
         None, "balanced, or weights for the loss such as spam=5,ham=1."
     )
     keep_labels: bool = setting(False, "Keep the initial model's labels that train_file lacks.")
+    calibrate: bool = setting(
+        True, "Fit the probabilities to the dev set, if training has one. Never done for GLUE."
+    )
+    abstain_below: float | None = setting(
+        None, "Give no label below this confidence. A model knows its own.", most=1, stored=True
+    )
     do_audit: bool = setting(
         False,
         "Write label_audit.csv: the rows of train_file, likeliest wrong label first.",
@@ -100,6 +106,10 @@ class ClassificationSettings(LabelledTextSettings):
         "Texts without labels, for --num_to_label. With --do_train, the model learns from its own "
         "predictions on them (self-training).",
     )
+
+    @property
+    def calibrates(self) -> bool:
+        return self.calibrate and not self.names_glue
 
     def check_actions(self) -> None:
         require(self.train_file or not self.do_audit, "--do_audit needs --train_file.")
@@ -126,7 +136,8 @@ class ClassificationSettings(LabelledTextSettings):
                 self.data_dir or not (self.do_train or self.do_eval or self.do_predict),
                 "Missing --data_dir, the folder with the task's .tsv files.",
             )
-            require(not self.keep_labels, "A GLUE task has its own labels. Drop --keep_labels.")
+            for name in filter(self.given, ("keep_labels", "skip_labels", "abstain_below")):
+                raise BertError(f"--{name} is for your own files, not for GLUE. Drop it.")
             is_auto = self.problem_type == "auto"
             require(is_auto, "A GLUE task has its own type. Drop --problem_type.")
             return

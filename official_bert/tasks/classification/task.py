@@ -20,6 +20,7 @@ from official_bert.settings import Source
 from official_bert.tasks.base import DEV, TEST, TRAIN, Annotated, Scores, Task, in_chunks
 from official_bert.tasks.classification import (
     baselines,
+    calibration,
     data,
     explanation,
     labels,
@@ -30,12 +31,13 @@ from official_bert.tasks.classification.columns import ColumnNames, TextTable, o
 from official_bert.tasks.classification.data import Rows, UnparsedRows
 from official_bert.tasks.classification.head import MultiLabelClassification, network_for
 from official_bert.tasks.classification.label_cells import label_key
-from official_bert.tasks.classification.metrics import MultiLabel, Problem, Score
+from official_bert.tasks.classification.metrics import MultiLabel, Problem, Score, SingleLabel
 from official_bert.tasks.model import Model, Texts, for_each
 from official_bert.training.predictor import Runtime
 from official_bert.training.run import Run
 
 _LENGTH_IN_2018 = 128
+_CANNOT_ABSTAIN = "--abstain_below is for a model that gives each text one label. Drop it."
 
 
 class _TextScorer(Model):
@@ -64,7 +66,8 @@ class Classifier(_TextScorer):
     def classify(self, text: Texts, text_b: Texts | None = None) -> Any:
         """`{"label": the likeliest, "probabilities": {label: probability}}`, or a list of them.
 
-        A multi-label model gives `labels` in place of `label`: those over a half.
+        A multi-label model gives `labels` in place of `label`: those over a half. The label is
+        None if its probability is below the model's `abstain_below`.
         """
         problem = self._task.problem
         key = "labels" if isinstance(problem, MultiLabel) else "label"
@@ -73,7 +76,11 @@ class Classifier(_TextScorer):
             logits = self._logits(texts, texts_b)
             for guess, row in zip(problem.decide(logits), problem.outputs(logits), strict=True):
                 probabilities = dict(zip(problem.labels, row.tolist(), strict=True))
-                yield {key: problem.value(guess), "probabilities": probabilities}
+                is_sure = row.max() >= (self._task.threshold or 0)
+                yield {
+                    key: problem.value(guess) if is_sure else None,
+                    "probabilities": probabilities,
+                }
 
         return for_each(answer, text=text, text_b=text_b)
 
@@ -95,6 +102,7 @@ class ClassificationTask(Task):
     signatures = serving.signatures
     compared_with = baselines.compared_with
     explained = explanation.explained
+    calibrated = calibration.calibrated
     subset_size = 2000
     label_key = staticmethod(label_key)
     problem: Problem
@@ -104,6 +112,7 @@ class ClassificationTask(Task):
     def __init__(self, settings: Any, model: ModelSource) -> None:
         super().__init__(settings, model)
         self.stride = self.settings.doc_stride or None
+        self.threshold: float | None = getattr(self.settings, "abstain_below", None) or None
         self.metadata = model.metadata if model.metadata.task in TEXT_TASKS else Metadata()
 
     @classmethod
@@ -157,6 +166,9 @@ class ClassificationTask(Task):
         self.problem = self.find_problem(records)
         self.best_metric = self.problem.best_metric
         self.model_type = Regressor if isinstance(self.problem, Score) else Classifier
+        if not isinstance(self.problem, SingleLabel):
+            require(not self.settings.given("abstain_below"), _CANNOT_ABSTAIN)
+            self.threshold = None
         if self.settings.given_names:  # a model that is only loaded has no run to describe
             log.info(self.problem.describe())
         if records is None:
@@ -211,7 +223,7 @@ class ClassificationTask(Task):
     def described_model(self) -> ModelSource:
         self.takes_pairs = bool(self.metadata.text_pair)
         metadata = labels.with_problem(self.metadata, self.problem)
-        self.metadata = metadata.updated(doc_stride=self.stride)
+        self.metadata = metadata.updated(doc_stride=self.stride, abstain_below=self.threshold)
         check_windows(self.length, self.stride)
         return super().described_model()
 
@@ -301,4 +313,6 @@ class ClassificationTask(Task):
         if (confidences := problem.confidences(logits)) is not None:
             for answer, confidence in zip(answers, confidences.tolist(), strict=True):
                 answer["confidence"] = confidence
+                if confidence < (self.threshold or 0):
+                    answer["prediction"] = None
         return table.table, answers
