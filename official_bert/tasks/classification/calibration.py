@@ -47,9 +47,7 @@ def calibrated(task: Any, network: Any, runtime: Runtime, dev: Any) -> dict[str,
     rows = dev.take(np.sort(np.random.default_rng(0).permutation(count)[:_MOST_ROWS]))
     windows = encode_windows(task.tokenizer, rows.texts, task.length, task.stride)
     found = temperature(task.predict(windows, runtime), rows.labels)
-    log.info(
-        f"Calibrated the probabilities on {len(rows.texts):,} dev rows: temperature {found:.3g}."
-    )
+    log.info(f"Calibrated on {len(rows.texts):,} dev rows: temperature {found:.3g}.")
     return {
         name: weight.numpy() / np.float32(found) for name, weight in network.head.parts().items()
     }

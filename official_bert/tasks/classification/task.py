@@ -286,7 +286,9 @@ class ClassificationTask(Task):
     def report(self, records: Rows, answers: np.ndarray, scores: Scores) -> Report | None:
         can_weigh = hasattr(self.settings, "class_weights")
         results.warn_of_one_answer(self.problem, records, answers, can_weigh)
-        return results.with_predictions(self._report(scores), self.problem, records, answers)
+        return results.with_predictions(
+            self._report(scores), self.problem, records, answers, self.threshold
+        )
 
     def training_report(self) -> Report | None:
         return self._report({})
