@@ -7,7 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from official_bert.errors import log
+from official_bert.tokenization.names_of_2018 import convert_to_unicode
 from official_bert.tokenization.vocabulary import CLS, CONTINUATION, MASK, PAD, SEP, UNK, Vocabulary
+
+# Text in the vocabulary's own languages stays well below this share of [UNK], even with emoji.
+_UNKNOWN_SHARE_TO_WARN = 0.1
+_PIECES_TO_JUDGE = 100
 
 
 class Encoding(NamedTuple):
@@ -32,6 +38,8 @@ class Tokenizer(abc.ABC):
         self.vocabulary = vocabulary
         self.do_lower_case = do_lower_case
         self.pair = PairLayout()
+        self.truncates_left = False  # whether a text that is too long loses its start
+        self._tally: tuple[int, int] | None = (0, 0)  # of [UNK] and all pieces, until the warning
         self.vocab = vocabulary.ids
         self.inv_vocab = dict(enumerate(vocabulary.tokens))
         self.cls_id, self.sep_id, self.unk_id = map(vocabulary.special_id, (CLS, SEP, UNK))
@@ -52,8 +60,8 @@ class Tokenizer(abc.ABC):
     def identity(self) -> tuple[Any, ...]:
         """All that decides a text's ids."""
 
-    def tokenize(self, text: str) -> list[str]:
-        return self.convert_ids_to_tokens(self.encode(text))
+    def tokenize(self, text: str | bytes) -> list[str]:
+        return self.convert_ids_to_tokens(self.encode(convert_to_unicode(text)))
 
     def convert_tokens_to_ids(self, tokens: Iterable[str]) -> list[int]:
         return [self.vocab[token] for token in tokens]
@@ -71,7 +79,27 @@ class Tokenizer(abc.ABC):
 
     def cuts_like(self, other: "Tokenizer") -> bool:
         """Whether both give the same ids and segment ids for every text and pair."""
-        return (self.identity, self.pair) == (other.identity, other.pair)
+        return (self.identity, self._model_settings) == (other.identity, other._model_settings)
+
+    @property
+    def _model_settings(self) -> dict[str, Any]:
+        """The attributes that a model sets."""
+        return {"pair": self.pair, "truncates_left": self.truncates_left}
+
+    def warn_of_unknown(self, ids: np.ndarray) -> None:
+        """Warns once if many pieces of a model's input are `[UNK]`. Short inputs add up."""
+        if (tally := self._tally) is None:
+            return
+        unknown = tally[0] + np.count_nonzero(ids == self.unk_id)
+        pieces = tally[1] + np.count_nonzero((ids != self.cls_id) & (ids != self.sep_id))
+        self._tally = (unknown, pieces) if pieces < _PIECES_TO_JUDGE else (0, 0)
+        if unknown > _UNKNOWN_SHARE_TO_WARN * max(pieces, _PIECES_TO_JUDGE):
+            self._tally = None
+            log.warning(
+                f"{unknown:,} of {pieces:,} pieces ({unknown / pieces:.0%}) are "
+                f"{self.inv_vocab[self.unk_id]}: the model cannot read them. For other languages, "
+                "use a multilingual model, such as google-bert/bert-base-multilingual-cased."
+            )
 
     def encode_spaced(self, text: str) -> list[int]:
         """As the text is tokenized where it follows a space."""

@@ -17,8 +17,13 @@ import tensorflow_text
 
 from official_bert.tokenization import FullTokenizer
 from official_bert.tokenization.vocabulary import CONTINUATION, UNK, Vocabulary
-from official_bert.tokenization.wordpiece import MAX_WORD_CHARACTERS
-from official_bert.tokenization.words import IDEOGRAPH, fold, is_deleted, is_punctuation
+from official_bert.tokenization.words import (
+    IDEOGRAPH,
+    MAX_WORD_CHARACTERS,
+    fold,
+    is_deleted,
+    is_punctuation,
+)
 
 _MOST_BYTES_IN_A_CHARACTER = 4
 CAPITAL_SIGMA, FINAL_SIGMA = "Σ", "ς"

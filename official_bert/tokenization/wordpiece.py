@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 from official_bert.tokenization import words
 from official_bert.tokenization.base import Encoding, Tokenizer
+from official_bert.tokenization.names_of_2018 import BasicTokenizer, WordpieceTokenizer
 from official_bert.tokenization.vocabulary import CONTINUATION, Vocabulary
-
-MAX_WORD_CHARACTERS = 200
+from official_bert.tokenization.words import MAX_WORD_CHARACTERS
 
 _MEMO_ENTRIES = 200_000
 _MEMO_KEY_CHARACTERS = 48
@@ -41,6 +41,9 @@ class FullTokenizer(Tokenizer):
         if not isinstance(vocab_file, Vocabulary):
             vocab_file = Vocabulary.from_file(os.fspath(vocab_file))
         super().__init__(vocab_file, do_lower_case)
+        # Its two steps, which code from 2018 also calls on their own.
+        self.basic_tokenizer = BasicTokenizer(do_lower_case)
+        self.wordpiece_tokenizer = WordpieceTokenizer(self.vocab)
         self._unknown = (self.unk_id,)
         self._longest_piece = max(map(len, self.vocab))
         # Real text repeats itself, so most chunks are looked up rather than encoded.
@@ -49,7 +52,7 @@ class FullTokenizer(Tokenizer):
         self._chunk_pieces = _Memo(self._locate_pieces)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.vocabulary, self.do_lower_case), {"pair": self.pair}
+        return type(self), (self.vocabulary, self.do_lower_case), self._model_settings
 
     @property
     def identity(self) -> tuple[Any, ...]:
@@ -70,20 +73,10 @@ class FullTokenizer(Tokenizer):
         return encoding
 
     def _encode_word(self, word: str) -> tuple[int, ...]:
-        """The longest pieces from the left, or one `[UNK]` if any part has no piece."""
         if len(word) > MAX_WORD_CHARACTERS:
             return self._unknown
-        ids, start, prefix = [], 0, ""
-        while start < len(word):
-            for end in range(min(len(word), start + self._longest_piece), start, -1):
-                piece_id = self.vocab.get(prefix + word[start:end])
-                if piece_id is not None:
-                    break
-            else:
-                return self._unknown
-            ids.append(piece_id)
-            start, prefix = end, CONTINUATION
-        return tuple(ids)
+        pieces = words.pieces_of(word, self.vocab, self._longest_piece)
+        return tuple(map(self.vocab.__getitem__, pieces)) or self._unknown
 
     def _encode_chunk(self, chunk: str) -> tuple[int, ...]:
         per_word = map(self._word_ids.__getitem__, words.word_texts(chunk, self.do_lower_case))

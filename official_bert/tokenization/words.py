@@ -7,8 +7,12 @@ import functools
 import itertools
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
+
+from official_bert.tokenization.vocabulary import CONTINUATION
+
+MAX_WORD_CHARACTERS = 200
 
 IDEOGRAPH_RANGES = (
     (0x3400, 0x4DBF),
@@ -26,6 +30,7 @@ _CHUNK = re.compile(r"\S+")
 _IDEOGRAPH_OR_WORD = re.compile(rf"{IDEOGRAPH.pattern}|[^\s{IDEOGRAPH.pattern[1:]}+")
 _POSSESSIVES = ("'s", "’s")
 _ASCII_WORD = re.compile("[A-Za-z0-9]+|.")
+_SHORT_TEXT = 256
 
 
 class Word(NamedTuple):
@@ -54,10 +59,18 @@ def stands_alone(character: str) -> bool:
     return is_punctuation(character) or bool(IDEOGRAPH.match(character))
 
 
+def _decomposed(text: str) -> str:
+    """NFD. Python's own takes time with the square of the length of a run of marks."""
+    if len(text) <= _SHORT_TEXT:
+        return unicodedata.normalize("NFD", text)
+    characters = "".join(unicodedata.normalize("NFD", character) for character in text)
+    runs = itertools.groupby(characters, lambda character: not unicodedata.combining(character))
+    return "".join("".join(sorted(run, key=unicodedata.combining)) for _, run in runs)
+
+
 def fold(text: str) -> str:
     """Lower-cases and removes accents."""
-    decomposed = unicodedata.normalize("NFD", text.lower())
-    return "".join(c for c in decomposed if unicodedata.category(c) != "Mn")
+    return "".join(c for c in _decomposed(text.lower()) if unicodedata.category(c) != "Mn")
 
 
 def _without_false_spaces(text: str) -> str:
@@ -95,6 +108,20 @@ def word_texts(chunk: str, lower_case: bool) -> list[str]:
     if chunk.isascii() and chunk.isprintable():
         return _ASCII_WORD.findall(chunk.lower() if lower_case else chunk)
     return [word.text for word in located_words(chunk, lower_case)]
+
+
+def pieces_of(word: str, vocabulary: Container[str], longest_piece: int) -> list[str]:
+    """WordPiece: the longest pieces from the left. Empty if any part has no piece."""
+    pieces, start, prefix = [], 0, ""
+    while start < len(word):
+        for end in range(min(len(word), start + longest_piece), start, -1):
+            if (piece := prefix + word[start:end]) in vocabulary:
+                break
+        else:
+            return []
+        pieces.append(piece)
+        start, prefix = end, CONTINUATION
+    return pieces
 
 
 def located_words(chunk: str, lower_case: bool) -> Iterator[Word]:
