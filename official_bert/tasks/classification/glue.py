@@ -16,7 +16,7 @@ from official_bert.batching.records import write_records
 from official_bert.batching.windows import TextPair
 from official_bert.checkpoints.metadata import MULTI_LABEL, REGRESSION, Metadata
 from official_bert.checkpoints.source import ModelSource
-from official_bert.errors import BertError, require
+from official_bert.errors import BertError, log, require
 from official_bert.io import files, text_files
 from official_bert.settings import Source
 from official_bert.tasks.base import TRAIN, Scores, predicting
@@ -167,6 +167,8 @@ class GlueClassification(ClassificationTask):
             recorded.task != MULTI_LABEL or training,
             f"The model gives several labels a text, but {glue.name} has one. Add --do_train.",
         )
+        if recorded.task == REGRESSION and not training:
+            require(model.classifier_outputs, "The model has no trained head. Add --do_train.")
         if glue.labels:
             names = labels.head_labels(recorded, glue.name, glue.labels, training)
             self.problem = SingleLabel(names)
@@ -178,7 +180,7 @@ class GlueClassification(ClassificationTask):
         )
 
     def _read(self, tables: Mapping[str, Table]) -> dict[str, Rows]:
-        """MNLI's mismatched files may be absent, since the 2018 release did not read them."""
+        """MNLI's further files may be absent, since the 2018 release did not read them."""
         folder, names = self.settings.data_dir, self.problem.labels or None
         return {
             suffix: read_table(folder, table, names, self.settings.encoding)
@@ -188,7 +190,22 @@ class GlueClassification(ClassificationTask):
 
     def read(self, source: Source, split: str) -> Any:
         glue = self._glue
-        return self._read({"": glue.train})[""] if split == TRAIN else self._read(glue.test)
+        if split == TRAIN:
+            return self._read({"": glue.train})[""]
+        return self._read({suffix: self._located(table) for suffix, table in glue.test.items()})
+
+    def _located(self, table: Table) -> Table:
+        """The diagnostic set is no part of MNLI's download, so it may be in several places."""
+        if table.submission != "AX.tsv":
+            return table
+        folder, names = self.settings.data_dir, [table.file, f"../diagnostic/{table.file}"]
+        if not files.same_path(folder, self.settings.output_dir):  # or it would be our own result
+            names.append(table.submission)
+        for name in names:
+            if files.exists(os.path.join(folder, name)):
+                return table._replace(file=name)
+        log.info(f"{folder} has no {table.file}, so AX.tsv, which GLUE asks for, is not written.")
+        return table
 
     def prepare(self, records: Any) -> Any:
         self.train_rows = records

@@ -62,6 +62,7 @@ _GLUE = (
         test={
             "": Table("test_matched.tsv", (8, 9), submission="MNLI-m.tsv"),
             "_mismatched": Table("test_mismatched.tsv", (8, 9), submission="MNLI-mm.tsv"),
+            "_diagnostic": Table("diagnostic.tsv", (1, 2), submission="AX.tsv"),
         },
     ),
 )
