@@ -10,9 +10,23 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 
+from official_bert.errors import require
+
+_model_makers: set[int] = set()  # ids of processes. A forked child inherits its parent's
+
+
+def refuse_after_fork() -> None:
+    """A forked child has none of TensorFlow's threads, and would wait for them for ever."""
+    require(
+        _model_makers <= {os.getpid()},
+        "This process was forked after a model was loaded, and TensorFlow would hang in it. Start "
+        'workers with multiprocessing.get_context("spawn"), or load a model only after the fork.',
+    )
+
 
 def import_tensorflow_quietly() -> None:
     """Set `TF_CPP_MIN_LOG_LEVEL=0` to see TensorFlow's own messages."""
+    refuse_after_fork()
     if "tensorflow" in sys.modules:
         return
     os.environ["KERAS_BACKEND"] = "tensorflow"
@@ -53,6 +67,8 @@ _seeding = threading.RLock()
 @contextlib.contextmanager
 def seeded(seed: int = 0) -> Iterator[None]:
     """For making layers: Keras seeds each initializer from Python's global generator."""
+    refuse_after_fork()
+    _model_makers.add(os.getpid())
     with _seeding:
         state = random.getstate()
         random.seed(seed)

@@ -47,7 +47,8 @@ def encode_windows(
 ) -> TextWindows:
     """The longer text of a pair slides, and the other is in every window, truncated.
 
-    Without a stride, each text has only its first window. A second text of no pieces is none.
+    Without a stride, each text has only its first window, or its last if the tokenizer truncates
+    on the left. A second text of no pieces is none.
     """
     segments: list[tuple[list[int], list[int] | None]] = []
     bounds, truncated = [0], 0
@@ -59,7 +60,10 @@ def encode_windows(
             raise BertError(f"These texts need a max_seq_length of at least {least}. Raise it.")
         kept_a, kept_b = truncated_lengths(len(a), len(b), room)
         if not doc_stride:
-            segments.append((a[:kept_a], b[:kept_b] if b else None))
+            from_a, from_b = (
+                (len(a) - kept_a, len(b) - kept_b) if tokenizer.truncates_left else (0, 0)
+            )
+            segments.append((a[from_a:][:kept_a], b[from_b:][:kept_b] if b else None))
         elif len(a) >= len(b):
             segments += [(w, b[:kept_b] or None) for w in _windows(a, room - kept_b, doc_stride)]
         else:

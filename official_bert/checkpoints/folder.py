@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from official_bert.checkpoints.formats import bundle
-from official_bert.checkpoints.metadata import METADATA_FILE, Metadata
+from official_bert.checkpoints.metadata import ARITHMETIC, METADATA_FILE, Metadata
 from official_bert.checkpoints.source import CHECKPOINT_STEM, CONFIG_FILE, VOCAB_FILE
+from official_bert.checkpoints.vocabulary_digest import DIGEST_FILE, VocabularyDigest
 from official_bert.io import files, text_files
 from official_bert.modeling import BertConfig
 from official_bert.tokenization.pipeline import Pipeline
@@ -40,9 +41,13 @@ class ModelFolder:
         """Writes all but the weights. Call it first, so that no checkpoint stands without it."""
         content = dict(sorted(config.to_dict().items()))
         # BERT's own config gets the 2018 keys only, so that any BERT code reads it.
-        arithmetic = {name: content.pop(name) for name in ("gelu_form", "layer_norm_eps")}
+        arithmetic = {name: content.pop(name, None) for name in ARITHMETIC}
         text_files.write_json(self.file(CONFIG_FILE), content)
         self.describe_input(config, vocabulary, metadata.updated(**arithmetic))
+        if vocabulary:
+            VocabularyDigest.of(vocabulary.tokens).save(self.file(DIGEST_FILE))
+        else:
+            files.remove(self.file(DIGEST_FILE))
 
     def describe_input(
         self, config: BertConfig, vocabulary: Vocabulary | None, metadata: Metadata

@@ -9,9 +9,18 @@ from official_bert.errors import require
 from official_bert.io import text_files
 
 METADATA_FILE = "official_bert.json"
-FORMAT_VERSION = 2
-# A file that has one of these needs version 2.
-_KEYS_OF_VERSION_2 = {"tokenizer", "objective", "generator_size"}
+FORMAT_VERSION = 3
+# The version that brought each key. Any other key needs the newest, which older releases refuse.
+_KEY_VERSIONS = {
+    **dict.fromkeys(("task", "task_name", "labels", "text_pair", "xnli_language"), 1),
+    **dict.fromkeys(("do_lower_case", "max_seq_length", "gelu_form", "layer_norm_eps"), 1),
+    **dict.fromkeys(("text_column", "text_b_column", "label_column"), 1),
+    **dict.fromkeys(("doc_stride", "score_mean", "score_scale", "pooling", "normalize"), 1),
+    **dict.fromkeys(("max_query_length", "max_answer_length", "num_sentences"), 1),
+    **dict.fromkeys(("version_2_with_negative", "null_score_diff_threshold"), 1),
+    **dict.fromkeys(("document_context", "freeze_encoder"), 1),
+    **dict.fromkeys(("tokenizer", "objective", "generator_size"), 2),
+}
 
 EMBEDDING = "embedding"  # an encoder with no head
 PRETRAINING = "pretraining"
@@ -21,6 +30,9 @@ REGRESSION = "regression"
 QUESTION_ANSWERING = "question_answering"
 TAGGING = "tagging"
 TEXT_TASKS = (CLASSIFICATION, MULTI_LABEL, REGRESSION)  # one row of logits for a text
+
+# The config's fields that a 2018 bert_config.json has no key for.
+ARITHMETIC = ("gelu_form", "layer_norm_eps", "classifier_dropout")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,9 +45,12 @@ class Metadata:
     text_pair: bool | None = None
     do_lower_case: bool | None = None
     max_seq_length: int | None = None
-    # The two config values that a 2018 bert_config.json has no key for.
+    truncation_side: str | None = None  # "left" if a long text loses its start
+    segment_ids: bool | None = None  # False if the second text of a pair has segment 0 too
+    # See ARITHMETIC.
     gelu_form: str | None = None
     layer_norm_eps: float | None = None
+    classifier_dropout: float | None = None
     xnli_language: str | None = None
     # The columns of the user's own table.
     text_column: str | None = None
@@ -49,6 +64,8 @@ class Metadata:
     # Sentence vectors.
     pooling: str | None = None
     normalize: bool | None = None
+    truncate_dim: int | None = None  # only this many of a vector's first values are given
+    embed_max_seq_length: int | None = None  # if it is not the task's
     # Pretraining other than BERT's own.
     objective: str | None = None
     generator_size: float | None = None
@@ -71,7 +88,8 @@ class Metadata:
     def save(self, path: str, plain_bert: bool = True) -> None:
         """In the oldest version that can describe the model, so that older releases read it."""
         content = self.to_dict()
-        version = 1 if plain_bert and _KEYS_OF_VERSION_2.isdisjoint(content) else 2
+        needed = (_KEY_VERSIONS.get(key, FORMAT_VERSION) for key in content)
+        version = max([1 if plain_bert else 2, *needed])
         text_files.write_json(path, {"format_version": version, **content})
 
     @classmethod

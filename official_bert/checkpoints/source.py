@@ -1,15 +1,17 @@
 """Opens whatever `--init_checkpoint` names, and resolves its config, vocabulary and casing."""
 
 import dataclasses
+import difflib
 import os
 import re
 from collections.abc import Mapping
 from typing import Any
 
 from official_bert.checkpoints.formats import bundle, hub_encoder, huggingface
-from official_bert.checkpoints.metadata import METADATA_FILE, Metadata
+from official_bert.checkpoints.metadata import ARITHMETIC, METADATA_FILE, REGRESSION, Metadata
+from official_bert.checkpoints.vocabulary_digest import DIGEST_FILE, VocabularyDigest
 from official_bert.checkpoints.weights import LoadReport, Weights, load_weights
-from official_bert.errors import BertError, require
+from official_bert.errors import BertError, log, require
 from official_bert.io import files
 from official_bert.modeling import BertConfig
 from official_bert.modeling.config import KEYS_OF_2018
@@ -21,6 +23,9 @@ from official_bert.tokenization.vocabulary import Vocabulary, resolve_casing
 
 CONFIG_FILE = "bert_config.json"
 CHECKPOINT_STEM = "model.ckpt"
+# What the metadata records about the encoder and not about its task. Fine-tuning keeps it.
+_TOKENIZING = ("do_lower_case", "truncation_side", "segment_ids")
+_VECTORS = ("pooling", "normalize", "truncate_dim")
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
 
@@ -51,6 +56,7 @@ class ModelSource:
     config: BertConfig | None = None
     vocabulary: Vocabulary | None = None
     metadata: Metadata = Metadata()
+    vocabulary_digest: VocabularyDigest | None = None  # as stored. `resolved` checks it
 
     @property
     def shapes(self) -> Mapping[str, tuple[int, ...]]:
@@ -59,7 +65,20 @@ class ModelSource:
     @property
     def classifier_outputs(self) -> int:
         """0 without the head of a classifier or regressor."""
-        return self.shapes.get("output_weights", [0])[0]
+        outputs = self.shapes.get("output_weights", [0])[0]
+        require(
+            outputs < 2 or self.metadata.task != REGRESSION,
+            f"The model's problem_type is regression with {outputs} outputs, but only one score is "
+            "supported. Fine-tune it on one score, or on labels.",
+        )
+        return outputs
+
+    @property
+    def embed_length(self) -> int | None:
+        """The most tokens that a sentence model reads for a vector. None for any other model."""
+        own, positions = self.metadata, self.require_config().max_position_embeddings
+        length = own.embed_max_seq_length or own.max_seq_length or positions
+        return min(length, positions) if own.pooling else None
 
     @property
     def has_masked_lm_head(self) -> bool:
@@ -81,10 +100,12 @@ class ModelSource:
         return self.fitted(make_tokenizer(self.vocabulary, lower_case))
 
     def fitted(self, tokenizer: Tokenizer) -> Tokenizer:
-        """The tokenizer, set to give only segment ids that the model has."""
-        if self.config and self.config.segment_limit < 2 and not self.config.is_plain:
-            # As a RoBERTa with a WordPiece vocabulary: only the separator marks a second text.
+        """The tokenizer, set to the model's segment ids and side of truncation."""
+        # As a RoBERTa with a WordPiece vocabulary: only the separator marks a second text.
+        has_one_segment = self.config and self.config.segment_limit < 2 and not self.config.is_plain
+        if has_one_segment or self.metadata.segment_ids is False:
             tokenizer.pair = tokenizer.pair._replace(second_segment=0)
+        tokenizer.truncates_left = self.metadata.truncation_side == "left"
         return tokenizer
 
     def _lacks(self, file_name: str, flag: str) -> str:
@@ -125,10 +146,18 @@ class ModelSource:
         return dataclasses.replace(self, metadata=self.metadata.updated(**values))
 
     def described_as(self, metadata: Metadata) -> "ModelSource":
-        """For another task. The casing and the arithmetic belong to the weights, and stay."""
-        names = "do_lower_case", "gelu_form", "layer_norm_eps"
-        kept = {name: getattr(self.metadata, name) for name in names}
+        """For another task. How the encoder reads, computes and makes vectors stays."""
+        kept = {n: getattr(self.metadata, n) for n in (*_TOKENIZING, *ARITHMETIC, *_VECTORS)}
+        length = self.embed_length if self.metadata.pooling else None
+        kept["embed_max_seq_length"] = None if length == metadata.max_seq_length else length
         return dataclasses.replace(self, metadata=metadata.updated(**kept))
+
+    def with_tokenizer_of(self, other: "ModelSource") -> "ModelSource":
+        """A model that has no vocabulary gets the other's, and its way of reading text."""
+        if self.vocabulary or not other.vocabulary:
+            return self
+        model = self.with_metadata(**{name: getattr(other.metadata, name) for name in _TOKENIZING})
+        return dataclasses.replace(model, vocabulary=other.vocabulary)
 
     def borrowing_from(self, other: "ModelSource") -> "ModelSource":
         """A 2018 `output_dir` has weights only, and they were trained with the 2018 arithmetic."""
@@ -137,16 +166,36 @@ class ModelSource:
         vocabulary = self.vocabulary or other.vocabulary
         return dataclasses.replace(self, config=config, vocabulary=vocabulary)
 
+    def checked_vocabulary(
+        self, vocab_file: str | None, may_grow: bool = False
+    ) -> Vocabulary | None:
+        """The one in `vocab_file`, or else the model's own. That must be unchanged to be used."""
+        own, digest = self.vocabulary, self.vocabulary_digest
+        if own and digest and not digest.matches(own.tokens, may_grow):
+            counts = f"it has {len(own):,} entries, not {digest.entries:,}"
+            require(
+                vocab_file and not files.same_path(vocab_file, own.path),
+                f"{own.path} is not the vocabulary that the model was trained with: "
+                f"{'its entries have changed' if len(own) == digest.entries else counts}. Restore "
+                f"the file. If the change is meant, delete the {DIGEST_FILE} beside it.",
+            )
+            own = None
+        if not vocab_file:
+            return own
+        given = tokenizer_files.replaced_vocabulary(own, vocab_file)
+        if digest and not own and not digest.matches(given.tokens, may_be_longer=True):
+            log.warning(f"{given.path} is not the vocabulary that the model was trained with.")
+        return given
+
     def resolved(self, overrides: Overrides) -> "ModelSource":
         """This model with the overrides applied, checked to fit together."""
-        config, vocabulary, metadata = self.config, self.vocabulary, self.metadata
+        config, metadata = self.config, self.metadata
         if overrides.config_file:
             config = _with_arithmetic(_overridden(config, overrides.config_file), metadata)
         config = config or self.require_config()
         if overrides.left_to_right is not None:
             config = dataclasses.replace(config, left_to_right=overrides.left_to_right)
-        if overrides.vocab_file:
-            vocabulary = tokenizer_files.replaced_vocabulary(vocabulary, overrides.vocab_file)
+        vocabulary = self.checked_vocabulary(overrides.vocab_file, overrides.grow_embeddings)
         if vocabulary and len(vocabulary) > config.vocab_size:
             require(
                 overrides.grow_embeddings,
@@ -179,6 +228,8 @@ def _with_arithmetic(config: BertConfig, metadata: Metadata) -> BertConfig:
     """The GELU form and epsilon belong to the weights, whichever config file is used."""
     gelu_form = metadata.gelu_form or config.gelu_form
     epsilon = metadata.layer_norm_eps or config.layer_norm_eps
+    if config.classifier_dropout is None:
+        config = dataclasses.replace(config, classifier_dropout=metadata.classifier_dropout)
     return dataclasses.replace(config, gelu_form=gelu_form, layer_norm_eps=epsilon)
 
 
@@ -194,7 +245,7 @@ def open_bundle(prefix: str) -> ModelSource:
 
 
 def _described_in(folder: str, weights: Weights) -> ModelSource:
-    metadata, config, vocabulary = Metadata(), None, None
+    metadata, config, vocabulary, digest = Metadata(), None, None, None
     if files.exists(path := os.path.join(folder, METADATA_FILE)):
         metadata = Metadata.from_file(path)
     if files.exists(path := os.path.join(folder, CONFIG_FILE)):
@@ -202,7 +253,21 @@ def _described_in(folder: str, weights: Weights) -> ModelSource:
     path = os.path.join(folder, TOKENIZER_FILE if metadata.tokenizer else VOCAB_FILE)
     if metadata.tokenizer or files.exists(path):
         vocabulary = tokenizer_files.read_vocab_file(path)
-    return ModelSource(weights, config, vocabulary, metadata)
+    if files.exists(path := os.path.join(folder, DIGEST_FILE)):
+        digest = VocabularyDigest.from_file(path)
+    return ModelSource(weights, config, vocabulary, metadata, digest)
+
+
+def _missing(name: str) -> str:
+    """Says that there is nothing at a path, and names what may have been meant."""
+    folder, last = os.path.split(name.rstrip("/"))
+    entries = files.list_dir(folder or ".") if files.is_dir(folder or ".") else []
+    near = (os.path.join(folder, n) for n in difflib.get_close_matches(last, entries, cutoff=0.8))
+    meant = next(filter(files.is_dir, near), None) or (
+        entries and bundle.find_prefix(folder or ".")
+    )
+    remedy = f"Did you mean {meant}?" if meant else "Check the path."
+    return f"There is no checkpoint or folder {name}. {remedy}"
 
 
 def open_model(name: str | os.PathLike[str]) -> ModelSource:
@@ -213,7 +278,7 @@ def open_model(name: str | os.PathLike[str]) -> ModelSource:
     if prefix := bundle.find_prefix(name):
         return open_bundle(prefix)
     folder = os.path.dirname(name) or "." if name.endswith((".safetensors", ".bin")) else name
-    if files.exists(os.path.join(folder, huggingface.CONFIG_FILE)):
+    if any(files.exists(os.path.join(folder, mark)) for mark in huggingface.FOLDER_MARKS):
         return ModelSource(*huggingface.open_folder(folder, name))
     require(
         not files.is_dir(name),
@@ -223,5 +288,9 @@ def open_model(name: str | os.PathLike[str]) -> ModelSource:
     if files.exists(name):
         raise BertError(f"{name} is not a checkpoint. Name the model's folder, unpacked.")
     if _HUB_NAME.fullmatch(name) and ".ckpt" not in name and not files.is_dir(name.split("/")[0]):
-        return ModelSource(*huggingface.open_folder(huggingface.download(name), name))
-    raise BertError(f"There is no checkpoint {name}: {name}.index does not exist. Check the path.")
+        try:
+            folder = huggingface.download(name)
+        except BertError as error:
+            raise BertError(f"{_missing(name)} {error}") from error.__cause__
+        return ModelSource(*huggingface.open_folder(folder, name))
+    raise BertError(_missing(name))

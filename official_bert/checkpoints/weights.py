@@ -47,6 +47,14 @@ class LiveWeights:
         return self._live[name].numpy() if name in self._live else self._stored.read(name)
 
 
+def require_finite(outputs: Iterable[np.ndarray]) -> None:
+    require(
+        all(np.isfinite(values).all() for values in outputs),
+        "The model's outputs are not finite (NaN or infinity). If training diverged, train again "
+        "with a lower --learning_rate. If they only overflow in fp16, use --dtype=fp32.",
+    )
+
+
 class LoadReport(NamedTuple):
     loaded: list[str]
     new: list[str]

@@ -18,6 +18,7 @@ from official_bert.checkpoints.folder import ModelFolder
 from official_bert.checkpoints.formats.hub_encoder import NAMED_WEIGHTS
 from official_bert.checkpoints.metadata import METADATA_FILE, Metadata
 from official_bert.checkpoints.source import CONFIG_FILE, ModelSource
+from official_bert.checkpoints.vocabulary_digest import DIGEST_FILE
 from official_bert.errors import log
 from official_bert.export import publishing, saved_model, sequences
 from official_bert.export.sequences import Segment, Tensors, TextInput
@@ -39,6 +40,7 @@ _ASSET_NAMES = {
     SETTINGS_FILE: "tokenizer_config_file",
     CONFIG_FILE: "config_file",
     METADATA_FILE: "metadata_file",
+    DIGEST_FILE: "vocab_digest_file",
 }
 
 
@@ -78,6 +80,7 @@ def _write_encoder(folder: str, model: ModelSource, tokenizer: Tokenizer) -> Non
     encoder = _Encoder(model.require_config(), model.has_masked_lm_head)
     if model.load_into(encoder, may_be_new=("bert/pooler/",)).new:
         log.warning("The model has no pooler, so pooled_output is random until it is fine-tuned.")
+    publishing.check_finite(encoder)
     if not encoder.head:
         log.info("The model has no masked-LM head, so the encoder gets no .mlm.")
     weights = named_weights(encoder)
@@ -85,8 +88,9 @@ def _write_encoder(folder: str, model: ModelSource, tokenizer: Tokenizer) -> Non
     variables = {name: tf.Variable(weight.value, name=name) for name, weight in weights.items()}
 
     def reusable(names: list[str], specs: list[tf.TensorSpec]) -> Any:
+        # Google's encoders are Keras models, and so take a `mask`, which must be None.
         @tf.function(autograph=False)
-        def call(inputs: Tensors, training: bool = False) -> dict[str, Any]:
+        def call(inputs: Tensors, training: bool = False, mask: None = None) -> dict[str, Any]:
             values = [(weights[name], variables[name].read_value()) for name in names]
             with keras.StatelessScope(values):
                 return encoder.outputs(inputs, training)
@@ -109,7 +113,7 @@ def _write_encoder(folder: str, model: ModelSource, tokenizer: Tokenizer) -> Non
 
     signatures = {saved_model.DEFAULT_SIGNATURE: saved_model.signature(serve, specs)}
     with tempfile.TemporaryDirectory() as assets:
-        recorded = Metadata(do_lower_case=tokenizer.do_lower_case)
+        recorded = model.described_as(Metadata(max_seq_length=model.embed_length)).metadata
         ModelFolder(assets).describe(model.require_config(), tokenizer.vocabulary, recorded)
         for name in sorted(os.listdir(assets)):
             setattr(root, _ASSET_NAMES[name], tf.saved_model.Asset(os.path.join(assets, name)))
@@ -134,7 +138,8 @@ def _write_preprocess(folder: str, plain: PlainWordPiece, length: int) -> None:
             splits = ids.row_splits
             splits = tf.gather(ids.values.row_splits, splits) if ids.ragged_rank == 2 else splits
             segments.append(Segment.from_splits(ids.flat_values, splits))
-        return sequences.pack(sequences.truncate(segments, width), tokenizer, width)
+        kept = sequences.truncate(segments, width, tokenizer.truncates_left)
+        return sequences.pack(kept, tokenizer, width)
 
     # Each takes `training`, and ignores it, because hub.KerasLayer may pass it.
     @tf.function(autograph=False)

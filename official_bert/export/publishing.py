@@ -15,7 +15,9 @@ import tensorflow as tf
 
 from official_bert.checkpoints.formats import bundle, huggingface
 from official_bert.checkpoints.source import ModelSource
+from official_bert.checkpoints.weights import require_finite
 from official_bert.errors import BertError
+from official_bert.export.sequences import INPUT_NAMES
 from official_bert.io import files
 from official_bert.modeling.families import find_family
 from official_bert.modeling.families.family import tensor_names
@@ -43,6 +45,15 @@ class StoredTask(NamedTuple):
         wanted = set(named_weights(self.network)).union(*(tensor_names(h.layers) for h in heads))
         names = (name for name in weights.shapes if name in wanted)
         return {name: np.ascontiguousarray(weights.read(name), np.float32) for name in names}
+
+
+def check_finite(network: Any) -> None:
+    """Before an export. Finite weights can still overflow, so the encoder is tried as well."""
+    config = network.bert.config
+    ids = np.arange(min(8, config.max_position_embeddings))[None] % config.vocab_size
+    outputs = network.bert({INPUT_NAMES[0]: ids})
+    values = [outputs["pooled_output"], outputs["sequence_output"], *network.weights]
+    require_finite(value.numpy() for value in values)
 
 
 def require_no_model(export_dir: str) -> None:

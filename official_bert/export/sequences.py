@@ -56,8 +56,13 @@ class Segment(NamedTuple):
         return self._replace(lengths=tf.minimum(self.lengths, limit))
 
 
-def truncate(segments: Sequence[Segment], max_seq_length: tf.Tensor | int) -> list[Segment]:
+def truncate(
+    segments: Sequence[Segment], max_seq_length: tf.Tensor | int, left: bool = False
+) -> list[Segment]:
     """Fits one or two segments, as if the longer lost a token at a time. That is the 2018 rule."""
+    if left:
+        pairs = zip(segments, truncate(segments, max_seq_length), strict=True)
+        return [kept._replace(firsts=kept.firsts + s.lengths - kept.lengths) for s, kept in pairs]
     if len(segments) == 1:
         return [segments[0].truncated(max_seq_length - 2)]
     first, second = segments

@@ -46,6 +46,24 @@ def _of_one_shape(inputs: Tensors) -> Tensors:
         return {name: tf.identity(tensor) for name, tensor in inputs.items()}
 
 
+def trailing(flags: tf.Tensor) -> tf.Tensor:
+    """Along the last axis: whether this flag and all after it are true."""
+    return tf.equal(tf.cumsum(tf.cast(~flags, tf.int32), axis=-1, reverse=True), 0)
+
+
+def _without_server_padding(inputs: Tensors, cls_id: int) -> Tensors:
+    """TF Serving's `pad_variable_length_inputs` pads a tensor with its first element.
+
+    For ids that is `[CLS]` with a mask of 1. No real sequence ends in `[CLS]`, so such an end is
+    masked. Of [B, S] ids, each row keeps its first token. Of [B, C, S], a whole row can be padding.
+    """
+    ids, mask = (inputs[name] for name in INPUT_NAMES[:2])
+    padding = trailing(tf.equal(ids, cls_id))
+    if ids.shape.rank == 2:
+        padding &= tf.range(tf.shape(ids)[1]) > 0
+    return {**inputs, INPUT_NAMES[1]: tf.where(padding, 0, mask)}
+
+
 class Served:
     """A task's network inside a graph. `metadata` has every setting filled in."""
 
@@ -67,6 +85,9 @@ class Served:
     def segment(self, texts: tf.Tensor) -> Segment:
         pieces = self.tokenize(texts)
         return Segment.from_splits(pieces.ids, pieces.text_splits)
+
+    def truncate(self, segments: Sequence[Segment]) -> list[Segment]:
+        return sequences.truncate(segments, self.max_seq_length, self.tokenizer.truncates_left)
 
     def pack(self, segments: Sequence[Segment]) -> Tensors:
         """Only as wide as the longest row."""
@@ -144,7 +165,7 @@ class Served:
                     require((width > 0) & (width <= most), f"A row must have 1 to {most} ids."),
                 ):
                     inputs[name] = tf.identity(inputs[name])
-            return function(inputs)
+            return function(_without_server_padding(inputs, self.tokenizer.cls_id))
 
         return saved_model.signature(serve, sequences.input_specs(rank))
 

@@ -5,7 +5,7 @@ import os
 from official_bert.checkpoints.folder import ModelFolder
 from official_bert.checkpoints.formats import bundle
 from official_bert.errors import BertError, log
-from official_bert.export.publishing import StoredTask, publish, require_no_model
+from official_bert.export.publishing import StoredTask, check_finite, publish, require_no_model
 from official_bert.tokenization.library import plain_wordpiece
 
 CHECKPOINT_NAME = "bert_model.ckpt"
@@ -14,6 +14,7 @@ CHECKPOINT_NAME = "bert_model.ckpt"
 def export_tf1(stored: StoredTask, export_dir: str) -> list[str]:
     """Returns the paths that were written."""
     require_no_model(export_dir)
+    check_finite(stored.network)
     model, config = stored.model, stored.model.require_config()
     plain = plain_wordpiece(model.tokenizer())
     if not config.is_plain or plain is None:
@@ -23,6 +24,8 @@ def export_tf1(stored: StoredTask, export_dir: str) -> list[str]:
         )
     if plain.added_tokens:
         log.warning("The 2018 code will tokenize the model's added tokens like ordinary text.")
+    if plain.tokenizer.truncates_left or not plain.tokenizer.pair.second_segment:
+        log.warning("The 2018 code will ignore the model's truncation_side and model_input_names.")
     has_2018_gelu = config.hidden_act != "gelu" or config.gelu_form == "tanh"
     if not has_2018_gelu or config.layer_norm_eps != 1e-12:
         log.warning(

@@ -11,8 +11,10 @@ import tensorflow as tf
 
 from official_bert.batching.examples import Examples
 from official_bert.batching.layouts import CompactLayout, pack
+from official_bert.checkpoints.weights import require_finite
 from official_bert.errors import require
 from official_bert.modeling import BertModel
+from official_bert.process import refuse_after_fork
 from official_bert.tokenization import Tokenizer
 
 _HEADS_PER_ROW = 4
@@ -52,11 +54,13 @@ class AttentionMaps:
 
 def attention_maps(bert: BertModel, tokenizer: Tokenizer, example: Examples) -> AttentionMaps:
     """Of one example."""
+    refuse_after_fork()
     batch = tf.nest.map_structure(tf.constant, pack(example, 1).tokens)
     layout = bert.lay_out(batch, CompactLayout)
     weights = [
         tf.nn.softmax(block.attention_scores(hidden, layout)[0])
         for block, hidden in zip(bert.blocks, bert.hidden_states(layout)[:-1], strict=True)
     ]
+    require_finite(weights)
     tokens = tokenizer.convert_ids_to_tokens(example.token_ids.tolist())
     return AttentionMaps(tokens, np.stack(weights))

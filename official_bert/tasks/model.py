@@ -10,12 +10,14 @@ import numpy as np
 
 import official_bert.api
 from official_bert import tasks
+from official_bert.batching.windows import encode_texts
 from official_bert.checkpoints import metadata
 from official_bert.checkpoints.source import ModelSource
 from official_bert.checkpoints.weights import LiveWeights
-from official_bert.errors import BertError, require
+from official_bert.errors import BertError, log, require
 from official_bert.export.publishing import StoredTask
 from official_bert.modeling.heads import SentenceVectors
+from official_bert.process import refuse_after_fork
 from official_bert.tasks.attention import AttentionMaps, attention_maps
 from official_bert.tasks.base import load_network
 from official_bert.training.predictor import Predictor
@@ -44,6 +46,8 @@ def stored_task(model: ModelSource, max_seq_length: int | None = None) -> Stored
     if max_seq_length is not None and (type(max_seq_length) is not int or max_seq_length < 3):
         raise BertError(f"max_seq_length is {max_seq_length!r}. Give a whole number from 3 up.")
     name, length = _task_name(model), max_seq_length or model.metadata.max_seq_length
+    if max_seq_length:  # it holds for vectors too
+        model = model.with_metadata(embed_max_seq_length=None)
     task_type = tasks.task_type(name)
     model = task_type.completed(model.with_metadata(task=name, max_seq_length=length))
     task = task_type.create(tasks.settings_type(name)(), model)
@@ -74,6 +78,7 @@ class Model:
         weights = LiveWeights(self._network, source.weights)
         self._source: Any = dataclasses.replace(source, weights=weights)
         self._predictor = Predictor(self._network)
+        self._warned_of_truncation = False
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.embed(*args, **kwargs)
@@ -84,11 +89,13 @@ class Model:
     def embed(self, text: Texts) -> np.ndarray:
         """A vector for a string, [hidden], or for each of a list, [N, hidden].
 
-        A sentence-transformers model pools and normalises in its own way. Any other gives the mean.
+        A sentence-transformers model pools, normalises and truncates in its own way, also once it
+        is fine-tuned. Any other gives the mean.
         """
         vectors = for_each(self._vectors, text=text)
         shape = [] if isinstance(text, str) else [-1]
-        return np.asarray(vectors, np.float32).reshape(*shape, self.encoder.config.hidden_size)
+        whole = np.asarray(vectors, np.float32).reshape(*shape, self.encoder.config.hidden_size)
+        return np.ascontiguousarray(whole[..., : self._source.metadata.truncate_dim])
 
     def attention(self, text: str, text_b: str | None = None) -> AttentionMaps:
         """`.tokens`, `.weights` [layers, heads, tokens, tokens], and `.plot(path, layer)`."""
@@ -110,10 +117,17 @@ class Model:
     @functools.cached_property
     def _embedder(self) -> Predictor:
         pooling, normalize = self._source.metadata.pooling, self._source.metadata.normalize
-        return Predictor(SentenceVectors(self.encoder, self.max_seq_length, pooling, normalize))
+        length = self._source.embed_length or self.max_seq_length
+        return Predictor(SentenceVectors(self.encoder, length, pooling, normalize))
 
     def _vectors(self, texts: list[str]) -> np.ndarray:
-        return self._embedder(self._task.encode_texts([(text, None) for text in texts]))["vectors"]
+        refuse_after_fork()
+        length = self._embedder.network.max_seq_length
+        examples, truncated = encode_texts(self.tokenizer, [(t, None) for t in texts], length)
+        if truncated and not self._warned_of_truncation:
+            self._warned_of_truncation = True
+            log.warning(f"Texts of more than max_seq_length={length} are truncated.")
+        return self._embedder(examples)["vectors"]
 
     def _answers(self, records: Any, *options: Any) -> Any:
         return self._task.answers(records, self._predictor, *options)

@@ -85,7 +85,7 @@ class LibraryTokenizer(Tokenizer):
         self._backend, self.pair, self._digest = _load(pipeline)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.vocabulary,), {"pair": self.pair}
+        return type(self), (self.vocabulary,), self._model_settings
 
     @property
     def identity(self) -> tuple[Any, ...]:
@@ -201,5 +201,5 @@ def plain_wordpiece(tokenizer: Tokenizer) -> PlainWordPiece | None:
     if (added := additions_to_2018(json.loads(pipeline.definition), pipeline.roles)) is None:
         return None
     plain = FullTokenizer(Vocabulary(pipeline.tokens, pipeline.path), pipeline.lower_case)
-    plain.pair = tokenizer.pair
+    plain.pair, plain.truncates_left = tokenizer.pair, tokenizer.truncates_left
     return PlainWordPiece(plain, added)

@@ -125,7 +125,9 @@ _ALBERT_ROLES = {**BERT_ROLES, UNK: "<unk>", PAD: "<pad>"}
 
 # By the class's name or the config's model_type, in lower case and without "-" and "Tokenizer".
 CLASSES = {
-    **dict.fromkeys(("bert", "distilbert", "electra"), BERT),
+    **dict.fromkeys(("bert", "distilbert", "electra", "mobilebert", "convbert"), BERT),
+    **dict.fromkeys(("squeezebert", "layoutlm", "lxmert", "retribert", "realm"), BERT),
+    **dict.fromkeys(("dprcontextencoder", "dprquestionencoder", "dprreader"), BERT),
     "roberta": _ROBERTA,
     "xlmroberta": _XLM_R._replace(renumber=_as_in_xlm_roberta),
     "camembert": _XLM_R._replace(renumber=_as_in_camembert),

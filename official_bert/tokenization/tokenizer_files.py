@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from official_bert.errors import BertError, log
@@ -39,6 +39,19 @@ _ROLE_KEYS = {
 def read_tokenizer(folder: str, vocab_size: int | None) -> tuple[Vocabulary | None, bool | None]:
     """The vocabulary, a `Pipeline` unless `vocab.txt` can describe it, and the recorded casing."""
     return _Files(folder).read(vocab_size)
+
+
+def read_input_settings(folder: str) -> tuple[bool, bool]:
+    """Whether a long text loses its start, and whether the model is given segment ids."""
+    settings = text_files.read_optional_json(path := os.path.join(folder, SETTINGS_FILE))
+    side = settings.get("truncation_side")
+    if side is None:
+        stored = text_files.read_optional_json(folder, TOKENIZER_FILE).get("truncation")
+        side = str(stored.get("direction", "right")).lower() if type(stored) is dict else "right"
+    if side not in ("left", "right"):
+        raise BertError(f"{path}: truncation_side is {side!r}. Give left or right.")
+    names = settings.get("model_input_names")
+    return side == "left", not isinstance(names, list) or "token_type_ids" in names
 
 
 def read_vocab_file(path: str) -> Vocabulary:
@@ -100,6 +113,10 @@ class _Files:
             text_files.read_optional_json(self._folder, SETTINGS_FILE),
         ]
         settings = {k: v for source in sources for k, v in source.items() if v is not None}
+        # The class whose code comes with the model wins. Only its name is read.
+        code = settings.get("auto_map") or {}
+        for name in filter(None, code.get("AutoTokenizer", ()) if type(code) is dict else code):
+            settings["tokenizer_class"] = name.rpartition(".")[2]
         for key, value in _REQUIRED_SETTINGS.items():
             if settings.get(key, value) != value:
                 raise BertError(
@@ -116,11 +133,9 @@ class _Files:
         if kind and (stored == kind.model_type or (not stored and self._file(kind.own_file))):
             return kind
         if kind is None and key not in classes.GENERIC_CLASSES:
-            if stored == "WordPiece" or (self._file(VOCAB_FILE) and not self._file("bpe.codes")):
-                return BERT
             raise BertError(
-                f"{self._folder}: the tokenizer is a {name}, which is not supported. "
-                "docs/tokenizers.md lists those that are."
+                f"{self._folder}: the tokenizer is a {name}, which is not supported. If it cuts "
+                f"text just as BERT's does, name BertTokenizer in {SETTINGS_FILE}."
             )
         return BERT if not stored and self._file(VOCAB_FILE) else None
 
@@ -158,6 +173,11 @@ class _Files:
             path = os.path.join(self._folder, kind.own_file)
             content = classes.read_own_file(path, kind, unknown)
         model, table = classes.model_and_table(content, unknown)
+        if kind is BERT and _looks_like_sentencepiece(model["vocab"]):
+            raise BertError(
+                f"{path} holds SentencePiece's pieces, as KoBERT's does, and not WordPiece's. "
+                "A BERT with such a tokenizer needs a tokenizer.json, and its class named."
+            )
         if kind is BERT and "do_lower_case" not in settings:  # as with many domain models
             looks_uncased = Vocabulary(tuple(model["vocab"])).looks_uncased()
             settings = {**settings, "do_lower_case": looks_uncased is not False}
@@ -180,6 +200,12 @@ class _Files:
                 "the only kinds that are supported."
             )
         return {**parts, "model": model}
+
+
+def _looks_like_sentencepiece(tokens: Collection[str]) -> bool:
+    """Its pieces mark the start of a word, where WordPiece's mark a continuation."""
+    starts, continuations = (sum(t.startswith(mark) for t in tokens) for mark in ("▁", "##"))
+    return starts > max(continuations, len(tokens) // 10)
 
 
 def _usual_roles(model: Part, added: list[Part]) -> dict[str, str]:
@@ -257,10 +283,11 @@ def write_tokenizer(
     """The files that `AutoTokenizer` loads. `for_words` suits texts that come split into words."""
     segments = ["token_type_ids"] if tokenizer.pair.second_segment else []
     inputs = {"model_input_names": ["input_ids", *segments, "attention_mask"]}
+    side = {"truncation_side": "left"} if tokenizer.truncates_left else {}
     if isinstance(tokenizer.vocabulary, Pipeline):
         pipeline = tokenizer.vocabulary.with_prefix_space() if for_words else tokenizer.vocabulary
-        return write_pipeline(folder, pipeline, model_max_length=max_length, **inputs)
+        return write_pipeline(folder, pipeline, model_max_length=max_length, **inputs, **side)
     settings: Part = {"do_lower_case": tokenizer.do_lower_case, "model_max_length": max_length}
-    settings |= {"tokenizer_class": "BertTokenizer", **({} if segments else inputs)}
+    settings |= {"tokenizer_class": "BertTokenizer", **({} if segments else inputs), **side}
     text_files.write_json(os.path.join(folder, SETTINGS_FILE), settings)
     tokenizer.vocabulary.save(os.path.join(folder, VOCAB_FILE))

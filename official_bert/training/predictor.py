@@ -9,7 +9,9 @@ import tensorflow as tf
 
 from official_bert.batching.examples import Examples
 from official_bert.batching.layouts import Batch, pack, stack
+from official_bert.checkpoints.weights import require_finite
 from official_bert.modeling.heads import Network, Tensors
+from official_bert.process import refuse_after_fork
 from official_bert.progress import Progress
 from official_bert.tf_private import without_cpu_fusion
 from official_bert.training.hardware import Hardware
@@ -51,6 +53,7 @@ class Predictor:
     def predict(
         self, examples: Examples, on_batch: Callable[[int], object] | None = None
     ) -> dict[str, np.ndarray]:
+        refuse_after_fork()
         results: dict[str, np.ndarray] = {}
         for indices, batch, outputs in self._run_batches(examples):
             rows = np.repeat(np.arange(len(batch)), batch.lengths)
@@ -61,6 +64,7 @@ class Predictor:
                     values = values[rows, positions]
                     places = examples.offsets[indices][rows] + positions
                     count = examples.offsets[-1]
+                require_finite([values])
                 if name not in results:
                     results[name] = np.empty((count, *values.shape[1:]), values.dtype)
                 results[name][places] = values

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from official_bert.errors import BertError, NotSaved, log
+from official_bert.errors import BertError, NotSaved, log, storage_faults
 from official_bert.io import files, text_files
 
 INDEX_SUFFIX = ".index"
@@ -33,7 +33,8 @@ class Bundle:
     @functools.cached_property
     def _reader(self) -> Any:
         try:
-            return tf.compat.v1.train.NewCheckpointReader(self.path)
+            with storage_faults(self.path):
+                return tf.compat.v1.train.NewCheckpointReader(self.path)
         except (tf.errors.OpError, ValueError, RuntimeError) as error:
             raise self._damaged() from error
 
@@ -43,7 +44,8 @@ class Bundle:
 
     def read(self, name: str) -> np.ndarray:
         try:
-            return np.asarray(self._reader.get_tensor(name))
+            with storage_faults(self.path):
+                return np.asarray(self._reader.get_tensor(name))
         except (tf.errors.OpError, ValueError, IndexError, RuntimeError) as error:
             raise self._damaged() from error
 
@@ -56,7 +58,7 @@ def write_bundle(prefix: str, tensors: Mapping[str, Any]) -> None:
     names = sorted(tensors)
     remove_bundle(prefix)
     try:
-        with tf.device("CPU:0"):
+        with storage_faults(prefix), tf.device("CPU:0"):
             values = [tf.convert_to_tensor(tensors[name]) for name in names]
             tf.raw_ops.SaveV2(
                 prefix=prefix,

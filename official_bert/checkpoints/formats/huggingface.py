@@ -22,17 +22,20 @@ from official_bert.checkpoints import metadata
 from official_bert.checkpoints.formats.pytorch import PytorchFile
 from official_bert.checkpoints.metadata import Metadata
 from official_bert.checkpoints.weights import WORD_EMBEDDINGS, Weights
-from official_bert.errors import BertError, log, require
+from official_bert.errors import BertError, StorageFault, log, require, storage_faults
 from official_bert.io import files, text_files
 from official_bert.modeling import BertConfig
 from official_bert.modeling.config import HUGGING_FACE_REQUIRED, TANH_GELUS, check_required
 from official_bert.modeling.families import find_family
 from official_bert.modeling.families.family import MASKED_LM_BIAS, Family, Head, Json, tensor_names
-from official_bert.tokenization.tokenizer_files import read_tokenizer
+from official_bert.tokenization.tokenizer_files import read_input_settings, read_tokenizer
 from official_bert.tokenization.vocabulary import Vocabulary
 
 CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"
+_MODULES_FILE = "modules.json"
+_SENTENCE_CONFIG = "sentence_bert_config.json"
+FOLDER_MARKS = (CONFIG_FILE, _MODULES_FILE)
 
 _PYTORCH_FILE = "pytorch_model.bin"
 _BUFFERS = (".position_ids", ".token_type_ids", "._weight")
@@ -42,6 +45,7 @@ _MOST_UNNAMED_LABELS = 100_000
 _BERT_DEFAULTS = BertConfig(1, type_vocab_size=2).to_dict()
 del _BERT_DEFAULTS["vocab_size"]
 _DOWNLOADED = ["*.json", "vocab.txt", "merges.txt", "*.model", WEIGHTS_FILE, "model-*.safetensors"]
+_ENCODER_SUBFOLDER = "0_*/"  # where older sentence-transformers kept the encoder
 # Before sentence-transformers' `pooling_mode` named the mode, each had a switch of its own.
 _MODE_SWITCHES = {
     "pooling_mode_cls_token": "cls",
@@ -53,8 +57,12 @@ _MODE_SWITCHES = {
 }
 
 
+def _in_either_layout(patterns: list[str]) -> list[str]:
+    return [*patterns, *(_ENCODER_SUBFOLDER + pattern for pattern in patterns)]
+
+
 def _holds_weights(folder: str) -> bool:
-    patterns = "*.safetensors", "pytorch_model*.bin"
+    patterns = _in_either_layout(["*.safetensors", "pytorch_model*.bin"])
     return any(glob.glob(pattern, root_dir=folder or ".") for pattern in patterns)
 
 
@@ -69,12 +77,22 @@ def read_config(path: str) -> BertConfig:
         raise BertError(f"{path}: {error}") from None
 
 
+def _declared_head(content: Json, family: Family) -> Head | None:
+    names = content.get("architectures")
+    architecture = str(names[0]) if names and isinstance(names, list) else ""
+    return next((head for head in family.heads if architecture.endswith(head.suffix)), None)
+
+
 def _from_json(content: Json) -> BertConfig:
-    if content.get("model_type") in (None, "bert"):
+    family = find_family(content.get("model_type") or "bert")
+    head = _declared_head(content, family)
+    if head and head.task != metadata.PRETRAINING:  # only a masked-LM head has anything to tie
+        content = {key: value for key, value in content.items() if key != "tie_word_embeddings"}
+    dropout = {"classifier_dropout": content.get(family.classifier_dropout_key or "")}
+    if family.model_type == "bert":
         config = BertConfig.from_dict(content)
         find_family(config.family, "family")
-        return config
-    family = find_family(content["model_type"])
+        return dataclasses.replace(config, **dropout)
     theirs = {**_BERT_DEFAULTS, **family.defaults, **content}
     required = {**HUGGING_FACE_REQUIRED, "model_type": family.model_type, **family.required}
     check_required(theirs, {k: v for k, v in required.items() if k not in family.ignored})
@@ -83,7 +101,7 @@ def _from_json(content: Json) -> BertConfig:
         fields |= family.to_fields(theirs)
     except (TypeError, AttributeError, ZeroDivisionError) as error:
         raise BertError(f"a value has the wrong type ({error}). Restore the file.") from None
-    return BertConfig.from_dict({**_with_gelu_form(fields), "family": family.model_type})
+    return BertConfig.from_dict({**_with_gelu_form(fields), **dropout, "family": family.model_type})
 
 
 def _with_gelu_form(fields: Json) -> Json:
@@ -106,6 +124,8 @@ def config_to_json(config: BertConfig, family: Family) -> Json:
         **family.to_keys(config),
         "model_type": family.model_type,
     }
+    if config.classifier_dropout is not None and family.classifier_dropout_key:
+        theirs[family.classifier_dropout_key] = config.classifier_dropout
     again = _from_json(theirs)
     for name, value in fields.items():
         unused = name == "gelu_form" and "gelu" not in fields.values()
@@ -120,7 +140,10 @@ def config_to_json(config: BertConfig, family: Family) -> Json:
 class _SafetensorsFile:
     def __init__(self, path: str) -> None:
         try:
-            self._file = safetensors.safe_open(path, "numpy")
+            with storage_faults(path):
+                self._file = safetensors.safe_open(path, "numpy")
+        except StorageFault:
+            raise
         except (safetensors.SafetensorError, OSError) as error:
             raise BertError(f"{path} cannot be read ({error}). Download it again.") from error
         names = self._file.keys()
@@ -177,8 +200,11 @@ def _current_spelling(name: str) -> str:
 class _Weights:
     """The folder's tensors under our names. `head` is the class that the config names, if any."""
 
-    def __init__(self, folder: str, path: str, config: BertConfig, head: Head | None) -> None:
+    def __init__(
+        self, folder: str, path: str, config: BertConfig, head: Head | None, is_tied: bool
+    ) -> None:
         self.path, self._folder, self._config, self._head = path, folder, config, head
+        self._is_tied = is_tied
 
     @functools.cached_property
     def _entries(self) -> dict[str, _Entry]:
@@ -194,6 +220,8 @@ class _Weights:
         heads = [self._head] if self._head else []
         declared = [head.suffix for head in heads]
         heads += [head for head in family.heads if head.may_be_guessed or head.suffix in declared]
+        if not self._is_tied:  # a leftover masked-LM head would need its own output matrix
+            heads, tied = [head for head in heads if head.task != metadata.PRETRAINING], []
         tables = [family.encoder_names(max(numbers, default=0) + 1)]
         tables += [tensor_names(head.layers) for head in heads]
         entries: dict[str, _Entry] = {}
@@ -251,14 +279,14 @@ def _described(head: Head | None, content: Json, path: str) -> Metadata:
     if head.task == metadata.CLASSIFICATION:
         if content.get("problem_type") == "multi_label_classification":
             return Metadata(metadata.MULTI_LABEL, labels=labels)
-        if len(labels) == 1:
+        if len(labels) == 1 or content.get("problem_type") == "regression":
             return Metadata(metadata.REGRESSION)
     return Metadata(head.task, labels=labels)
 
 
 def _modules(folder: str) -> dict[str, str]:
     """Each sentence-transformers module's subfolder, by its class name. None is imported."""
-    path = os.path.join(folder, "modules.json")
+    path = os.path.join(folder, _MODULES_FILE)
     listed = text_files.read_json(path) if os.path.exists(path) else []
     if not isinstance(listed, list) or not all(isinstance(module, dict) for module in listed):
         raise BertError(f"{path}: expected a list of modules. Download the model again.")
@@ -275,14 +303,19 @@ def _pooling_modes(folder: str) -> list[str]:
     return [str(mode) for mode in (modes if isinstance(modes, list) else [modes])] or ["mean"]
 
 
-def _with_pooling(described: Metadata, folder: str, positions: int) -> Metadata:
-    """Adds sentence-transformers' pooling, normalisation and length, if the folder has them.
+def _with_pooling(described: Metadata, folder: str, encoder: str, positions: int) -> Metadata:
+    """Adds sentence-transformers' pooling, normalisation and sizes, if the folder has them.
 
     Steps that `SentenceVectors` lacks are recorded too, as in "cls+Dense". Such a model refuses to
     embed, but can still be fine-tuned.
     """
-    read = functools.partial(text_files.read_optional_json, folder)
-    settings, modules = read("sentence_bert_config.json"), _modules(folder)
+    read = functools.partial(text_files.read_optional_json, encoder)
+    # Older models name this file after their family.
+    names = [
+        _SENTENCE_CONFIG,
+        *sorted(glob.glob("sentence_*_config.json", root_dir=encoder or ".")),
+    ]
+    settings, modules = next(filter(None, map(read, names)), {}), _modules(folder)
     if settings.get("do_lower_case") and described.do_lower_case is False:
         log.warning(f"{folder}: the model expects lower-case text. Lower-case it yourself.")
     if "Pooling" not in modules:
@@ -290,12 +323,18 @@ def _with_pooling(described: Metadata, folder: str, positions: int) -> Metadata:
     steps = _pooling_modes(os.path.join(folder, modules["Pooling"]))
     steps += [name for name in modules if name not in ("Transformer", "Pooling", "Normalize")]
     length = settings.get("max_seq_length") or read("tokenizer_config.json").get("model_max_length")
-    if prompt := read("config_sentence_transformers.json").get("default_prompt_name"):
+    whole = text_files.read_optional_json(
+        path := os.path.join(folder, "config_sentence_transformers.json")
+    )
+    if (size := whole.get("truncate_dim")) is not None and (type(size) is not int or size < 1):
+        raise BertError(f"{path}: truncate_dim is {size!r}. Give a whole number above 0.")
+    if prompt := whole.get("default_prompt_name"):
         log.warning(f"{folder}: the model expects its {prompt!r} prompt. Put it before each text.")
     return described.updated(
         task=metadata.EMBEDDING,
         pooling="+".join(steps),
         normalize="Normalize" in modules,
+        truncate_dim=size,
         max_seq_length=min(length, positions) if type(length) is int and length > 2 else None,
     )
 
@@ -304,17 +343,23 @@ def open_folder(folder: str, name: str) -> tuple[Weights, BertConfig, Vocabulary
     """`name` is what the user gave: the folder, a weights file in it, or a hub name."""
     if files.is_url(folder):
         raise BertError(f"{folder}: a Hugging Face folder must be on a local disk. Copy it there.")
-    config = read_config(path := os.path.join(folder, CONFIG_FILE))
-    vocabulary, lower_case = read_tokenizer(folder, config.vocab_size)
+    first_module = next(iter(_modules(folder).values()), "")
+    encoder = os.path.join(folder, first_module) if first_module.startswith("0_") else folder
+    config = read_config(path := os.path.join(encoder, CONFIG_FILE))
+    vocabulary, lower_case = read_tokenizer(encoder, config.vocab_size)
     content = text_files.read_json_object(path)
-    architecture = str((content.get("architectures") or [""])[0])
-    heads = find_family(config.family).heads
-    head = next((head for head in heads if architecture.endswith(head.suffix)), None)
+    head = _declared_head(content, find_family(config.family))
     described = _described(head, content, path).updated(
-        do_lower_case=lower_case, gelu_form=config.gelu_form, layer_norm_eps=config.layer_norm_eps
+        do_lower_case=lower_case, **{name: getattr(config, name) for name in metadata.ARITHMETIC}
     )
-    described = _with_pooling(described, folder, config.max_position_embeddings)
-    return _Weights(folder, name, config, head), config, vocabulary, described
+    truncates_left, gives_segments = read_input_settings(encoder)
+    if truncates_left:
+        described = described.updated(truncation_side="left")
+    if not gives_segments and config.type_vocab_size > (0 if config.is_plain else 1):
+        described = described.updated(segment_ids=False)
+    described = _with_pooling(described, folder, encoder, config.max_position_embeddings)
+    is_tied = content.get("tie_word_embeddings") is not False
+    return _Weights(encoder, name, config, head, is_tied), config, vocabulary, described
 
 
 def _cached(name: str) -> str | None:
@@ -322,10 +367,10 @@ def _cached(name: str) -> str | None:
     import huggingface_hub
 
     try:
-        config = huggingface_hub.try_to_load_from_cache(name, CONFIG_FILE)
+        marks = [huggingface_hub.try_to_load_from_cache(name, mark) for mark in FOLDER_MARKS]
     except ValueError:  # not a valid name
         return None
-    folder = os.path.dirname(config) if isinstance(config, str) else None
+    folder = next((os.path.dirname(mark) for mark in marks if isinstance(mark, str)), None)
     return folder if folder and _holds_weights(folder) else None
 
 
@@ -340,18 +385,21 @@ def download(name: str) -> str:
     if silence:
         utils.disable_progress_bars()
     try:
-        folder = huggingface_hub.snapshot_download(name, allow_patterns=_DOWNLOADED)
-        if glob.glob("*.safetensors", root_dir=folder):
+        patterns = _in_either_layout(_DOWNLOADED)
+        folder = huggingface_hub.snapshot_download(name, allow_patterns=patterns)
+        if any(glob.glob(each, root_dir=folder) for each in _in_either_layout(["*.safetensors"])):
             return folder
-        patterns = [*_DOWNLOADED, _PYTORCH_FILE, "pytorch_model-*.bin"]
+        patterns += _in_either_layout([_PYTORCH_FILE, "pytorch_model-*.bin"])
         return huggingface_hub.snapshot_download(name, allow_patterns=patterns)
     except Exception as error:  # the client's errors share no base class
         if cached:
             log.info(f"The Hugging Face hub did not answer. Using the cached copy of {name}.")
             return cached
+        if isinstance(error, utils.RepositoryNotFoundError):
+            raise BertError("The Hugging Face hub has no public model of that name.") from error
         raise BertError(
-            f"{name} is not a local checkpoint, and could not be fetched from the Hugging Face hub "
-            f"({type(error).__name__}). Check the name and the network."
+            f"If it is a model on the Hugging Face hub, it could not be fetched "
+            f"({type(error).__name__})."
         ) from error
     finally:
         if silence:

@@ -37,5 +37,6 @@ ALBERT = Family(
         "hidden_dropout_prob": 0.0,
         "attention_probs_dropout_prob": 0.0,
     },
+    classifier_dropout_key="classifier_dropout_prob",
     required={"inner_group_num": 1},
 )

@@ -274,6 +274,7 @@ DEBERTA = Family(
         "pooler_hidden_act": "gelu",
     },
     required={"relative_attention": True, "conv_groups": 1},
+    classifier_dropout_key=None,
     to_fields=_fields,
     to_keys=_keys,
     config_class=DebertaConfig,

@@ -32,5 +32,6 @@ DISTILBERT = Family(
         "initializer_range": "initializer_range",
     },
     defaults={"n_layers": 6},
+    classifier_dropout_key=None,
     to_fields=lambda theirs: {"type_vocab_size": 0, "pooled_act": "relu"},
 )

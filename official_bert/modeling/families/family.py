@@ -64,6 +64,8 @@ class Family:
     defaults: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     required: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     ignored: tuple[str, ...] = ()  # keys that select other arithmetic in BERT, but not here
+    # The key for the dropout before all of its heads, if it has one such key.
+    classifier_dropout_key: str | None = "classifier_dropout"
     # Fields and keys that are not copies of one another.
     to_fields: Callable[[Json], Json] = lambda theirs: {}
     to_keys: Callable[[Any], Json] = lambda config: {}

@@ -205,7 +205,9 @@ def _fields(theirs: dict[str, Any]) -> dict[str, Any]:
     """transformers 5 spells out each layer's type, and nests the rotary settings."""
     fields: dict[str, Any] = {"type_vocab_size": 0}
     if theirs["classifier_activation"] != theirs["hidden_activation"]:
-        raise BertError("classifier_activation differs from hidden_activation: not supported.")
+        if theirs.get("architectures") != ["ModernBertModel"]:
+            raise BertError("classifier_activation differs from hidden_activation: not supported.")
+        fields["pooled_act"] = theirs["hidden_activation"]  # it has no head to read the key
     if types := theirs.get("layer_types"):
         is_global = [kind == _LAYER_TYPES["global"] for kind in types]
         period = [*is_global[1:], True].index(True) + 1

@@ -3,7 +3,6 @@
 from typing import Any
 
 from official_bert.batching.examples import Examples
-from official_bert.export import sequences
 from official_bert.export.sequences import Tensors
 from official_bert.export.signatures import Served, Signatures
 from official_bert.modeling import BertModel
@@ -28,7 +27,7 @@ class EmbeddingTask(Task):
 
     def predict(self, inputs: Examples, runtime: Runtime) -> Any:
         check_pooling(self.model.metadata.pooling)
-        return runtime(inputs)["vectors"]
+        return runtime(inputs)["vectors"][:, : self.model.metadata.truncate_dim]
 
     def columns(self, answer: Any) -> dict[str, Any]:
         return {"vector": answer}
@@ -37,13 +36,14 @@ class EmbeddingTask(Task):
         """Each gives `vector`, [B, hidden]."""
         check_pooling(self.model.metadata.pooling)
         shapes = {"vectors": [served.network.bert.config.hidden_size]}
+        size = self.model.metadata.truncate_dim
 
         def from_text(text: Any) -> Tensors:
-            segments = sequences.truncate([served.segment(text)], self.length)
-            return {"vector": served.segment_outputs(segments, shapes)["vectors"]}
+            segments = served.truncate([served.segment(text)])
+            return {"vector": served.segment_outputs(segments, shapes)["vectors"][:, :size]}
 
         def from_ids(inputs: Tensors) -> Tensors:
-            return {"vector": served.row_outputs(inputs, shapes)["vectors"]}
+            return {"vector": served.row_outputs(inputs, shapes)["vectors"][:, :size]}
 
         return served.signatures(
             lambda: served.text_signature(from_text, "text"), served.ids_signature(from_ids)

@@ -12,7 +12,15 @@ import tensorflow as tf
 from official_bert.batching.layouts import MASKED_SCORE, CompactLayout
 from official_bert.export import saved_model, sequences
 from official_bert.export.sequences import INPUT_NAMES, Tensors
-from official_bert.export.signatures import Served, Signatures, first_largest, require, take_rows
+from official_bert.export.signatures import (
+    Served,
+    Signatures,
+    first_largest,
+    require,
+    take_rows,
+    trailing,
+)
+from official_bert.tokenization.in_graph import true_at
 
 
 def _probabilities(
@@ -37,6 +45,25 @@ def _from_ids(served: Served, inputs: Tensors) -> Tensors:
     return _probabilities(served, lambda rows: take_rows(flat, rows), missing)
 
 
+def _server_padding(choices: tf.Tensor) -> tf.Tensor:
+    """[B, C]: the cells that TF Serving's `pad_variable_length_inputs` added.
+
+    It pads all rows of a request with the first choice of its first row. So a padded request starts
+    at a row that ends in its own first choice, and goes on while rows have that same end.
+    """
+    columns = tf.range(tf.shape(choices)[1])
+    own_padding = trailing(tf.equal(choices, choices[:, :1]) & (columns > 0))
+    is_first = tf.reduce_any(own_padding, 1)
+    firsts = tf.concat([[0], true_at(is_first)], 0)
+    first = tf.gather(firsts, tf.cumsum(tf.cast(is_first, tf.int32)))  # [B]: the latest such row
+    padding = tf.gather(own_padding, first)
+    differs = padding & tf.not_equal(choices, tf.gather(choices[:, :1], first))
+    breaks = tf.cumsum(tf.cast(tf.reduce_any(differs, 1), tf.int32))
+    padding &= tf.equal(breaks, tf.gather(breaks, first))[:, None]
+    # The widest request has no padding. If every row seems to, its choices really are repeated.
+    return padding & ~tf.reduce_all(is_first)
+
+
 def _choose(served: Served, context: tf.Tensor, choices: tf.Tensor) -> Tensors:
     count, width = tf.unstack(tf.shape(choices))
     fits = tf.equal(count, tf.size(context)) & (width > 0)
@@ -44,8 +71,8 @@ def _choose(served: Served, context: tf.Tensor, choices: tf.Tensor) -> Tensors:
         flat = tf.reshape(choices, [-1])
         owners = tf.range(tf.size(flat)) // width
     first, second = served.segment(context).take(owners), served.segment(flat).absent_if_empty()
-    segments = sequences.truncate([first, second], served.max_seq_length)
-    missing = tf.equal(choices, "")
+    segments = served.truncate([first, second])
+    missing = tf.equal(choices, "") | _server_padding(choices)
     chosen = _probabilities(served, lambda n: served.pack([s.take(n) for s in segments]), missing)
     return {**chosen, "choice": tf.gather(flat, tf.range(count) * width + chosen["label"])}
 
