@@ -1,12 +1,13 @@
 """A settings class as absl flags. Each script has its own set, so no flag is global."""
 
 import dataclasses
+import re
 from collections.abc import Sequence
 
 from absl import flags
 
 from official_bert.errors import BertError
-from official_bert.settings import Settings, kind_of, unknown_setting
+from official_bert.settings import Settings, kind_of, located, unknown_setting
 
 _DEFINE = {
     bool: flags.DEFINE_boolean,
@@ -28,6 +29,12 @@ def parse(settings_type: type[Settings], arguments: Sequence[str]) -> Settings:
             flags.DEFINE_alias(name, fields[name].name, flag_values=values)
         else:
             _DEFINE[kind](name, None, name, flag_values=values)  # type: ignore[operator]
+    arguments = [  # absl reads flag files itself
+        located(argument)
+        if before in ("-flagfile", "--flagfile")
+        else re.sub(r"(?<=-flagfile=).+", lambda path: located(path[0]), argument)
+        for before, argument in zip(["", *arguments], arguments, strict=False)
+    ]
     try:
         # With --runner, the flags that the script does not know are Apache Beam's.
         unknown = values(["script", *arguments], known_only=True)[1:] if "runner" in fields else []

@@ -166,13 +166,19 @@ class Texts:
             log_read(self.table, {"texts": self.count}, {"text": self.column})
 
 
-def with_columns(table: Table, row: Row, answer: Mapping[str, Any]) -> dict[str, Any]:
-    """A line of `predictions.jsonl`. A column whose name is taken, say `label`, is `label_2`."""
+def with_columns(
+    table: Table, row: Row, answer: Mapping[str, Any], without: int | None = None
+) -> dict[str, Any]:
+    """A line of `predictions.jsonl`. A column whose name is taken, say `label`, is `label_2`.
+
+    `without` is a column that the answer has already.
+    """
     found = {"line": row.line, **answer}
     if table.format != formats.LINES:
-        for name, cell in zip(table.columns, row.cells, strict=True):
-            free = unused_name(name, [*found, *table.columns]) if name in found else name
-            found[free] = typed(cell)
+        for index, name in enumerate(table.columns):
+            if index != without or name not in answer:
+                free = unused_name(name, [*found, *table.columns]) if name in found else name
+                found[free] = typed(row.cells[index])
     return found
 
 

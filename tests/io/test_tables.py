@@ -174,7 +174,7 @@ def test_one_column_may_hold_bare_commas(tmp_path):
         ("a.jsonl", '{"text": "a"}\n{"text": \n', "line 2: not valid JSON"),
         ("a.jsonl", '{"text": "a"}\n[1]\n', "line 2: expected an object"),
         ("a.jsonl", '{"text": ' + "[" * 100_000, "line 1: not valid JSON"),
-        ("a.xls", b"\xd0\xcf\x11\xe0\xa1\xb1", "xls workbook"),
+        ("a.xls", b"\xd0\xcf\x11\xe0\xa1\xb1", "not an xls workbook"),
         ("a.xlsx", SAVED["book.xlsx"][:-200], "damaged"),
         ("a.parquet", SAVED["rows.parquet"][:-200], "cannot be read as Parquet"),
         ("a.parquet", b"PAR1" + bytes(50) + SAVED["rows.parquet"][54:], "cannot be read as"),

@@ -32,7 +32,7 @@ def open_table(
     """
     text_files.refuse_pipe(path)
     binary, delimiter = formats.binary_format(path), delimited.named(delimiter)
-    keys = {name_key(name) for name in names} - {""}
+    keys = {name_key(name) for name in names if not name.strip().isdecimal()} - {""}
     if binary in (formats.XLSX, formats.XLS):
         return workbook.open_workbook(path, keys)
     if binary == formats.PARQUET:

@@ -17,6 +17,7 @@ _DELIMITERS = {"\t": "tab", ";": "semicolon", ",": "comma", "|": "|"}  # the fir
 _NO_DELIMITER = "\ud800"  # a lone surrogate, which no text file can hold
 _STAND_IN = "\ud801"  # for a delimiter of several characters, as `csv` takes only one
 _NAMED = {"space": " ", "\\t": "\t"} | {name: mark for mark, name in _DELIMITERS.items()}
+_FORMATS = {",": "CSV", "\t": "TSV", None: "one column"}
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 _CODE_FENCE = re.compile(r"\s*```+ ?\w*\s*")
 _LONE_CR = re.compile(r"\r(?!\r*\n|\r*$)")
@@ -181,7 +182,6 @@ def open_delimited(
                     "text that is not in quotes."
                 )
 
-    if delimiter == _NO_DELIMITER:
-        return Table(path, start.columns, rows, start.is_header, format="one column of text")
-    kind = {",": "CSV", "\t": "TSV"}.get(delimiter, f"columns separated by {delimiter!r}")
-    return Table(path, start.columns, rows, start.is_header, delimiter=delimiter, format=kind)
+    found = None if delimiter == _NO_DELIMITER else delimiter
+    kind = _FORMATS.get(found, f"columns separated by {found!r}")
+    return Table(path, start.columns, rows, start.is_header, "line", found, kind, start.header_line)

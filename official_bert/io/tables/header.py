@@ -23,12 +23,16 @@ class Start:
     matched_names: int  # how many of its cells are names that the caller expects
     columns: list[str]
 
+    @property
+    def header_line(self) -> int:
+        return self.row.line if self.is_header else 0
+
     def data(self, rows: Iterable[Row]) -> Iterator[Row]:
         """A header that comes again, as in files that were joined, is no data either."""
         header = self.row.cells if self.is_header and len(self.columns) > 1 else None
         for row in rows:
             again = header and _same_cells(row.cells, header)
-            if row.line >= self.row.line + self.is_header and not again:
+            if row.line > self.header_line and not again:
                 yield row
 
 

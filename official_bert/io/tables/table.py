@@ -43,6 +43,7 @@ class Table:
     unit: str = "line"  # what `Row.line` counts
     delimiter: str | None = None
     format: str = "rows in memory"  # for the log
+    header_line: int = 0
     # By column, where the file has names for the numbers in it.
     label_names: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
 

@@ -126,4 +126,13 @@ def open_workbook(path: str, names: Set[str]) -> Table:
             for row in spills.watch(start.data(_sheet_rows(path, sheets[title]()))):
                 yield header.padded(row, len(start.columns))
 
-    return Table(path, start.columns, rows, start.is_header, "row", format=f"the sheet {title!r}")
+    return Table(
+        path,
+        start.columns,
+        rows,
+        start.is_header,
+        "row",
+        None,
+        f"the sheet {title!r}",
+        start.header_line,
+    )

@@ -1,4 +1,4 @@
-"""Reads a labelled table into memory, turns its label cells into targets, and holds rows out."""
+"""Reads a labelled table into memory, and turns its label cells into targets."""
 
 import dataclasses
 import json
@@ -9,7 +9,6 @@ import numpy as np
 
 from official_bert.batching.windows import TextPair
 from official_bert.errors import BertError, log, require
-from official_bert.io.sources import write_json_lines
 from official_bert.io.tables import Row, as_list, numbers
 from official_bert.io.tables.cells import as_object, looks_numeric
 from official_bert.io.tables.table import listed
@@ -20,7 +19,6 @@ from official_bert.tasks.classification.metrics import MultiLabel, Problem, Scor
 
 _TOTALS = {"total", "totals", "grand total", "sum", "average", "mean"}
 HELD_OUT_FILE = "held_out.jsonl"
-_HOLD_OUT_SEED = 0  # not --seed, so that runs on one file can be compared
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -190,41 +188,3 @@ def read_labelled(source: TextTable, skip_labels: str | None = None) -> Unparsed
     if last_row & _TOTALS and looks_numeric(rows.cells[-1]):
         log.warning(f"{source.table.where(row)} is read as data. If it is a total, remove it.")
     return rows if len(source.labels) > 1 else _from_objects(rows)
-
-
-def _strata(targets: np.ndarray) -> np.ndarray:
-    """A text of several labels goes with its rarest."""
-    if targets.ndim == 1:
-        return targets
-    rarest_first = np.argsort(targets.sum(axis=0), kind="stable")
-    return np.where(targets.any(axis=1), targets[:, rarest_first].argmax(axis=1), -1)
-
-
-def hold_out(rows: Rows, proportion: float) -> tuple[Rows, Rows]:
-    """The training and dev rows. Each class is in dev in proportion, and in training at least once.
-
-    Rows are shuffled, sorted by class or score, and taken at even steps.
-    """
-    assert rows.labels is not None
-    strata = _strata(rows.labels)
-    order = np.random.default_rng(_HOLD_OUT_SEED).permutation(len(strata))
-    order = order[np.argsort(strata[order], kind="stable")]
-    if strata.dtype.kind != "f":
-        _, classes, sizes = np.unique(strata, return_inverse=True, return_counts=True)
-        order = order[sizes[classes[order]] > 1]
-    count = min(max(1, round(len(strata) * proportion)), len(order) // 2)
-    require(count, f"{rows.path} has too few rows to hold any out. Give --eval_file.")
-    # Steps are at least 2, so no two neighbours are taken and no class is taken whole.
-    chosen = np.zeros(len(strata), bool)
-    chosen[order[(2 * np.arange(count) + 1) * len(order) // (2 * count)]] = True
-    return rows.take(np.flatnonzero(~chosen)), rows.take(np.flatnonzero(chosen))
-
-
-def write_held_out(path: str, rows: Rows, problem: Problem) -> None:
-    """A table like any other, with the columns `line`, `text`, perhaps `text_b`, and `label`."""
-    assert rows.labels is not None
-    objects = []
-    for line, (text, text_b), target in zip(rows.lines, rows.texts, rows.labels, strict=True):
-        texts = {"text": text} if text_b is None else {"text": text, "text_b": text_b}
-        objects.append({"line": int(line), **texts, "label": problem.value(target)})
-    write_json_lines(path, objects)

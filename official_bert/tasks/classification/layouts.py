@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from official_bert.errors import log
 from official_bert.io import files, formats, text_files
-from official_bert.io.sources import name_of, open_source
+from official_bert.io.sources import is_table, name_of, open_source
 from official_bert.io.tables import Row, Table, delimited, folders, header
 from official_bert.io.tables.cells import as_text, name_key
 from official_bert.settings import Source
@@ -92,9 +92,11 @@ def open_layout(
     text_files.refuse_pipe(path)
     if formats.binary_format(path) or not (start := text_files.first_lines(path, encoding, 1)):
         return open_source(path, names, encoding, delimiter)
+    if start[0].startswith('{"'):
+        return open_source(path, names, encoding, delimiter)
     if _FASTTEXT_LINE.match(start[0]) and start[0].count("\t") < 2:
         return _fasttext(path, encoding, start[0].startswith(FASTTEXT_MARK))
-    if delimited.named(delimiter) != " " or start[0][0] in "{[":
+    if delimited.named(delimiter) != " " or is_table(path, (".json",)):
         return open_source(path, names, encoding, delimiter)
     lines = text_files.first_lines(path, encoding, header.HEAD_ROWS)
     if _has_spaced_columns(lines):

@@ -30,12 +30,14 @@ def _table(settings: FeatureSettings) -> Table | None:
     first = "".join(text_files.first_lines(path, encoding, 1))
     if first.startswith(("{", "[")) and sources.is_table(path, (".json", ".jsonl", ".ndjson")):
         return sources.open_source(path, names, encoding)
+    if _PAIR_SEPARATOR in first:
+        return None
     with contextlib.suppress(BertError):  # lines need not pair their quotes, nor count their commas
         table = sources.open_source(path, names, encoding)
-        is_named = table.has_header and table.find(*sources.TEXT_COLUMNS) is not None
-        if is_named or (_PAIR_SEPARATOR not in first and (table.has_header or _spans_lines(table))):
+        has_header = table.has_header and (table.header_line == 1 or len(table.columns) > 1)
+        if has_header or _spans_lines(table):
             return table
-        if table.columns[1:] and _PAIR_SEPARATOR not in first:
+        if table.columns[1:]:
             log.warning(
                 f"{path} may have {len(table.columns)} columns, but each line is read whole. "
                 "To read one column, give its number with --text_column."
@@ -49,11 +51,11 @@ def _spans_lines(table: Table) -> bool:
 
 def _count_rows(table: Table) -> int:
     """Warns of an empty row, since only their order ties the outputs to the rows."""
-    count, expected, gap = 0, None, None
+    count, expected, gap = 0, table.header_line + 1, None
     cells_span = table.unit == "line" and table.format != "JSON Lines"
     for row in table:
         count += 1
-        if expected and row.line > expected:
+        if row.line > expected:
             gap = gap or expected
         expected = row.line + 1 + (sum(c.count("\n") for c in row.cells) if cells_span else 0)
     if gap:

@@ -1,17 +1,15 @@
-"""From a table to texts and targets: columns, the kind of problem, the split and weights."""
+"""From a table to texts and targets: columns, the kind of problem, and weights."""
 
 import dataclasses
 
 import numpy as np
 import pytest
 import sklearn.metrics
-from hypothesis import given
-from hypothesis import strategies as st
 
 from official_bert.batching.windows import encode_texts
 from official_bert.errors import BertError
 from official_bert.tasks.classification.columns import ColumnNames, open_text_table
-from official_bert.tasks.classification.data import Rows, hold_out, read_labelled
+from official_bert.tasks.classification.data import Rows, read_labelled
 from official_bert.tasks.classification.labels import class_weights, discover_problem
 from official_bert.tasks.classification.metrics import MultiLabel, Score, SingleLabel
 from tests.samples import MINI
@@ -161,23 +159,6 @@ def test_public_files_need_no_flags(name, columns, kind, size):
     table = open_text_table(str(DATA / name), NO_NAMES, NO_NAMES, None, True)
     problem = discover_problem(read_labelled(table), "auto", None)
     assert (table.names, type(problem), problem.size) == (ColumnNames(*columns), kind, size)
-
-
-@given(st.lists(st.integers(1, 60), min_size=1, max_size=8), st.floats(0.01, 0.5))
-def test_the_split_is_stratified(sizes, proportion):
-    labels = np.repeat(np.arange(len(sizes) + 1), [200, *sizes])
-    train, dev = hold_out(rows_of(labels), proportion)
-    assert sorted([*train.lines, *dev.lines]) == list(range(len(labels)))
-    assert set(train.labels) == set(labels)
-    shares = np.bincount(dev.labels, minlength=len(sizes) + 1) - proportion * np.bincount(labels)
-    assert np.abs(shares[1:]).max() < 2
-
-
-def test_the_split_covers_rare_labels_and_all_scores():
-    sets = np.stack([np.arange(1000) % 2, np.arange(1000) < 20], axis=1).astype(np.uint8)
-    assert hold_out(rows_of(sets), 0.1)[1].labels[:, 1].sum() == 2
-    scores = hold_out(rows_of(np.arange(1000.0)), 0.1)[1].labels
-    assert np.histogram(scores, 10, (0, 1000))[0].tolist() == [10] * 10
 
 
 def test_class_weights():
