@@ -92,7 +92,7 @@ def extract_features(settings: FeatureSettings) -> None:
     length, chosen_layers = settings.max_seq_length, settings.layers
     pooling = own.pooling if settings.pooling == "auto" else settings.pooling
     if pools:
-        own_length = own.max_seq_length or config.max_position_embeddings
+        own_length = model.embed_length or own.max_seq_length or config.max_position_embeddings
         length = settings.given("max_seq_length", own_length)
         chosen_layers = settings.given("layers", "-1")
     model.check_input(length)
@@ -141,8 +141,10 @@ def extract_features(settings: FeatureSettings) -> None:
 
     output_file = settings.output_file if hardware.is_chief else os.devnull
     if pools:
-        vectors = (outputs["vectors"] for _, outputs in chunks())
-        write_vectors(output_file, vectors, len(layers) * config.hidden_size)
+        size = len(layers) * config.hidden_size
+        if own.truncate_dim and pooling == own.pooling and layers in ([-1], [depth - 1]):
+            size = min(size, own.truncate_dim)  # it holds only for the model's own kind of vector
+        write_vectors(output_file, (outputs["vectors"][:, :size] for _, outputs in chunks()), size)
     else:
         text_files.write_lines(output_file, output_lines())
     log.info(f"Wrote {settings.output_file}")

@@ -31,7 +31,7 @@ class MultipleChoice(Network):
         """One logit for each sequence."""
         encoder_seed, head_seed = split_seed(seed, 2)
         pooled = self.bert.encode_and_pool(self.bert.lay_out(choices, layout_type), encoder_seed)
-        return self.head(dropout(pooled, self.bert.config.hidden_dropout_prob, head_seed))[:, 0]
+        return self.head(dropout(pooled, self.bert.config.head_dropout(), head_seed))[:, 0]
 
     def _one_choice_a_row(self, questions: TokenBatch, lengths: tf.Tensor) -> TokenBatch:
         """B questions to B * C rows. A missing choice's row is all padding."""

@@ -69,6 +69,7 @@ def encode_documents(
         candidates.append(list(sentences[:kept]))
         truncated += is_cut or kept < len(sentences)
     examples = Examples(np.array(ids, np.int32), np.array(segments, np.int8), np.array(offsets))
+    tokenizer.warn_of_unknown(examples.token_ids)
     return Documents(examples, candidates, np.array(cls_tokens, np.int64), truncated)
 
 
