@@ -26,6 +26,7 @@ from official_bert.modeling.layers import (
     dropout,
     split_seed,
 )
+from official_bert.modeling.recomputation import recomputed
 
 # Each input as TF Hub, the 2018 release and transformers name it.
 _INPUT_NAMES = (
@@ -223,7 +224,7 @@ class BertModel(keras.Model):
                 block.__call__, layout=layout, seed=block_seed, only=wanted
             )
             if self.recompute_activations and seed is not None:
-                step = tf.recompute_grad(step)
+                step = recomputed(step, block.weights)
             states.append(step(states[-1]))
         return states
 
