@@ -10,7 +10,13 @@ import safetensors.numpy
 from official_bert.checkpoints.formats.huggingface import CONFIG_FILE, WEIGHTS_FILE, config_to_json
 from official_bert.checkpoints.metadata import CLASSIFICATION, MULTI_LABEL, REGRESSION, Metadata
 from official_bert.errors import BertError, log
-from official_bert.export.publishing import StoredTask, check_finite, publish, require_no_model
+from official_bert.export.publishing import (
+    StoredTask,
+    check_finite,
+    publish,
+    require_no_model,
+    warn_of_abstaining,
+)
 from official_bert.io import text_files
 from official_bert.modeling.families import find_family
 from official_bert.modeling.families.family import Family, Head, tensor_names
@@ -51,6 +57,7 @@ def export_huggingface(stored: StoredTask, export_dir: str) -> list[str]:
     """Returns the paths that were written."""
     require_no_model(export_dir)
     check_finite(stored.network)
+    warn_of_abstaining(stored.model)
     _, network, model = stored
     tokenizer, tensors, recorded = model.tokenizer(), stored.tensors(), model.metadata
     family = find_family(network.bert.config.family)

@@ -63,6 +63,7 @@ def export_litert(stored: StoredTask, export_dir: str, int8: bool = False) -> li
     """Returns the paths that were written: the model, and what an app needs to feed it."""
     require_no_model(export_dir)
     publishing.check_finite(stored.network)
+    publishing.warn_of_abstaining(stored.model)
     fits = 4 * stored.network.count_params() < _MAX_WEIGHT_BYTES
     require(fits, "The model's weights are over LiteRT's limit of 2 GiB. Use a smaller model.")
 

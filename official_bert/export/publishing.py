@@ -16,7 +16,7 @@ import tensorflow as tf
 from official_bert.checkpoints.formats import bundle, huggingface
 from official_bert.checkpoints.source import ModelSource
 from official_bert.checkpoints.weights import require_finite
-from official_bert.errors import BertError
+from official_bert.errors import BertError, log
 from official_bert.export.sequences import INPUT_NAMES
 from official_bert.io import files
 from official_bert.modeling.families import find_family
@@ -54,6 +54,15 @@ def check_finite(network: Any) -> None:
     outputs = network.bert({INPUT_NAMES[0]: ids})
     values = [outputs["pooled_output"], outputs["sequence_output"], *network.weights]
     require_finite(value.numpy() for value in values)
+
+
+def warn_of_abstaining(model: ModelSource) -> None:
+    """For the formats that hold a network alone."""
+    if threshold := model.metadata.settings.get("abstain_below"):
+        log.warning(
+            f"This format cannot abstain. Compare its top probability with the model's "
+            f"abstain_below, {threshold:g}, yourself, or use --format=serving."
+        )
 
 
 def require_no_model(export_dir: str) -> None:

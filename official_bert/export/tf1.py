@@ -5,7 +5,13 @@ import os
 from official_bert.checkpoints.folder import ModelFolder
 from official_bert.checkpoints.formats import bundle
 from official_bert.errors import BertError, log
-from official_bert.export.publishing import StoredTask, check_finite, publish, require_no_model
+from official_bert.export.publishing import (
+    StoredTask,
+    check_finite,
+    publish,
+    require_no_model,
+    warn_of_abstaining,
+)
 from official_bert.tokenization.library import plain_wordpiece
 
 CHECKPOINT_NAME = "bert_model.ckpt"
@@ -15,6 +21,7 @@ def export_tf1(stored: StoredTask, export_dir: str) -> list[str]:
     """Returns the paths that were written."""
     require_no_model(export_dir)
     check_finite(stored.network)
+    warn_of_abstaining(stored.model)
     model, config = stored.model, stored.model.require_config()
     plain = plain_wordpiece(model.tokenizer())
     if not config.is_plain or plain is None:

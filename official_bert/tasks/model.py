@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -133,8 +133,9 @@ class Model:
         return self._task.answers(records, self._predictor, *options)
 
 
-def _strings(name: str, texts: Any) -> list[str]:
-    if isinstance(texts, bytes | dict) or not isinstance(texts, Iterable):
+def strings_of(name: str, texts: Any) -> list[str]:
+    """Refuses a table or a mapping, of which a loop would give the names and not the texts."""
+    if isinstance(texts, bytes | Mapping) or not isinstance(texts, Iterable):
         raise BertError(f"{name} is a {type(texts).__name__}. Give a string or a list of strings.")
     if hasattr(texts, "columns") or hasattr(texts, "column_names"):
         raise BertError(f"{name} is a table. Give one column, or call official_bert.predict.")
@@ -152,7 +153,7 @@ def for_each(answer: Callable[..., Iterable[Any]], **columns: Texts | None) -> A
     one row, and its result is returned bare.
     """
     lists = {
-        name: _strings(name, texts)
+        name: strings_of(name, texts)
         for name, texts in columns.items()
         if not isinstance(texts, str) and (texts is not None or name != "text_b")
     }

@@ -19,7 +19,7 @@ from official_bert.checkpoints.source import ModelSource
 from official_bert.errors import BertError, log, require
 from official_bert.io import files, text_files
 from official_bert.settings import Source
-from official_bert.tasks.base import TRAIN, Scores, predicting
+from official_bert.tasks.base import TRAIN, Scores, Task, predicting
 from official_bert.tasks.classification import glue_tasks, labels
 from official_bert.tasks.classification.data import Rows
 from official_bert.tasks.classification.glue_tasks import Table
@@ -208,11 +208,11 @@ class GlueClassification(ClassificationTask):
         return table
 
     def prepare(self, records: Any) -> Any:
-        self.train_rows = records
-        return records
+        self.train_rows = Task.prepare(self, records)  # it holds out only a fold
+        return self.train_rows
 
     def read_dev(self) -> dict[str, Any]:
-        dev = self._read(self._glue.dev)
+        dev = self._read(self._glue.dev) if self.held_out is None else {"": self.held_out}
         self.dev_rows = dev[""]
         return dev
 
