@@ -4,7 +4,9 @@ TensorFlow is imported only for a model, a URL or the vocabulary learner.
 """
 
 import dataclasses
+import importlib.util
 import math
+from typing import TYPE_CHECKING
 
 from official_bert.corpus import options, outputs, pipeline, workers
 from official_bert.corpus import vocabulary_learning as learning
@@ -19,13 +21,29 @@ from official_bert.tokenization.library import make_tokenizer, plain_wordpiece
 from official_bert.tokenization.tokenizer_files import replaced_vocabulary
 from official_bert.tokenization.vocabulary import resolve_casing
 
+if TYPE_CHECKING:
+    from official_bert.corpus.beam_job import Job
+
 
 def _find_corpus(settings: CorpusSettings) -> Corpus:
     if any(files.is_url(str(value)) for value in vars(settings).values()):
         import_tensorflow_quietly()
     fields = tuple(map(str.strip, settings.text_column.split(",")))
     paths = tuple(files.expand(settings.input_file))
-    return Corpus(paths, settings.input_format, fields, settings.language, settings.encoding)
+    reading = settings.encoding, settings.delimiter, bool(settings.given("text_column"))
+    return Corpus(paths, settings.input_format, fields, settings.language, *reading)
+
+
+def _beam_job(settings: CorpusSettings) -> "Job | None":
+    if not settings.runner:
+        return None
+    require(
+        importlib.util.find_spec("apache_beam"),
+        "--runner needs Apache Beam. Install it with: pip install 'official_bert[beam]'",
+    )
+    from official_bert.corpus.beam_job import Job
+
+    return Job(settings)
 
 
 def _load_tokenizer(
@@ -94,12 +112,16 @@ def _record_options(settings: RecordSettings) -> options.RecordOptions:
 
 
 def create_pretraining_data(settings: RecordSettings, tokenizer: Tokenizer | None = None) -> None:
-    corpus, chosen = _find_corpus(settings), _record_options(settings)
+    corpus, chosen, job = _find_corpus(settings), _record_options(settings), _beam_job(settings)
     shards = outputs.shard_paths(settings.output_file, settings.num_shards)
-    job = settings.num_jobs, settings.job_index, settings.work_dir
-    targets = outputs.Outputs(shards, settings.held_out_file, *job)
-    num_workers = settings.num_workers or workers.default_count(corpus.paths, chosen.dupe_factor)
+    share = settings.num_jobs, settings.job_index, settings.work_dir
+    targets = outputs.Outputs(shards, settings.held_out_file, *share)
     tokenizer = tokenizer or _load_tokenizer(settings, pairs=not chosen.masked_lm_only)
+    if job:
+        from official_bert.corpus import on_beam
+
+        return on_beam.create_records(corpus, tokenizer, chosen, targets, job)
+    num_workers = settings.num_workers or workers.default_count(corpus.paths, chosen.dupe_factor)
     pipeline.create_records(corpus, tokenizer, chosen, targets, num_workers)
 
 
@@ -115,12 +137,18 @@ def _extensible(tokenizer: Tokenizer) -> FullTokenizer:
 
 
 def create_vocab(settings: VocabularySettings) -> None:
-    corpus, path = _find_corpus(settings), settings.output_file
+    corpus, path, job = _find_corpus(settings), settings.output_file, _beam_job(settings)
     base = _extensible(_load_tokenizer(settings)) if settings.extends else None
     outputs.prepare_targets([path], [*corpus.paths, *([base.vocabulary.path] if base else [])])
     lower_case = base.do_lower_case if base else settings.do_lower_case
-    num_workers = settings.num_workers or workers.default_count(corpus.paths)
-    counts = learning.count_words(corpus, lower_case, num_workers)
+    if job:
+        from official_bert.corpus import on_beam
+
+        counts = on_beam.count_words(corpus, lower_case, path, job)
+    else:
+        num_workers = settings.num_workers or workers.default_count(corpus.paths)
+        counts = learning.count_words(corpus, lower_case, num_workers)
+    require(counts, f"{corpus} holds no text. Check --input_file.")
 
     import_tensorflow_quietly()
     if base:

@@ -7,12 +7,21 @@ import dataclasses
 
 from official_bert.corpus.objectives import RecordKind
 
-FORMATS = "auto", "sentences", "paragraphs", "wrapped", "documents", "wikiextractor", "jsonl"
-AUTO, SENTENCES, PARAGRAPHS, WRAPPED, DOCUMENTS, WIKIEXTRACTOR, JSON_LINES = FORMATS
+FORMATS = (
+    "auto",
+    "sentences",
+    "paragraphs",
+    "wrapped",
+    "documents",
+    "wikiextractor",
+    "jsonl",
+    "table",
+)
+AUTO, SENTENCES, PARAGRAPHS, WRAPPED, DOCUMENTS, WIKIEXTRACTOR, JSON_LINES, TABLE = FORMATS
 FORMAT_HELP = (
     "sentences and paragraphs are one a line, with a blank line after each document; wrapped is "
-    "prose broken at a fixed width; documents is one a line. auto recognises all but documents. "
-    "Any file may be gzipped."
+    "prose broken at a fixed width; documents is one a line; table is CSV, TSV, Parquet or a "
+    "workbook, with a document in each row. auto recognises all but documents. Text may be gzipped."
 )
 
 ALWAYS, NEVER = "always", "never"
@@ -28,6 +37,8 @@ class Corpus:
     text_fields: tuple[str, ...] = ("text",)
     language: str = "en"
     encoding: str | None = dataclasses.field(default=None, repr=False)  # None detects it
+    delimiter: str | None = dataclasses.field(default=None, repr=False)
+    fields_given: bool = dataclasses.field(default=False, repr=False)  # by --text_column
 
     def __str__(self) -> str:
         others = len(self.paths) - 1

@@ -8,10 +8,12 @@ The corpus alone fixes the tasks of each stage, and each task has its own seed. 
 do not depend on which worker runs a task, or when.
 """
 
+import collections
 import dataclasses
 import functools
 import hashlib
 import itertools
+import math
 import os
 import sys
 import uuid
@@ -29,7 +31,7 @@ from official_bert.corpus.reading import read_blocks
 from official_bert.corpus.store import HELD_OUT, TRAINING, Store, tokenize_block
 from official_bert.corpus.workers import WorkerLost, Workers
 from official_bert.corpus.workspace import Step, UnusableCorpus, Workspace, open_workspace
-from official_bert.errors import BertError, log
+from official_bert.errors import BertError
 from official_bert.io import files
 from official_bert.progress import Progress
 from official_bert.tokenization import Tokenizer
@@ -37,25 +39,19 @@ from official_bert.tokenization.vocabulary import MASK
 
 SENTENCES_PER_TASK = 1 << 14
 TOKENS_PER_BATCH = 1 << 17
+GOLDEN_RATIO = (1 + 5**0.5) / 2
+
+Counts = collections.Counter[str]
 
 _DEFAULT_LENGTH_IN_2018 = 128
 _FILL_THAT_NEEDS_PACKING = 0.7
-_GOLDEN_RATIO = (1 + 5**0.5) / 2
 _TITLES = {TRAINING: "records", HELD_OUT: "held-out records"}
 
 
 def create_records(
     corpus: Corpus, tokenizer: Tokenizer, options: RecordOptions, outputs: Outputs, num_workers: int
 ) -> None:
-    tokenizer.vocabulary.special_id(MASK)
-    options = dataclasses.replace(options, separators=tokenizer.pair.separators)
-    if options.text_length < 2:
-        raise BertError(
-            f"--max_seq_length={options.max_seq_length} leaves no room for two texts beside this "
-            "tokenizer's special tokens. Raise it."
-        )
-    outputs.prepare([*corpus.paths, tokenizer.vocabulary.path])
-    summary.warn_of_settings(options)
+    options = prepare(corpus, tokenizer, options, outputs)
     fingerprint = _fingerprint(corpus, tokenizer, options, outputs)
     with (
         open_workspace(outputs.work_folder(), fingerprint) as workspace,
@@ -73,9 +69,94 @@ def create_records(
             finished |= stages.write(stages.held_out, {0: outputs.held_out}, 1)
         workspace.save()
         publish(finished)
-    summary.report(workspace.counts, options, pack)
-    names = list(finished)
-    log.info("Wrote " + ", ".join(names if len(names) <= 4 else [names[0], "...", *names[-2:]]))
+    summary.report(workspace.counts, options, pack, list(finished))
+
+
+# What follows, down to `_fingerprint`, is shared with `on_beam`.
+
+
+def prepare(
+    corpus: Corpus, tokenizer: Tokenizer, options: RecordOptions, outputs: Outputs
+) -> RecordOptions:
+    """Refuses what can be refused before any work. Returns the options for this tokenizer."""
+    tokenizer.vocabulary.special_id(MASK)
+    options = dataclasses.replace(options, separators=tokenizer.pair.separators)
+    if options.text_length < 2:
+        raise BertError(
+            f"--max_seq_length={options.max_seq_length} leaves no room for two texts beside this "
+            "tokenizer's special tokens. Raise it."
+        )
+    outputs.prepare([*corpus.paths, tokenizer.vocabulary.path])
+    summary.warn_of_settings(options)
+    return options
+
+
+def is_held_out(documents: np.ndarray, options: RecordOptions) -> np.ndarray:
+    """Evenly spread, and the same documents for every seed and length."""
+    return (documents * GOLDEN_RATIO) % 1 < options.held_out_fraction
+
+
+def check_documents(counts: Counts, corpus: Corpus, options: RecordOptions) -> None:
+    training, held_out = (counts[f"{split}.documents"] for split in (TRAINING, HELD_OUT))
+    if not training and not held_out:
+        raise UnusableCorpus(f"{corpus} holds no text. Check --input_file.")
+    if not training:
+        raise UnusableCorpus(
+            f"Whole documents are held out, and {corpus} has only {held_out:,}, which leaves "
+            "none to train on. Put blank lines between documents, or drop --held_out_file."
+        )
+    if options.held_out_fraction and not held_out:
+        raise UnusableCorpus("No text was held out. Raise --held_out_fraction.")
+
+
+def check_plans(counts: Counts, split: str) -> None:
+    if not counts[f"{split}.plans"]:
+        raise UnusableCorpus(
+            f"There are no {_TITLES[split]} to write: a document of one token cannot be cut "
+            "in two. Remove the blank lines between words."
+        )
+
+
+def measure_documents(sentences: np.ndarray, tokens: np.ndarray, options: RecordOptions) -> Counts:
+    """Takes the sentences and the tokens in each of some training documents."""
+    return collections.Counter(
+        single_sentence_documents=int((sentences == 1).sum()),
+        fewest_unpacked_records=int(np.ceil(tokens / options.text_length).sum()),
+    )
+
+
+def should_pack(counts: Counts, options: RecordOptions) -> bool:
+    if options.pack_documents != AUTO:
+        return options.pack_documents == ALWAYS
+    capacity = counts["fewest_unpacked_records"] * options.text_length
+    sparse = counts[f"{TRAINING}.tokens"] < _FILL_THAT_NEEDS_PACKING * capacity
+    return options.masked_lm_only or (sparse and options.max_seq_length > _DEFAULT_LENGTH_IN_2018)
+
+
+def _seed(options: RecordOptions, *purpose: object) -> int:
+    digest = hashlib.sha256(repr((options.seed, *purpose)).encode()).digest()
+    return int.from_bytes(digest[:8])
+
+
+def plan_tasks(
+    split: str, sentences: int, passes: int, options: RecordOptions
+) -> Iterator[tuple[range, int]]:
+    """The tasks of `plan_records`, for a store of this many sentences."""
+    for start in range(0, sentences, SENTENCES_PER_TASK):
+        chunk = range(start, min(start + SENTENCES_PER_TASK, sentences))
+        yield from ((chunk, _seed(options, split, start, number)) for number in range(passes))
+
+
+def batch_tasks(
+    split: str, plans: int, shards: Mapping[str, range], options: RecordOptions
+) -> Iterator[Batch]:
+    """The tasks of `make_batch`. `shards` has the positions that go into each file."""
+    size, order_seed = TOKENS_PER_BATCH // options.max_seq_length, _seed(options, split, "order")
+    for name, shard in shards.items():
+        for start in range(shard.start // size * size, shard.stop if shard else 0, size):
+            wanted = slice(max(0, shard.start - start), shard.stop - start)
+            mask_seed = _seed(options, split, "masks", start)
+            yield Batch(range(plans)[start : start + size], wanted, name, order_seed, mask_seed)
 
 
 def _fingerprint(
@@ -97,6 +178,7 @@ def _fingerprint(
         (options, len(outputs.training), outputs.num_jobs, outputs.job_index),
         *([] if options.kind == RecordKind.MASKED else [options.kind.name]),
         *([("encoding", corpus.encoding)] if corpus.encoding else []),
+        *([("delimiter", corpus.delimiter)] if corpus.delimiter else []),
     )
     return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
@@ -111,16 +193,11 @@ class _Stages:
     options: RecordOptions
 
     def __post_init__(self) -> None:
-        id_type = "uint16" if len(self.tokenizer.vocabulary) <= 1 << 16 else "uint32"
-        self.stores = [Store(self.workspace.path(""), s, id_type) for s in (TRAINING, HELD_OUT)]
+        self.stores = [Store.of(self.workspace, s, self.tokenizer) for s in (TRAINING, HELD_OUT)]
         self.training, self.held_out = self.stores
 
     def _count(self, store: Store, key: str) -> int:
         return self.workspace.counts[store.name(key)]
-
-    def _seed(self, *purpose: object) -> int:
-        digest = hashlib.sha256(repr((self.options.seed, *purpose)).encode()).digest()
-        return int.from_bytes(digest[:8])
 
     def tokenize(self, corpus: Corpus) -> None:
         if self.workspace.counts["tokenized"]:
@@ -131,16 +208,7 @@ class _Stages:
             raise
         except BertError as error:
             raise UnusableCorpus(str(error)) from error
-        training, held_out = (self._count(store, "documents") for store in self.stores)
-        if not training and not held_out:
-            raise UnusableCorpus(f"{corpus} holds no text. Check --input_file.")
-        if not training:
-            raise UnusableCorpus(
-                f"Whole documents are held out, and {corpus} has only {held_out:,}, which leaves "
-                "none to train on. Put blank lines between documents, or drop --held_out_file."
-            )
-        if self.options.held_out_fraction and not held_out:
-            raise UnusableCorpus("No text was held out. Raise --held_out_fraction.")
+        check_documents(self.workspace.counts, corpus, self.options)
         totals = [store.final_step(self.workspace) for store in self.stores]
         self.workspace.commit(*totals, Step({}, {"tokenized": 1}))
 
@@ -154,8 +222,7 @@ class _Stages:
         done = sum(self._count(store, "tokens") for store in self.stores)
         with Progress("Tokenizing", None, "tokens", done) as progress:
             for block in self.workers.map(tokenize, blocks):
-                # Evenly spread, and the same documents for every seed and length.
-                held_out = (block.documents * _GOLDEN_RATIO) % 1 < options.held_out_fraction
+                held_out = is_held_out(block.documents, options)
                 unknown = int((block.ids == tokenizer.unk_id).sum())
                 workspace.commit(
                     self.training.append_step(workspace, block, ~held_out, separator),
@@ -168,40 +235,23 @@ class _Stages:
 
     def should_pack(self) -> bool:
         """Measures the documents, which the warnings need too, and decides whether to pack them."""
-        options, room = self.options, self.options.text_length
         if not self.workspace.counts["fewest_unpacked_records"]:
-            singles = records = 0
+            found: Counts = collections.Counter()
             for sentences, tokens in self.training.document_lengths():
-                singles += int((sentences == 1).sum())
-                records += int(np.ceil(tokens / room).sum())
-            found = {"single_sentence_documents": singles, "fewest_unpacked_records": records}
+                found.update(measure_documents(sentences, tokens, self.options))
             self.workspace.commit(Step({}, found))
-        if options.pack_documents != AUTO:
-            return options.pack_documents == ALWAYS
-        capacity = self.workspace.counts["fewest_unpacked_records"] * room
-        sparse = self._count(self.training, "tokens") < _FILL_THAT_NEEDS_PACKING * capacity
-        return options.masked_lm_only or (
-            sparse and options.max_seq_length > _DEFAULT_LENGTH_IN_2018
-        )
+        return should_pack(self.workspace.counts, self.options)
 
     def plan(self, store: Store, passes: int, pack: bool) -> None:
-        sentences, done = range(self._count(store, "sentences")), self._count(store, "plan_steps")
-        starts, title = sentences[::SENTENCES_PER_TASK], _TITLES[store.split]
-        tasks = (
-            (sentences[start : start + starts.step], self._seed(store.split, start, number))
-            for start in starts
-            for number in range(passes)
-        )
+        sentences, done = self._count(store, "sentences"), self._count(store, "plan_steps")
+        tasks = plan_tasks(store.split, sentences, passes, self.options)
+        total = math.ceil(sentences / SENTENCES_PER_TASK) * passes
         plan = functools.partial(plan_records, store, self.options, pack)
-        with Progress(f"Planning {title}", len(starts) * passes, "chunks", done) as progress:
+        with Progress(f"Planning {_TITLES[store.split]}", total, "chunks", done) as progress:
             for step in self.workers.map(plan, itertools.islice(tasks, done, None)):
                 self.workspace.commit(step)
                 progress.update()
-        if not self._count(store, "plans"):
-            raise UnusableCorpus(
-                f"There are no {title} to write: a document of one token cannot be cut "
-                "in two. Remove the blank lines between words."
-            )
+        check_plans(self.workspace.counts, store.split)
 
     def write(self, store: Store, targets: Mapping[int, str], num_shards: int) -> dict[str, str]:
         """Takes {shard number: target}, and returns {target: finished file}."""
@@ -212,7 +262,9 @@ class _Stages:
             for index, name in names.items()
         }
         self.workspace.commit(store.step(dict.fromkeys(shards, b"")))  # a shard may get no record
-        batches = itertools.islice(self._batches(store, shards), done, None)
+        batches = itertools.islice(
+            batch_tasks(store.split, total, shards, self.options), done, None
+        )
         make = functools.partial(make_batch, store, self.options)
         own, written = sum(map(len, shards.values())), self._count(store, "records")
         with Progress(f"Writing {_TITLES[store.split]}", own, "records", written) as progress:
@@ -221,12 +273,3 @@ class _Stages:
                 self.workspace.start_syncing(step)
                 progress.update(step.added[store.name("records")])
         return {targets[i]: self.workspace.path(store.name(name)) for i, name in names.items()}
-
-    def _batches(self, store: Store, shards: Mapping[str, range]) -> Iterator[Batch]:
-        size = TOKENS_PER_BATCH // self.options.max_seq_length
-        positions, order_seed = range(self._count(store, "plans")), self._seed(store.split, "order")
-        for name, shard in shards.items():
-            for start in range(shard.start // size * size, shard.stop if shard else 0, size):
-                wanted = slice(max(0, shard.start - start), shard.stop - start)
-                mask_seed = self._seed(store.split, "masks", start)
-                yield Batch(positions[start : start + size], wanted, name, order_seed, mask_seed)

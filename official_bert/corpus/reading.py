@@ -5,29 +5,34 @@ import dataclasses
 import html
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import sentencex
 
 from official_bert.corpus import options
 from official_bert.errors import BertError, log
-from official_bert.io import text_files
+from official_bert.io import formats, sources, text_files
+from official_bert.io.tables import Table, as_list, delimited, open_table
+from official_bert.io.tables.cells import name_key
 
 BLOCK_CHARACTERS = 1 << 18
 
-_END_OF_DOCUMENT = ""
+END_OF_DOCUMENT = ""
+
 _WIKI_OPENING = re.compile(r"<doc(\s[^<]*)?>")
 _WIKI_TITLE = re.compile(r'title="(.*)"')
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_TABLE_NAME = re.compile(r"\.[ct]sv(\.gz)?$", re.IGNORECASE)
+_TABLE_NAME = re.compile(r"\.([ct]sv|xlsx?|parquet)(\.gz)?$", re.IGNORECASE)
 
 _SAMPLE_CHARACTERS = 1 << 16
 _JSON_LINE = re.compile(r'\{\s*"(\\.|[^"\\])*"\s*:')
-_JSON_DOCUMENT = re.compile(r'\[\s*\{\s*"|\{\n"|\[\s*"(\\.|[^"\\])*"\s*,\s*"')
+_JSON_ROWS = re.compile(r'\[\s*\{\s*"')
+_JSON_DOCUMENT = re.compile(r'\{\n"|\[\s*"(\\.|[^"\\])*"\s*,\s*"')
 _SENTENCE_END = re.compile(r"[.!?。！？।؟]\W*$")
 _WRAP_WIDTHS = range(50, 133)
 _WRAP_RAGGEDNESS = 15
 _FEWEST_WRAPPED_LINES = 10
+_LINES_TO_A_HEADER = 5
 
 
 @dataclasses.dataclass
@@ -39,20 +44,31 @@ class Block:
 
 
 def read_blocks(corpus: options.Corpus) -> Iterator[Block]:
-    """A block may end inside a document, so that no document need fit in memory."""
+    found: collections.Counter[str] = collections.Counter()
+
+    def each_file() -> Iterator[tuple[str, Iterator[str]]]:
+        for path in corpus.paths:
+            input_format, texts = read_file(path, corpus)
+            found[input_format] += 1
+            yield input_format, texts
+
+    yield from in_blocks(each_file())
+    log_formats(found)
+
+
+def log_formats(found: Mapping[str, int]) -> None:
+    for name, count in found.items():
+        log.info(f"Read {count:,} file{'s' * (count > 1)} as --input_format={name}.")
+
+
+def in_blocks(opened: Iterable[tuple[str, Iterable[str]]]) -> Iterator[Block]:
+    """Takes what `read_file` gives. A block may end inside a document, which bounds its size."""
     texts: list[tuple[int, bool, str]] = []
     document, is_open, characters, file_number = -1, False, 0, 0
-    formats: collections.Counter[str] = collections.Counter()
-    previous_format = None
-    for file_number, path in enumerate(corpus.paths, start=1):
-        input_format, lines = _open(path, corpus)
-        formats[input_format] += 1
+    for file_number, (input_format, file_texts) in enumerate(opened, start=1):
         is_paragraph = input_format != options.SENTENCES
-        # As in the 2018 release, a document of sentences continues into the next such file.
-        is_open = is_open and previous_format == input_format == options.SENTENCES
-        previous_format = input_format
-        for text in _texts(path, lines, input_format, corpus.text_fields):
-            if text == _END_OF_DOCUMENT:
+        for text in file_texts:
+            if text == END_OF_DOCUMENT:
                 is_open = False
                 continue
             document += not is_open
@@ -64,8 +80,20 @@ def read_blocks(corpus: options.Corpus) -> Iterator[Block]:
                 texts, characters = [], 0
     if texts:
         yield Block(texts, file_number)
-    for name, count in formats.items():
-        log.info(f"Read {count:,} file{'s' * (count > 1)} as --input_format={name}.")
+
+
+def read_file(path: str, corpus: options.Corpus) -> tuple[str, Iterator[str]]:
+    """Its format, and its sentences or paragraphs with `END_OF_DOCUMENT` between documents."""
+    with formats.taking("plain text", "WikiExtractor's output", formats.TABLES):
+        input_format, lines = _open(path, corpus)
+        if input_format == options.TABLE:
+            texts = _table_texts(*_open_table(path, corpus))
+        else:
+            formats.require_text(path)
+            texts = _texts(path, lines, input_format, corpus.text_fields)
+    # As in the 2018 release, a document of sentences continues into the next such file.
+    edge = [] if input_format == options.SENTENCES else [END_OF_DOCUMENT]
+    return input_format, itertools.chain(edge, texts, edge)
 
 
 def _open(path: str, corpus: options.Corpus) -> tuple[str, Iterator[str]]:
@@ -73,11 +101,8 @@ def _open(path: str, corpus: options.Corpus) -> tuple[str, Iterator[str]]:
     lines = text_files.read_lines(path, encoding=corpus.encoding)
     if corpus.input_format != options.AUTO:
         return corpus.input_format, lines
-    if _TABLE_NAME.search(path):
-        raise BertError(
-            f"{path} is named like a table, and all its columns would be read as text. Save the "
-            "text alone, or give --input_format=documents to take each row as it stands."
-        )
+    if _TABLE_NAME.search(path) or formats.binary_format(path):
+        return options.TABLE, lines
     leading_blanks, characters, sample = 0, 0, list[str]()
     for line in lines:
         if not sample and not line.strip():
@@ -87,29 +112,42 @@ def _open(path: str, corpus: options.Corpus) -> tuple[str, Iterator[str]]:
         characters += len(line) + 1
         if characters >= _SAMPLE_CHARACTERS:
             break
-    found = _detect_format(path, [s[:_SAMPLE_CHARACTERS].strip() for s in sample], corpus.language)
+    found = _detect_format(path, [s[:_SAMPLE_CHARACTERS].strip() for s in sample], corpus)
     return found, itertools.chain(itertools.repeat("", leading_blanks), sample, lines)
 
 
-def _detect_format(path: str, sample: Sequence[str], language: str) -> str:
+def _detect_format(path: str, sample: Sequence[str], corpus: options.Corpus) -> str:
     text = [line for line in sample if line]
     if not text:
         return options.SENTENCES
     # Past the first line too, so that a stray heading does not turn markup into training text.
     if any(map(_WIKI_OPENING.fullmatch, text[:5])):
         return options.WIKIEXTRACTOR
-    if _JSON_DOCUMENT.match("\n".join(text[:3])):
+    if _JSON_ROWS.match(start := "\n".join(text[:3])):
+        return options.TABLE
+    if _JSON_DOCUMENT.match(start):
         raise BertError(
             f"{path} looks like one JSON value. Write one object a line (JSON Lines), "
             "or give --input_format if it is plain text."
         )
     if _JSON_LINE.match(text[0]) or 2 * sum(bool(_JSON_LINE.match(t)) for t in text) > len(text):
         return options.JSON_LINES
+    if _has_header(text[:_LINES_TO_A_HEADER], corpus):
+        return options.TABLE
     if _is_wrapped(sample):
         return options.WRAPPED
-    several = [line for line in text if len(sentencex.segment(language, line)) > 1]
+    several = [line for line in text if len(sentencex.segment(corpus.language, line)) > 1]
     mostly_several = 2 * sum(map(len, several)) > sum(map(len, text))
     return options.PARAGRAPHS if mostly_several else options.SENTENCES
+
+
+def _has_header(lines: Sequence[str], corpus: options.Corpus) -> bool:
+    """Whether `--delimiter` or `--text_column` shows that a file of any name is a table."""
+    if (mark := delimited.named(corpus.delimiter)) and mark != " " and mark in lines[0]:
+        return True
+    names = set(map(name_key, corpus.text_fields))
+    rows = (re.split(r"[\t,;|]", line.replace('"', "")) for line in lines)
+    return corpus.fields_given and any(names <= set(map(name_key, cells)) for cells in rows)
 
 
 def _is_wrapped(sample: Sequence[str]) -> bool:
@@ -129,7 +167,6 @@ def _is_wrapped(sample: Sequence[str]) -> bool:
 def _texts(
     path: str, lines: Iterable[str], input_format: str, fields: Sequence[str]
 ) -> Iterator[str]:
-    """Sentences or paragraphs, with `_END_OF_DOCUMENT` between documents."""
     # Files that were joined with `cat` have byte-order marks inside.
     lines = (line.removeprefix("\ufeff").strip() for line in lines)
     if input_format == options.JSON_LINES:
@@ -139,7 +176,7 @@ def _texts(
     if input_format == options.WRAPPED:
         return _unwrapped_texts(lines)
     if input_format == options.DOCUMENTS:
-        return (text for line in lines for text in (line, _END_OF_DOCUMENT))
+        return (text for line in lines for text in (line, END_OF_DOCUMENT))
     return lines
 
 
@@ -162,11 +199,34 @@ def _wiki_texts(lines: Iterable[str]) -> Iterator[str]:
         if line == "</doc>" or _WIKI_OPENING.fullmatch(line):
             named = _WIKI_TITLE.search(line)
             title = html.unescape(named[1]).strip() if named else None
-            yield _END_OF_DOCUMENT
+            yield END_OF_DOCUMENT
             continue
         if title is None or html.unescape(line) != title:
             yield line
         title = None
+
+
+def _paragraphs(text: str) -> Iterator[str]:
+    return filter(None, map(str.strip, text.split("\n")))
+
+
+def _open_table(path: str, corpus: options.Corpus) -> tuple[Table, list[int]]:
+    """The table, and its columns of text."""
+    names = corpus.text_fields if corpus.fields_given else ()
+    table = open_table(path, [*names, *sources.TEXT_COLUMNS], corpus.encoding, corpus.delimiter)
+    chosen = names or [None]
+    return table, [table.choose_column(n, sources.TEXT_COLUMNS, "text_column") for n in chosen]
+
+
+def _table_texts(table: Table, columns: Sequence[int]) -> Iterator[str]:
+    count = 0
+    for row in table:
+        for cell in (row.cells[column] for column in columns):
+            for text in [cell] if (listed := as_list(cell)) is None else listed:
+                yield from _paragraphs(text)
+        yield END_OF_DOCUMENT
+        count += 1
+    sources.log_read(table, {"rows": count}, {"text": columns})
 
 
 def _json_texts(path: str, lines: Iterable[str], fields: Sequence[str]) -> Iterator[str]:
@@ -175,8 +235,8 @@ def _json_texts(path: str, lines: Iterable[str], fields: Sequence[str]) -> Itera
             for text in _json_strings(f"{path}, line {number}", line, fields):
                 if not text.isascii():  # a JSON escape can hold a lone surrogate, but UTF-8 cannot
                     text = _SURROGATE.sub("", text)
-                yield from filter(None, map(str.strip, text.split("\n")))
-            yield _END_OF_DOCUMENT
+                yield from _paragraphs(text)
+            yield END_OF_DOCUMENT
 
 
 def _json_strings(place: str, line: str, fields: Sequence[str]) -> Iterator[str]:

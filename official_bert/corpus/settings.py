@@ -23,10 +23,10 @@ def objective_setting(more_help: str, **more: Any) -> Any:
 
 class CorpusSettings(EncodingSettings):
     input_file: str = setting(
-        None, "Text files: paths and globs, separated by commas.", required=True, section="Corpus"
+        None, "Text files or tables: paths and globs, with commas.", required=True, section="Corpus"
     )
     input_format: str = setting(options.AUTO, options.FORMAT_HELP, choices=options.FORMATS)
-    text_column: str = setting("text", "The JSON Lines fields that hold text, separated by commas.")
+    text_column: str = setting("text", "The columns or JSON fields that hold text, with commas.")
     language: str = setting("en", "The language code whose rules split paragraphs into sentences.")
     num_workers: int | None = setting(
         None, "Processes on this machine. Default: one for each core. With --runner, its workers."
@@ -103,6 +103,11 @@ class RecordSettings(CorpusSettings):
             "--held_out_fraction needs --held_out_file.",
         )
         require(self.job_index < self.num_jobs, "--job_index must be below --num_jobs.")
+        require(
+            not self.runner or (self.num_jobs == 1 and not self.work_dir),
+            "With --runner, Beam divides the work, and keeps it beside the output. "
+            "Drop --num_jobs, --job_index and --work_dir.",
+        )
 
 
 class VocabularySettings(CorpusSettings):

@@ -109,6 +109,11 @@ class Store:
     split: str
     id_type: str
 
+    @classmethod
+    def of(cls, workspace: Workspace, split: str, tokenizer: Tokenizer) -> "Store":
+        id_type = "uint16" if len(tokenizer.vocabulary) <= 1 << 16 else "uint32"
+        return cls(workspace.path(""), split, id_type)
+
     def name(self, part: str) -> str:
         return f"{self.split}.{part}"
 

@@ -62,7 +62,10 @@ def _mostly_single_sentences(counts: collections.Counter[str]) -> bool:
     return 2 * counts["single_sentence_documents"] > counts[f"{TRAINING}.documents"]
 
 
-def report(counts: collections.Counter[str], options: RecordOptions, packed: bool) -> None:
+def report(
+    counts: collections.Counter[str], options: RecordOptions, packed: bool, names: list[str]
+) -> None:
+    """`names` are the files that were written."""
     lines = []
     for split, title in ((TRAINING, "Training"), (HELD_OUT, "Held out")):
         own = collections.Counter(
@@ -74,6 +77,7 @@ def report(counts: collections.Counter[str], options: RecordOptions, packed: boo
         lines.append(f"Split {counts['over_long']:,} lines or sentences too long for a record.")
     if packed:
         lines.append("Packed several documents into a record where they fit.")
+    lines.append("Wrote " + ", ".join(names if len(names) <= 4 else [names[0], "...", *names[-2:]]))
     log.info("\n".join(lines))
 
     if options.kind == RecordKind.ORDERED_PAIRS:  # never packed, and balanced by design

@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping
 from official_bert.corpus.options import Corpus
 from official_bert.corpus.reading import Block, read_blocks
 from official_bert.corpus.workers import Workers
-from official_bert.errors import BertError, log, require
+from official_bert.errors import BertError, log
 from official_bert.progress import Progress
 from official_bert.tokenization import FullTokenizer, words
 from official_bert.tokenization.vocabulary import CONTINUATION, SPECIAL_TOKENS, UNK, Vocabulary
@@ -24,7 +24,7 @@ _CANDIDATES_PER_NEW_PIECE = 3
 _ALPHABET_FRACTION = 0.75  # of a new vocabulary, at most
 
 
-def _count_block(lower_case: bool, block: Block) -> collections.Counter[str]:
+def count_block(lower_case: bool, block: Block) -> collections.Counter[str]:
     chunks = collections.Counter(words.chunks(" ".join(text for _, _, text in block.texts)))
     counts: collections.Counter[str] = collections.Counter()
     for chunk, count in chunks.items():
@@ -38,12 +38,11 @@ def count_words(corpus: Corpus, lower_case: bool, num_workers: int) -> collectio
     """Whenever there are more than `MAX_DISTINCT_WORDS`, the rarer half is dropped."""
     counts: collections.Counter[str] = collections.Counter()
     with Workers(num_workers, lower_case) as workers, Progress("Counting", None, "words") as bar:
-        for block_counts in workers.map(_count_block, read_blocks(corpus)):
+        for block_counts in workers.map(count_block, read_blocks(corpus)):
             counts.update(block_counts)
             if len(counts) > MAX_DISTINCT_WORDS:
                 counts = collections.Counter(dict(counts.most_common(MAX_DISTINCT_WORDS // 2)))
             bar.update(block_counts.total())
-    require(counts, f"{corpus} holds no text. Check --input_file.")
     return counts
 
 
