@@ -1,5 +1,6 @@
 """Runs a pipeline on Apache Beam: its options, its folder for unfinished work, and its faults."""
 
+import argparse
 import contextlib
 import difflib
 import json
@@ -51,21 +52,23 @@ class Job:
 
     def _refuse_mistakes(self, ours: list[str], is_direct: bool) -> None:
         """Beam drops a flag that it does not know, but Flink and Spark have more than it knows."""
-        known = list(PipelineOptions([]).get_all_options())
-        for before, flag in zip(["="] + self._flags, self._flags, strict=False):
-            if not flag.startswith("-"):
-                is_value = before.startswith("-") and "=" not in before
-                remedy = "Write flags as --name=value, and put globs in quotes."
-                require(is_value, f"Stray word {flag!r}. {remedy}")
-                continue
+        parsers: list[argparse.ArgumentParser] = []
+        theirs = list(PipelineOptions([]).get_all_options(add_extra_args_fn=parsers.append))
+        parsers[0].exit_on_error = False
+        try:
+            unknown = parsers[0].parse_known_args(self._flags)[1]
+        except argparse.ArgumentError as error:
+            raise BertError(f"Apache Beam's {error}.") from None
+        for flag in unknown:
+            remedy = "Write flags as --name=value, and put globs in quotes."
+            require(flag.startswith("-"), f"Stray word {flag!r}. {remedy}")
             name = flag.lstrip("-").partition("=")[0]
-            is_known = name.removeprefix("no_") in known or name in known or f"{name}s" in known
-            if not is_known and (is_direct or difflib.get_close_matches(name, ours, cutoff=0.8)):
-                raise unknown_setting(name, ours + known, "flag")
+            if is_direct or difflib.get_close_matches(name, ours, cutoff=0.8):
+                raise unknown_setting(name, ours + theirs, "flag")
 
     @contextlib.contextmanager
     def folder_beside(self, output: str) -> Iterator[str]:
-        """A new hidden folder, for this run alone. The workers can reach the output, so this too."""
+        """A hidden folder for this run alone. Workers that reach the output reach it too."""
         require(not files.is_pipe(output), f"With --runner, {output} must be a file. Name one.")
         parent, name = os.path.split(output if files.is_url(output) else os.path.abspath(output))
         files.make_dirs(folder := os.path.join(parent, f".{name[:50]}.{secrets.token_hex(6)}.beam"))

@@ -5,6 +5,7 @@ TensorFlow is imported only for a model, a URL or the vocabulary learner.
 
 import dataclasses
 import importlib.util
+import logging
 import math
 from typing import TYPE_CHECKING
 
@@ -41,8 +42,12 @@ def _beam_job(settings: CorpusSettings) -> "Job | None":
         importlib.util.find_spec("apache_beam"),
         "--runner needs Apache Beam. Install it with: pip install 'official_bert[beam]'",
     )
-    from official_bert.corpus.beam_job import Job
-
+    disabled = logging.root.manager.disable
+    logging.disable(logging.WARNING)  # on import, Beam warns of cloud clients that it lacks
+    try:
+        from official_bert.corpus.beam_job import Job
+    finally:
+        logging.disable(disabled)
     return Job(settings)
 
 

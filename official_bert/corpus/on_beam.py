@@ -18,12 +18,13 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import apache_beam as beam
 import numpy as np
 from apache_beam.pvalue import AsList, AsSingleton, TaggedOutput
 
+from official_bert.batching.shards import FRAMING_BYTES
 from official_bert.corpus import pipeline, reading, summary
 from official_bert.corpus import vocabulary_learning as learning
 from official_bert.corpus.batches import make_batch
@@ -43,13 +44,13 @@ TOKENS_PER_PART = 1 << 23  # with padding. A part of a shard is sorted in memory
 CHARACTERS_PER_SECTION = 1 << 19  # a longer document is dealt out in sections
 
 _DOCUMENTS_PER_GROUP = 1 << 12
-_FRAMING_BYTES = 16  # around a record: its length in 8 bytes, and two checksums
 _ASIDE = "aside"  # the tag of a stage's second output
 
 Place = tuple[int, int]  # of a block: its file's number, and its number in the file
 
 
-class _File(NamedTuple):
+@dataclasses.dataclass(order=True)
+class _File:
     """What numbering the documents needs to know of a file, whose own are numbered from 0."""
 
     number: int
@@ -82,22 +83,19 @@ def _read_file(numbered: tuple[int, str], corpus: Corpus) -> Iterator[Any]:
 
 
 def _read(root: beam.Pipeline, corpus: Corpus) -> tuple[beam.PCollection, beam.PCollection]:
-    """The blocks, spread over the workers, and a `_File` for each file."""
+    """The blocks, spread over the workers, and one list with a `_File` for each file."""
     for path in corpus.paths:
         text_files.refuse_pipe(path)
     paths = [path if files.is_url(path) else os.path.abspath(path) for path in corpus.paths]
     read = beam.FlatMap(_read_file, dataclasses.replace(corpus, paths=()))
     found = root | beam.Create(enumerate(paths)) | "Read" >> read.with_outputs(_ASIDE)
-    return found[None] | "Spread the blocks" >> beam.Reshuffle(), found[_ASIDE]
-
-
-def _once(root: beam.Pipeline, label: str, function: Any, *inputs: Any) -> beam.PCollection:
-    """`function(*inputs)` as one element."""
-    call = beam.Map(lambda _, *arguments: function(*arguments), *inputs)
-    return root | f"{label} once" >> beam.Impulse() | label >> call
+    return found[None] | "Spread the blocks" >> beam.Reshuffle(), found[
+        _ASIDE
+    ] | beam.combiners.ToList()
 
 
 def _result(read: list[_File], found: Any, *_finished: object) -> dict[str, Any]:
+    """It waits for the stages that give `_finished`."""
     read = sorted(read)
     fault = next((file.fault for file in read if file.fault), "")
     return {"fault": fault, "formats": [file.input_format for file in read], "found": found}
@@ -127,8 +125,9 @@ def _number_documents(read: list[_File]) -> list[np.ndarray]:
     return numbering
 
 
-def _sum(parts: Iterable[Counts]) -> Counts:
-    return sum(parts, collections.Counter())
+def _sum(parts: Iterable[Any]) -> Any:
+    """Of counts. Beam hands a `Counter` on as a plain dict."""
+    return sum(map(collections.Counter, parts), collections.Counter())
 
 
 def _groups(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
@@ -142,17 +141,18 @@ def _groups(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
 class _Stages:
     """Where a stage takes `totals`, they are the counts of the whole corpus."""
 
-    tokenizer: Tokenizer
     options: RecordOptions
     language: str
     num_shards: dict[str, int]  # by split
     folder: str
 
-    def tokenize(self, placed: tuple[Place, reading.Block], numbering: list[Any]) -> Iterator[Any]:
+    def tokenize(
+        self, placed: tuple[Place, reading.Block], numbering: list[Any], tokenizer: Tokenizer
+    ) -> Iterator[Any]:
         """The block with its place and its section, and aside its counts."""
         if not numbering:
             return
-        (file, number), tokenizer = placed[0], self.tokenizer
+        file, number = placed[0]
         offset, section = numbering[file][number].tolist()
         block = tokenize_block(tokenizer, placed[1], self.language, self.options.text_length)
         sections = section * (block.documents == placed[1].texts[0][0])  # [sentences]
@@ -182,7 +182,7 @@ class _Stages:
 
     def deal(self, tokenized: tuple[Place, TokenizedBlock, Any], totals: Counts) -> Iterator[Any]:
         """The block's sentences, by (split, bucket)."""
-        place, block, sections = tokenized
+        (place, block, sections), totals = tokenized, collections.Counter(totals)
         ids = np.split(block.ids, np.cumsum(block.lengths)[:-1])
         for is_held_out, own in _groups(pipeline.is_held_out(block.documents, self.options)):
             split = HELD_OUT if is_held_out else TRAINING
@@ -202,9 +202,11 @@ class _Stages:
         size = records * self._passes(split) * options.max_seq_length
         return math.ceil(size / TOKENS_PER_PART / self.num_shards[split])
 
-    def make_records(self, dealt: tuple[tuple[str, int], Any], totals: Counts) -> Iterator[Any]:
+    def make_records(
+        self, dealt: tuple[tuple[str, int], Any], totals: Counts, tokenizer: Tokenizer
+    ) -> Iterator[Any]:
         """A bucket's records by (split, shard, part), with keys to sort by. Aside, its counts."""
-        (split, bucket), tokenizer = dealt[0], self.tokenizer
+        (split, bucket), totals = dealt[0], collections.Counter(totals)
         options = dataclasses.replace(self.options, seed=self.options.seed + (bucket << 64))
         _, *arrays = zip(*sorted(dealt[1], key=lambda piece: piece[0]), strict=True)
         ids, lengths, documents = map(np.concatenate, arrays)
@@ -255,14 +257,16 @@ class _Stages:
 def _framed_records(content: bytes) -> Iterator[bytes]:
     end = 0
     while (start := end) < len(content):
-        end += int.from_bytes(content[start : start + 8], "little") + _FRAMING_BYTES
+        end += int.from_bytes(content[start : start + 8], "little") + FRAMING_BYTES
         yield content[start:end]
 
 
-def _records_pipeline(corpus: Corpus, stages: _Stages, root: beam.Pipeline) -> beam.PCollection:
+def _records_pipeline(
+    corpus: Corpus, stages: _Stages, tokenizer: Tokenizer, root: beam.Pipeline
+) -> beam.PCollection:
     blocks, read = _read(root, corpus)
-    numbering = AsSingleton(_once(root, "Number documents", _number_documents, AsList(read)))
-    tokenized = blocks | "Tokenize" >> beam.FlatMap(stages.tokenize, numbering).with_outputs(_ASIDE)
+    numbering = AsSingleton(read | beam.Map(_number_documents))
+    tokenized = blocks | beam.FlatMap(stages.tokenize, numbering, tokenizer).with_outputs(_ASIDE)
     lengths = tokenized[None] | beam.FlatMap(stages.lengths) | "By document" >> beam.GroupByKey()
     counted = (lengths | beam.Map(stages.measure), tokenized[_ASIDE]) | "Counts" >> beam.Flatten()
     totals = counted | "Count the corpus" >> beam.CombineGlobally(_sum)
@@ -270,7 +274,7 @@ def _records_pipeline(corpus: Corpus, stages: _Stages, root: beam.Pipeline) -> b
         tokenized[None]
         | beam.FlatMap(stages.deal, AsSingleton(totals))
         | "By bucket" >> beam.GroupByKey()
-        | beam.FlatMap(stages.make_records, AsSingleton(totals)).with_outputs(_ASIDE)
+        | beam.FlatMap(stages.make_records, AsSingleton(totals), tokenizer).with_outputs(_ASIDE)
     )
     parts = records[None] | "By part" >> beam.GroupByKey() | beam.Map(stages.write_part)
     every_shard = [((split, i), []) for split, n in stages.num_shards.items() for i in range(n)]
@@ -281,7 +285,7 @@ def _records_pipeline(corpus: Corpus, stages: _Stages, root: beam.Pipeline) -> b
         | beam.Map(stages.join_parts)
     )
     counts = (totals, records[_ASIDE]) | "All counts" >> beam.Flatten() | beam.CombineGlobally(_sum)
-    return _once(root, "Finish", _result, AsList(read), AsSingleton(counts), AsList(shards))
+    return read | beam.Map(_result, AsSingleton(counts), AsList(shards))
 
 
 def create_records(
@@ -292,8 +296,8 @@ def create_records(
     targets |= {HELD_OUT: (outputs.held_out,)} if outputs.held_out else {}
     with job.folder_beside(outputs.training[0]) as folder:
         num_shards = {split: len(paths) for split, paths in targets.items()}
-        stages = _Stages(tokenizer, options, corpus.language, num_shards, folder)
-        result = job.run(functools.partial(_records_pipeline, corpus, stages), folder)
+        stages = _Stages(options, corpus.language, num_shards, folder)
+        result = job.run(functools.partial(_records_pipeline, corpus, stages, tokenizer), folder)
         pipeline.check_documents(counts := collections.Counter(_found(result)), corpus, options)
         summary.warn_of_corpus(counts, options)
         finished = {}
@@ -323,7 +327,7 @@ def count_words(corpus: Corpus, lower_case: bool, output: str, job: Job) -> Coun
         words = blocks | beam.FlatMap(_count_block, lower_case) | beam.CombinePerKey(_add_uses)
         ranked = words | beam.MapTuple(lambda word, uses: (*uses, word))
         top = ranked | beam.combiners.Top.Of(learning.MAX_DISTINCT_WORDS)
-        return _once(root, "Finish", _result, AsList(read), AsSingleton(top))
+        return read | beam.Map(_result, AsSingleton(top))
 
     with job.folder_beside(output) as folder:
         words = sorted(_found(job.run(build, folder)), key=lambda entry: entry[1])

@@ -18,6 +18,8 @@ needs_beam = pytest.mark.skipif(
     not importlib.util.find_spec("apache_beam"), reason="needs the extra `beam`"
 )
 DIRECT = {"runner": "DirectRunner"}
+# An objective for each kind of record. The others differ only in training.
+KINDS = {(one.records, one.crosses_documents): one.name for one in reversed(OBJECTIVES.values())}
 
 
 @pytest.fixture
@@ -49,7 +51,7 @@ def test_without_beam_the_install_command_is_named(corpus, monkeypatch):
 
 
 @needs_beam
-@pytest.mark.parametrize("objective", OBJECTIVES)
+@pytest.mark.parametrize("objective", KINDS.values())
 def test_one_bucket_gives_the_local_bytes_and_summary(corpus, objective):
     # Files that end inside a document, after one and before one, and one that is empty.
     lines = corpus.path.read_text().splitlines(keepends=True)
@@ -126,6 +128,7 @@ def test_a_retried_bundle_duplicates_nothing(corpus, small_buckets, monkeypatch)
 @needs_beam
 def test_a_vocabulary_is_the_local_one(corpus):
     written = []
+    corpus.path.write_text(corpus.path.read_text() * 2)
     for flags in ({}, DIRECT):
         path = corpus.folder / f"learnt{len(flags)}.txt"
         support.run(

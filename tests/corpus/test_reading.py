@@ -6,6 +6,7 @@ import json
 import os
 import textwrap
 
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -139,7 +140,7 @@ def test_json_fields_lists_nulls_and_half_emoji(path):
         (b'heading\n{"text": "a"}\n{"text": "b"}', "line 1: not valid JSON"),
         (b'{"body": "a"}', r"line 1: there is no field 'text', only \['body'\].*--text_column"),
         (b'{"text": 7}', "line 1: the field 'text' is neither"),
-        (b'[\n  {\n    "text": "a"\n  }\n]', "one JSON value"),
+        (b'["a", "b"]', "one JSON value"),
         (b'{\n  "text": "a"\n}', "one JSON value"),
         (gzip.compress(b"some text\n" * 99)[:-9], "gzip data is cut short"),
     ],
@@ -151,11 +152,44 @@ def test_faults_name_the_file_and_line(path, content, message):
         documents_in(path)
 
 
-def test_a_table_is_read_only_if_asked(tmp_path):
-    (path := tmp_path / "reviews.csv").write_text("It is cold.\n")
-    with pytest.raises(BertError, match="--input_format=documents"):
+FRAME = pd.DataFrame({"id": [7, 8, 9], "body": [PARAGRAPHS[0], None, PARAGRAPHS[1]]})
+TABLES = {
+    "a.csv": lambda path: FRAME.to_csv(path, index=False),
+    "a.csv.gz": lambda path: FRAME.to_csv(path, sep=";"),
+    "a.tsv": lambda path: FRAME.to_csv(path, sep="\t", index=False, encoding="utf-16"),
+    "a.xlsx": FRAME.to_excel,
+    "a.json": lambda path: FRAME.to_json(path, orient="records", indent=2),
+    "part-0": FRAME.to_parquet,
+    "lists.parquet": pd.DataFrame({"text": SENTENCES}).to_parquet,
+}
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_each_row_of_a_table_is_a_document(tmp_path, name):
+    TABLES[name](path := tmp_path / name)
+    assert documents_in(path, path) == encoded(SENTENCES * 2)
+
+
+@pytest.mark.parametrize(
+    "hint",
+    [
+        {"input_format": "table"},
+        {"delimiter": "|"},
+        {"text_fields": ("Body",), "fields_given": True},
+    ],
+)
+def test_a_flag_shows_that_a_file_of_any_name_is_a_table(path, hint):
+    FRAME.to_csv(path, sep="|", index=False)
+    assert documents_in(path, **hint) == encoded(SENTENCES)
+
+
+def test_a_table_s_columns_are_named_unless_they_are_obvious(tmp_path):
+    (path := tmp_path / "reviews.csv").write_text("id,remark,title\n1,It is cold.,A river\n")
+    with pytest.raises(BertError, match="'id', 'remark', 'title'.*--text_column"):
         documents_in(path)
-    assert documents_in(path, input_format="documents") == encoded([["It is cold."]])
+    named = {"text_fields": ("title", "remark"), "fields_given": True}
+    assert documents_in(path, **named) == encoded([["A river", "It is cold."]])
+    assert len(documents_in(path, input_format="documents")) == 2
 
 
 FRAGMENTS = [

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import hashlib
 import itertools
-import struct
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -12,9 +11,10 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 
 from official_bert.batching.examples import Examples, ShuffledStream, StagedStream, Stream
+from official_bert.batching.shards import FRAMING_BYTES, Shards
 from official_bert.corpus import objectives
 from official_bert.corpus.objectives import BERT, HEADER, SENTENCE_ORDER, WORD_MARKS, Objective
-from official_bert.errors import BertError, require
+from official_bert.errors import BertError, require, storage_faults
 from official_bert.io import files
 from official_bert.progress import Progress
 from official_bert.tasks.pretraining import masking
@@ -28,8 +28,6 @@ NEXT_SENTENCE = "next_sentence_labels"
 _RECORDS_PER_BLOCK = 256
 _BLOCKS_PER_WINDOW = 64
 _BLOCKS_PER_SCAN = 32
-# A record is its length (8 bytes), a checksum (4), its content and another checksum (4).
-_HEADER_BYTES, _FOOTER_BYTES = 12, 4
 _EVALUATION_SEED = 1 << 31  # above any --seed, and the same in every run
 
 
@@ -69,14 +67,20 @@ def damaged(path: str, count: int) -> BertError:
     )
 
 
-def _shape_of(path: str) -> RecordShape | None:
-    """From the first record; None for an empty file."""
+def _first_shape(path: str) -> RecordShape | None:
+    """None for an empty file."""
     try:
-        first = next(iter(tf.data.TFRecordDataset(path)), None)
-        if first is None:
-            return None
-        features = tf.train.Example.FromString(first.numpy()).features.feature
-    except (tf.errors.DataLossError, DecodeError):
+        with storage_faults(path):
+            first = next(iter(tf.data.TFRecordDataset(path)), None)
+    except tf.errors.DataLossError:
+        raise damaged(path, 0) from None
+    return None if first is None else _shape_of(first.numpy(), path)
+
+
+def _shape_of(record: bytes, path: str) -> RecordShape:
+    try:
+        features = tf.train.Example.FromString(record).features.feature
+    except DecodeError:
         raise damaged(path, 0) from None
     header = None
     if HEADER in features:
@@ -96,14 +100,27 @@ def _shape_of(path: str) -> RecordShape | None:
 
 
 def common_shape(paths: Sequence[str]) -> RecordShape:
-    shapes = {path: shape for path in paths if (shape := _shape_of(path))}
+    """Of the URLs, only the first and the last are opened, as each fetches up to 64 MiB.
+
+    The others are compared when they are read.
+    """
+    urls = [path for path in paths if files.is_url(path)]
+    skipped = {*urls[1:-1]} - {*urls[:1], *urls[-1:]}
+    shapes = {
+        path: shape for path in paths if path not in skipped and (shape := _first_shape(path))
+    }
+    shapes = shapes or {path: shape for path in urls[1:-1] if (shape := _first_shape(path))}
     require(shapes, f"{paths[0]} holds no records. Make them with create_pretraining_data.py.")
     first_path, first = next(iter(shapes.items()))
     for path, shape in shapes.items():
-        if shape != first:
-            remedy = "Use one kind in a run."
-            raise BertError(f"{path} has {shape}, but {first_path} has {first}. {remedy}")
+        _require_shape(path, shape, first_path, first)
     return first
+
+
+def _require_shape(path: str, shape: RecordShape, other: str, wanted: RecordShape) -> None:
+    require(
+        shape == wanted, f"{path} has {shape}, but {other} has {wanted}. Use one kind in a run."
+    )
 
 
 class PretrainingRecords:
@@ -159,11 +176,15 @@ class PretrainingRecords:
         count = 0
         dataset = tf.data.TFRecordDataset(path, buffer_size=1 << 20)
         try:
-            for records in dataset.batch(_RECORDS_PER_BLOCK * _BLOCKS_PER_SCAN).prefetch(1):
-                features = self._parse(records)
-                self._check(features, path, count)
-                yield records, features
-                count += len(records)
+            with storage_faults(path):
+                for records in dataset.batch(_RECORDS_PER_BLOCK * _BLOCKS_PER_SCAN).prefetch(1):
+                    if not count:
+                        shape = _shape_of(records[0].numpy(), path)
+                        _require_shape(path, shape, "another file", self.shape)
+                    features = self._parse(records)
+                    self._check(features, path, count)
+                    yield records, features
+                    count += len(records)
         except tf.errors.DataLossError:
             raise damaged(path, count) from None
         except tf.errors.InvalidArgumentError:
@@ -223,14 +244,16 @@ class PretrainingRecords:
 
     def index(self) -> "RecordIndex":
         """Reads everything once, so that a bad file is found before training starts."""
-        blocks, digest = [], hashlib.sha256()
+        blocks, digest, shards = [], hashlib.sha256(), Shards(self.paths)
         if header := self.shape.header:
             digest.update(repr(header.to_integers()).encode())
         with Progress("Checking records", len(self.paths), "files") as progress:
             for number, path in enumerate(self.paths):
-                offset = 0
+                offset, is_copied = 0, shards.start_copy(number)
                 for records, features in self._scan(path):
-                    sizes = tf.strings.length(records).numpy() + _HEADER_BYTES + _FOOTER_BYTES
+                    if is_copied:
+                        shards.copy(records.numpy())
+                    sizes = tf.strings.length(records).numpy() + FRAMING_BYTES
                     digest.update(features["input_ids"].sum(axis=1).tobytes())
                     for first in range(0, len(sizes), _RECORDS_PER_BLOCK):
                         block = sizes[first : first + _RECORDS_PER_BLOCK]
@@ -239,15 +262,13 @@ class PretrainingRecords:
                 if offset != files.size(path):  # a few stray bytes read as a clean end
                     raise damaged(path, sum(block[3] for block in blocks if block[0] == number))
                 progress.update()
-        return RecordIndex(np.array(blocks, np.int64), digest.hexdigest()[:16])
+        return RecordIndex(np.array(blocks, np.int64), digest.hexdigest()[:16], shards)
 
     def shuffled(self, index: "RecordIndex", seed: int) -> Stream:
         def load(chosen: np.ndarray) -> Examples:
             records: list[bytes] = []
             for number, offset, size, _ in index.blocks[chosen].tolist():
-                with files.open_binary(self.paths[number]) as stream:
-                    stream.seek(offset)
-                    records += _split_records(stream.read(size))
+                records += index.shards.read(number, offset, size)
             return _examples(self._parse(records))
 
         stream = ShuffledStream(index.blocks[:, 3], load, seed, _BLOCKS_PER_WINDOW)
@@ -258,17 +279,10 @@ class PretrainingRecords:
 class RecordIndex:
     blocks: np.ndarray  # [blocks, 4]: file number, byte offset, bytes, records
     digest: str
+    shards: Shards
 
     def __len__(self) -> int:
         return int(self.blocks[:, 3].sum())
-
-
-def _split_records(block: bytes) -> Iterator[bytes]:
-    offset = 0
-    while offset < len(block):
-        (size,) = struct.unpack_from("<Q", block, offset)
-        yield block[offset + _HEADER_BYTES : offset + _HEADER_BYTES + size]
-        offset += _HEADER_BYTES + size + _FOOTER_BYTES
 
 
 def _examples(features: dict[str, np.ndarray]) -> Examples:
