@@ -75,7 +75,7 @@ class Shards:
             block = stream.read(size)
         require(
             len(block) == size,
-            f"{path} has been cut short since the run began. Put it back, then run the same command.",
+            f"{path} was cut short since the run began. Put it back, then run the same command.",
         )
         end = 0
         while end < size:

@@ -94,8 +94,8 @@ def _read(root: beam.Pipeline, corpus: Corpus) -> tuple[beam.PCollection, beam.P
     ] | beam.combiners.ToList()
 
 
-def _result(read: list[_File], found: Any, *_finished: object) -> dict[str, Any]:
-    """It waits for the stages that give `_finished`."""
+def _result(read: list[_File], found: Any, _finished: Any = None) -> dict[str, Any]:
+    """It waits for the stage that gives `_finished`."""
     read = sorted(read)
     fault = next((file.fault for file in read if file.fault), "")
     return {"fault": fault, "formats": [file.input_format for file in read], "found": found}
