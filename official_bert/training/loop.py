@@ -6,6 +6,7 @@ import functools
 import math
 import re
 import signal
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -18,7 +19,7 @@ from official_bert.batching.examples import Examples, Stream
 from official_bert.batching.layouts import Batch, pack, stack
 from official_bert.errors import BertError, Interrupted, log
 from official_bert.modeling.heads import Network
-from official_bert.modeling.layers import named_weights
+from official_bert.modeling.layers import fold_seed, named_weights
 from official_bert.process import on_stop_signals
 from official_bert.progress import Progress
 from official_bert.report.content import History
@@ -30,6 +31,8 @@ _BLOCK_MATRIX = re.compile(r"/layer_\d+/.*/kernel$")
 _LOSS_SMOOTHING = 0.95
 _INITIAL_LOSS_SCALE = 2.0**15
 _STEPS_BEFORE_DOUBLING = 1000
+# No healthy weight is near this, float16's largest number. Far past it, float32 outputs overflow.
+_LARGEST_WEIGHT = 65504
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +41,7 @@ class TrainingOptions:
     num_warmup_steps: int = 0
     batch_size: int = 32  # of one update, over all replicas and accumulation steps
     learning_rate: float = 5e-5
-    optimizer: OptimizerSettings | str = "adamw"
+    optimizer: OptimizerSettings = OptimizerSettings()
     seed: int = 12345
     accumulation_steps: int = 1
     steps_per_call: int = 1
@@ -80,16 +83,14 @@ class Trainer:
         schedule = options.learning_rate, options.num_steps, options.num_warmup_steps
         matrices = [weight for name, weight in self._weights.items() if _BLOCK_MATRIX.search(name)]
         with hardware.scope():
-            if isinstance(options.optimizer, str):
-                self.optimizer = optimization.create_optimizer(*schedule, options.optimizer)
-            else:
-                self.optimizer = optimization.from_settings(options.optimizer, *schedule, matrices)
+            self.optimizer = optimization.from_settings(options.optimizer, *schedule, matrices)
             self.optimizer.build(self._variables)
             self.optimizer.compile_with(hardware.compiled)
             self._loss_scale = LossScale() if hardware.settings.dtype == "fp16" else None
             accumulating = options.accumulation_steps > 1
             self._sums = [_replica_zeros(v.shape) for v in self._variables if accumulating]
         self._gradients = hardware.compiled(self._compute_gradients)
+        self._add, self._clear = map(hardware.compiled, (self._add_to_sums, self._clear_sums))
         self._run_steps = hardware.host_function(self._steps)
 
     @property
@@ -105,6 +106,10 @@ class Trainer:
             state["loss_scale/scale"] = self._loss_scale.scale
             state["loss_scale/good_steps"] = self._loss_scale.good_steps
         return state
+
+    def weights_overflow(self) -> bool:
+        """A step's own loss cannot tell, since it comes before the update."""
+        return not all(np.abs(w.numpy()).max() < _LARGEST_WEIGHT for w in self._variables)
 
     def split(self, examples: Examples) -> Batch:
         """Batch: one step's examples to a stack of this worker's micro-batches."""
@@ -144,7 +149,7 @@ class Trainer:
         """For dropout. It differs with the run's seed, the step, the micro-step and the replica."""
         replica = tf.cast(tf.distribute.get_replica_context().replica_id_in_sync_group, tf.int32)
         seed = tf.stack([self.options.seed, tf.cast(self.optimizer.iterations, tf.int32)])
-        return tf.random.fold_in(seed, micro_step * self.hardware.replicas + replica)
+        return fold_seed(seed, micro_step * self.hardware.replicas + replica)
 
     def _scale(self) -> tf.Tensor:
         return tf.convert_to_tensor(self._loss_scale.scale if self._loss_scale else 1.0)
@@ -156,16 +161,22 @@ class Trainer:
 
     def _accumulate(self, batch: Batch, micro_step: tf.Tensor) -> tf.Tensor:
         loss, gradients = self._gradients(batch, self._seed(micro_step), self._scale())
+        self._add(gradients)
+        return loss
+
+    def _add_to_sums(self, gradients: Sequence[tf.Tensor]) -> None:
         for total, gradient in zip(self._sums, gradients, strict=True):
             total.assign_add(gradient, read_value=False)
-        return loss
+
+    def _clear_sums(self) -> None:
+        for total in self._sums:
+            total.assign(tf.zeros(total.shape), read_value=False)
 
     def _apply_accumulated(self) -> tf.Tensor:
         sums = [tf.identity(total) for total in self._sums]  # a bare read has no device
         norm = self.optimizer.update(sums, self._variables, self._scale())
         with tf.control_dependencies([norm]):
-            for total in self._sums:
-                total.assign(tf.zeros(total.shape), read_value=False)
+            self._clear()
         return norm
 
     def _step(self, batches: Batch, index: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
@@ -219,6 +230,7 @@ def train(
 ) -> None:
     """Trains from the trainer's step to the last. SIGTERM and Ctrl-C save, then raise."""
     options, step, smoothed, signals = trainer.options, trainer.step, math.nan, list[int]()
+    last_saved, speed = step, _Speed()
     log_every = max(1, min(100, options.num_steps // 100))
     with (
         without_cpu_fusion(),
@@ -230,22 +242,20 @@ def train(
         prefetched = prefetcher.submit(_next_batches, trainer, stream, step)
         while not options.is_finished(step, history):
             # Batch. The host packs the next ones while the devices work.
-            batches = prefetched.result()
+            batches, tokens = prefetched.result()
             step += len(batches)
             prefetched = prefetcher.submit(_next_batches, trainer, stream, step)
 
             # Forward, backward, clip, step.
             loss, norm, diverged, stop = trainer.run(batches, stop_requested=bool(signals))
             if diverged:
-                raise BertError(
-                    f"The loss or its gradient is not finite at step {step}. Checkpoints saved "
-                    "before it are kept.\nStart a run in a new --output_dir with a lower "
-                    "--learning_rate. Its --init_checkpoint can be one of those."
+                raise _divergence(
+                    f"The loss or its gradient is not finite at step {step}", last_saved
                 )
             if not math.isfinite(smoothed):  # at first, and after a float16 overflow
                 smoothed = loss
             smoothed += (loss - smoothed) * (1 - _LOSS_SMOOTHING ** len(batches))
-            progress.set_postfix_str(f"loss {smoothed:.4f}", refresh=False)
+            progress.set_postfix_str(f"loss {smoothed:.4f}{speed.after(tokens)}", refresh=False)
             progress.update(len(batches))
             if step % log_every < len(batches):
                 history.losses[step] = smoothed
@@ -255,6 +265,7 @@ def train(
             # Evaluate. With keep_best, the last step is a candidate too.
             is_due = options.evaluate_every and step % options.evaluate_every == 0
             if evaluate and (is_due or (options.keep_best and step == options.num_steps)):
+                _check_weights(trainer, last_saved)
                 history.evaluations[step] = scores = dict(evaluate())
                 log_scalars(step, {f"eval/{name}": value for name, value in scores.items()})
                 listed = ", ".join(f"{name} {value:.4g}" for name, value in sorted(scores.items()))
@@ -263,7 +274,9 @@ def train(
             # Save.
             is_due = step % options.save_every == 0 or options.best_step(history) == step
             if is_due or stop or options.is_finished(step, history):
+                _check_weights(trainer, last_saved)
                 save()
+                last_saved = step
             if stop:
                 message = f"Stopped and saved at step {step}. Run the same command to go on."
                 raise Interrupted(message, signals[0] if signals else signal.SIGTERM)
@@ -273,20 +286,54 @@ def train(
         )
 
 
-def _next_batches(trainer: Trainer, stream: Stream, first_step: int) -> list[Batch]:
-    """Those of one call. It ends where the host has work to do, or a static shape changes."""
+def _divergence(fault: str, last_saved: int) -> BertError:
+    if not last_saved:
+        return BertError(f"{fault}. No checkpoint was saved.\nLower --learning_rate.")
+    return BertError(
+        f"{fault}. Checkpoints up to step {last_saved} are kept.\nStart a run in a new "
+        "--output_dir with a lower --learning_rate. Its --init_checkpoint can be one of those."
+    )
+
+
+def _check_weights(trainer: Trainer, last_saved: int) -> None:
+    if trainer.weights_overflow():
+        fault = f"After step {trainer.step}, some weights are not finite or have overflowed"
+        raise _divergence(fault, last_saved)
+
+
+class _Speed:
+    """Real tokens a second on all workers, from the end of the first call, which traces."""
+
+    def __init__(self) -> None:
+        self._start, self._tokens = 0.0, 0
+
+    def after(self, tokens: int) -> str:
+        if not self._start:
+            self._start = time.perf_counter()
+            return ""
+        self._tokens += tokens
+        return f", {self._tokens / (time.perf_counter() - self._start):,.0f} tokens/s"
+
+
+def _next_batches(trainer: Trainer, stream: Stream, first_step: int) -> tuple[list[Batch], int]:
+    """Those of one call, and their count of tokens.
+
+    A call ends where the host has work to do, or a static shape changes.
+    """
     options = trainer.options
     end = min(first_step + options.steps_per_call, options.num_steps)
     for period in filter(None, (options.save_every, options.evaluate_every)):
         end = min(end, (first_step // period + 1) * period)
-    batches, shapes = [], set()
+    batches, shapes, tokens = [], set(), 0
     for step in range(first_step, end):
-        batch = trainer.split(stream.read(step * options.batch_size, options.batch_size))
+        examples = stream.read(step * options.batch_size, options.batch_size)
+        batch = trainer.split(examples)
         shapes.add(batch.tokens.token_ids.shape)
         if trainer.hardware.static_shapes and len(shapes) > 1:
             break
         batches.append(batch)
-    return batches
+        tokens += len(examples.token_ids)
+    return batches, tokens
 
 
 def _defer_signal(received: list[int], number: int) -> None:

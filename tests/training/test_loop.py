@@ -1,6 +1,8 @@
 """An update is the same however it is computed."""
 
 import dataclasses
+import logging
+import types
 
 import numpy as np
 import pytest
@@ -8,9 +10,10 @@ import tensorflow as tf
 
 from official_bert.batching.examples import ShuffledStream
 from official_bert.batching.layouts import CompactLayout
+from official_bert.errors import BertError, log
 from official_bert.modeling.layers import named_weights
 from official_bert.report.content import History
-from official_bert.settings import HardwareSettings
+from official_bert.settings import HardwareSettings, OptimizerSettings
 from official_bert.tasks.pretraining.head import Pretraining
 from official_bert.training import loop
 from official_bert.training.hardware import Hardware
@@ -78,6 +81,59 @@ def test_the_weights_do_not_depend_on_how_a_step_is_run(plain, settings):
 
 
 @pytest.mark.slow
+def test_muon_resumes_and_agrees_across_replicas_and_accumulation(plain):
+    muon = {"optimizer": OptimizerSettings(optimizer="muon")}
+    trainer, halfway = make_trainer(**muon, save_every=2), {}
+
+    def save():
+        if not halfway:
+            halfway.update({name: variable.numpy() for name, variable in trainer.state().items()})
+
+    stream = ShuffledStream.in_memory(EXAMPLES, 0)
+    loop.train(trainer, stream, save, History())
+    unbroken = {name: weight.numpy() for name, weight in named_weights(trainer.network).items()}
+    assert largest_difference(unbroken, plain) > 1e-3
+    matrices = [name for name in halfway if name.endswith("/muon_m")]
+    assert len(matrices) == 6 and all(name.startswith("bert/encoder/") for name in matrices)
+
+    for variable in trainer.optimizer.variables:
+        variable.assign(tf.zeros_like(variable))
+    for name, variable in trainer.state().items():
+        variable.assign(halfway[name])
+    train(trainer)
+    assert largest_difference(unbroken, named_weights(trainer.network)) == 0
+
+    two = {"hardware": {"distribution_strategy": "mirrored"}, "accumulation_steps": 2}
+    assert largest_difference(trained_weights(**muon, **two), unbroken) < 1e-5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"num_steps": 1}, "After step 1, .* have overflowed. No checkpoint was saved"),
+        ({"num_steps": 2}, "not finite at step 2. No checkpoint was saved"),
+        ({"num_warmup_steps": 1, "save_every": 1}, "After step 2, .* up to step 1 are kept"),
+    ],
+)
+def test_overflowing_weights_are_never_saved(eager_steps, options, message):
+    trainer, saved = make_trainer(learning_rate=1e30, **options), []
+    with pytest.raises(BertError, match=message):
+        stream = ShuffledStream.in_memory(EXAMPLES, 0)
+        loop.train(trainer, stream, lambda: saved.append(trainer.step), History())
+    assert saved == ([1] if "kept" in message else [])
+
+
+@pytest.mark.slow
+def test_progress_shows_real_tokens_a_second(eager_steps, monkeypatch, caplog):
+    monkeypatch.setattr(loop, "time", types.SimpleNamespace(perf_counter=iter([1, 3]).__next__))
+    with caplog.at_level(logging.INFO, log.name):
+        train(make_trainer(num_steps=2))
+    tokens = ShuffledStream.in_memory(EXAMPLES, 0).read(7, 7).lengths.sum()
+    assert f", {tokens / 2:.0f} tokens/s" in caplog.text
+
+
+@pytest.mark.slow
 def test_recomputation_draws_the_same_dropout_masks():
     deep = {"num_hidden_layers": 2}  # each layer has a seed of its own
     with untraced():
@@ -128,7 +184,7 @@ def test_the_whole_step_compiles_under_xla_as_on_a_tpu(plain):
     [
         {"hardware": {"dtype": "bf16"}},
         {"hardware": {"dtype": "fp16", "distribution_strategy": "mirrored"}},
-        {"optimizer": "lamb", "learning_rate": 0.05},
+        {"optimizer": OptimizerSettings(optimizer="lamb"), "learning_rate": 0.05},
     ],
     ids=["bf16", "fp16", "lamb"],
 )
