@@ -61,10 +61,11 @@ def _load_tokenizer(
         from official_bert.checkpoints.source import open_model
 
         model = open_model(settings.init_checkpoint)
-        vocabulary, recorded = model.vocabulary, model.metadata.do_lower_case
+        vocabulary = model.checked_vocabulary(settings.vocab_file)
+        recorded = model.metadata.do_lower_case
         if model.config and isinstance(settings, RecordSettings):
             model.check_input(settings.max_seq_length, pairs)
-    if settings.vocab_file:
+    elif settings.vocab_file:
         vocabulary = replaced_vocabulary(vocabulary, settings.vocab_file)
     if vocabulary is None:
         raise BertError(f"{settings.init_checkpoint} has no vocab.txt. Give --vocab_file.")

@@ -29,7 +29,8 @@ def warn_of_corpus(counts: collections.Counter[str], options: RecordOptions) -> 
     if unknown > _UNKNOWN_FRACTION_TO_WARN:
         log.warning(
             f"{unknown:.0%} of the tokens are [UNK]. Use a vocabulary for this text's language, "
-            "or make one with create_vocab.py."
+            "such as that of google-bert/bert-base-multilingual-cased, or make one with "
+            "create_vocab.py."
         )
     if options.masked_lm_only:
         return

@@ -14,7 +14,6 @@ from official_bert.errors import BertError, log
 from official_bert.progress import Progress
 from official_bert.tokenization import FullTokenizer, words
 from official_bert.tokenization.vocabulary import CONTINUATION, SPECIAL_TOKENS, UNK, Vocabulary
-from official_bert.tokenization.wordpiece import MAX_WORD_CHARACTERS
 
 MAX_DISTINCT_WORDS = 2_000_000
 _MOST_WORDS_TO_LEARN_FROM = 300_000
@@ -29,7 +28,7 @@ def count_block(lower_case: bool, block: Block) -> collections.Counter[str]:
     counts: collections.Counter[str] = collections.Counter()
     for chunk, count in chunks.items():
         for word in words.word_texts(chunk, lower_case):
-            if len(word) <= MAX_WORD_CHARACTERS:
+            if len(word) <= words.MAX_WORD_CHARACTERS:
                 counts[word] += count
     return counts
 

@@ -15,6 +15,7 @@ from official_bert.checkpoints.formats import huggingface
 from official_bert.checkpoints.source import ModelSource
 from official_bert.errors import log
 from official_bert.io import files, text_files
+from official_bert.modeling import BertConfig
 from official_bert.modeling.heads import Network, SentenceVectors
 from official_bert.modeling.layers import named_weights
 from official_bert.tasks.base import Task, load_network
@@ -45,6 +46,11 @@ def _speed(hardware: Hardware, predictor: Predictor, sample: Examples) -> float:
 def _used_weights(network: Network) -> list[Any]:
     weights = sorted(named_weights(network).items())
     return [weight for name, weight in weights if not name.startswith(network.idle_weights)]
+
+
+def _described(config: BertConfig) -> str:
+    """Stored caches and resume states were made without this field."""
+    return dataclasses.replace(config, classifier_dropout=None).to_json_string()
 
 
 def compare(run: Run, teacher: Network, student: Network, examples: Examples) -> None:
@@ -85,6 +91,7 @@ def compare(run: Run, teacher: Network, student: Network, examples: Examples) ->
 
 class StudentTask(Task):
     best_metric = "loss"
+    subset_size = 0  # no intervals: these answers are already means
     settings: DistillationSettings
     build_teacher: Callable[..., Network]  # `build`, for the teacher's encoder
 
@@ -103,7 +110,7 @@ class StudentTask(Task):
     def teacher_key(self) -> str:
         """A hash of all that decides the teacher's outputs, however and wherever it is stored."""
         network, own = self.teacher_network, self.teacher.metadata
-        described = network.bert.config.to_json_string(), own.score_mean, own.score_scale
+        described = _described(network.bert.config), own.score_mean, own.score_scale
         digest = hashlib.sha256(repr(described).encode())
         for weight in _used_weights(network):
             digest.update(weight.numpy().data)
@@ -114,7 +121,7 @@ class StudentTask(Task):
         sizes = None if settings.init_checkpoint else settings.bert_config_file
         return super().identity() | {
             "teacher_checkpoint": self.teacher_key,
-            "bert_config_file": huggingface.read_config(sizes).to_json_string() if sizes else None,
+            "bert_config_file": _described(huggingface.read_config(sizes)) if sizes else None,
             "num_warmup_steps": settings.given("num_warmup_steps", "unset"),
             **dataclasses.asdict(self.recipe),
         }

@@ -9,7 +9,6 @@ from official_bert.checkpoints.formats import huggingface
 from official_bert.checkpoints.source import ModelSource, Overrides, open_model
 from official_bert.errors import log, require
 from official_bert.tasks.base import Task
-from official_bert.tasks.classification.data import HELD_OUT_FILE
 from official_bert.tasks.distillation.on_a_task import LayerDistillation, LogitDistillation
 from official_bert.tasks.distillation.on_records import GeneralDistillation
 from official_bert.tasks.distillation.settings import ON_A_TASK, ON_RECORDS, DistillationSettings
@@ -17,14 +16,6 @@ from official_bert.tasks.distillation.spaced_layers import SpacedLayers, cut_dow
 from official_bert.training.output_dir import OutputDir
 
 _BASE_WIDTH, _HIGHEST_RATE = 768, 5e-4
-
-
-def _with_vocabulary(model: ModelSource, lender: ModelSource) -> ModelSource:
-    """A model that has none gets the other's, and its casing."""
-    if model.vocabulary or not lender.vocabulary:
-        return model
-    model = dataclasses.replace(model, vocabulary=lender.vocabulary)
-    return model.with_metadata(do_lower_case=lender.metadata.do_lower_case)
 
 
 def _open_teacher(settings: DistillationSettings, student: ModelSource) -> ModelSource:
@@ -40,7 +31,7 @@ def _open_teacher(settings: DistillationSettings, student: ModelSource) -> Model
         vocab_file=None if teacher.vocabulary else settings.vocab_file,
         grow_embeddings=False,
     )
-    return _with_vocabulary(teacher, student).resolved(overrides)
+    return teacher.with_tokenizer_of(student).resolved(overrides)
 
 
 def _from_teacher(settings: DistillationSettings, teacher: ModelSource) -> ModelSource:
@@ -52,7 +43,7 @@ def _from_teacher(settings: DistillationSettings, teacher: ModelSource) -> Model
     if teacher.weights is None or not (config := cut_down(deep, wanted)):
         if teacher.vocabulary:
             wanted = dataclasses.replace(wanted, vocab_size=deep.vocab_size)
-        return _with_vocabulary(ModelSource(config=wanted), teacher)
+        return ModelSource(config=wanted).with_tokenizer_of(teacher)
     weights = SpacedLayers(teacher.weights, deep, config)
     return dataclasses.replace(teacher, weights=weights, config=config)
 
@@ -84,7 +75,7 @@ class DistillationTask(Task):
             "Use another --output_dir.",
         )
         if start.weights:
-            output_dir.initial = _with_vocabulary(start, teacher)
+            output_dir.initial = start.with_tokenizer_of(teacher)
         else:  # the config file is used here, and not again as an override
             output_dir.initial = _from_teacher(settings, teacher)
             overrides = dataclasses.replace(overrides, config_file=None)
@@ -111,8 +102,6 @@ class DistillationTask(Task):
             has_records = settings.input_file or settings.eval_file
             require(has_records, "Missing --eval_file, the records to score on.")
             return GeneralDistillation(settings, student, teacher, settings.recipe_from(ON_RECORDS))
-        if settings.do_train and not settings.names_glue:
-            output_dir.refuse_to_overwrite_inputs([HELD_OUT_FILE])
         recipe = settings.recipe_from(ON_A_TASK)
         kind = LogitDistillation if recipe.head_losses else LayerDistillation
         return kind(settings, student, teacher, recipe)

@@ -164,12 +164,15 @@ class PretrainingRecords:
                 "Make the records with the model's own."
             )
 
-    def _with_targets(self, examples: Examples, position: int, seed: int) -> Examples:
+    def _with_targets(
+        self, examples: Examples, position: int, seed: int, masked_lm_prob: float | None = None
+    ) -> Examples:
         if self._masking is None:
             return masking.with_next_tokens(examples, self.shape.max_seq_length)
         if self.shape.header is None:
             return examples
-        return masking.mask_afresh(examples, self.shape.header, self._masking, seed, position)
+        header = masking.at_rate(self.shape.header, masked_lm_prob, self.shape.max_seq_length)
+        return masking.mask_afresh(examples, header, self._masking, seed, position)
 
     def _scan(self, path: str) -> Iterator[tuple[tf.Tensor, dict[str, np.ndarray]]]:
         """A file's records, many at a time, both raw and parsed. Faults name the file."""
@@ -245,6 +248,7 @@ class PretrainingRecords:
     def index(self) -> "RecordIndex":
         """Reads everything once, so that a bad file is found before training starts."""
         blocks, digest, shards = [], hashlib.sha256(), Shards(self.paths)
+        counts = np.zeros(self._limits["input_ids"], np.int64)
         if header := self.shape.header:
             digest.update(repr(header.to_integers()).encode())
         with Progress("Checking records", len(self.paths), "files") as progress:
@@ -255,6 +259,7 @@ class PretrainingRecords:
                         shards.copy(records.numpy())
                     sizes = tf.strings.length(records).numpy() + FRAMING_BYTES
                     digest.update(features["input_ids"].sum(axis=1).tobytes())
+                    counts += np.bincount(_predictable_pieces(features), minlength=len(counts))
                     for first in range(0, len(sizes), _RECORDS_PER_BLOCK):
                         block = sizes[first : first + _RECORDS_PER_BLOCK]
                         blocks.append((number, offset, int(block.sum()), len(block)))
@@ -262,9 +267,11 @@ class PretrainingRecords:
                 if offset != files.size(path):  # a few stray bytes read as a clean end
                     raise damaged(path, sum(block[3] for block in blocks if block[0] == number))
                 progress.update()
-        return RecordIndex(np.array(blocks, np.int64), digest.hexdigest()[:16], shards)
+        return RecordIndex(np.array(blocks, np.int64), digest.hexdigest()[:16], shards, counts)
 
-    def shuffled(self, index: "RecordIndex", seed: int) -> Stream:
+    def shuffled(
+        self, index: "RecordIndex", seed: int, masked_lm_prob: float | None = None
+    ) -> Stream:
         def load(chosen: np.ndarray) -> Examples:
             records: list[bytes] = []
             for number, offset, size, _ in index.blocks[chosen].tolist():
@@ -272,7 +279,8 @@ class PretrainingRecords:
             return _examples(self._parse(records))
 
         stream = ShuffledStream(index.blocks[:, 3], load, seed, _BLOCKS_PER_WINDOW)
-        return StagedStream(stream, functools.partial(self._with_targets, seed=seed))
+        stage = functools.partial(self._with_targets, seed=seed, masked_lm_prob=masked_lm_prob)
+        return StagedStream(stream, stage)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -280,9 +288,16 @@ class RecordIndex:
     blocks: np.ndarray  # [blocks, 4]: file number, byte offset, bytes, records
     digest: str
     shards: Shards
+    piece_counts: np.ndarray  # [vocab_size]: how often each stands where it may be predicted
 
     def __len__(self) -> int:
         return int(self.blocks[:, 3].sum())
+
+
+def _predictable_pieces(features: dict[str, np.ndarray]) -> np.ndarray:
+    if WORD_MARKS in features:
+        return features["input_ids"][features[WORD_MARKS] != objectives.NOT_TEXT]
+    return features["masked_lm_ids"][features["masked_lm_weights"] > 0]
 
 
 def _examples(features: dict[str, np.ndarray]) -> Examples:
