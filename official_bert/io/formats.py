@@ -1,6 +1,7 @@
 """Tells formats apart by their first bytes, and tells a wrong one which formats a task takes."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 
 from official_bert.errors import BertError
@@ -13,7 +14,7 @@ XLSX, XLS, PARQUET = "a workbook or a zip archive", "an xls workbook", "Parquet"
 _SIGNATURES = {
     b"PK\x03\x04": XLSX,
     b"\xd0\xcf\x11\xe0": XLS,
-    b"PAR1": PARQUET,
+    rb"PAR1[^\t\n\r -~]": PARQUET,  # a text may start with those letters too
     b"%PDF-": "a PDF",
 }
 
@@ -37,7 +38,7 @@ def binary_format(path: str) -> str | None:
         return None
     with files.open_binary(path) as stream:
         start = stream.read(8)
-    return next((name for mark, name in _SIGNATURES.items() if start.startswith(mark)), None)
+    return next((name for mark, name in _SIGNATURES.items() if re.match(mark, start)), None)
 
 
 def require_text(path: str) -> None:

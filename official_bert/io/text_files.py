@@ -61,14 +61,14 @@ class _Unpacked(io.RawIOBase):
 
     def __init__(self, path: str, packed: io.BufferedReader) -> None:
         self._path, self._content = path, gzip.GzipFile(fileobj=packed)
-        self._packed = sys.maxsize if files.is_pipe(path) else files.size(path)
+        self._packed_bytes = packed.tell if packed.seekable() else lambda: sys.maxsize
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
         count = self._content.readinto(buffer)
-        limits.check_unpacked(self._path, self._content.tell(), self._packed)
+        limits.check_unpacked(self._path, self._content.tell(), self._packed_bytes())
         return count
 
 

@@ -11,7 +11,7 @@ from official_bert.io.tables.cells import as_text, tidy
 from official_bert.io.tables.table import MAX_COLUMNS, Row, Table, within_limits
 
 _BATCH_ROWS = 1024
-_BATCH_BYTES = 128 << 20
+_BATCH_BYTES = 64 << 20
 
 
 @contextlib.contextmanager

@@ -124,6 +124,8 @@ class _Guesses:
         if not pair and (named := self._by_name(_TEXT_NAMES, taken)):
             return named if len(named) == 1 else []
         free = self._free([*taken, *self._by_name(_LABEL_NAMES, taken)])
+        free = [i for i in free if not _ID_NAME.fullmatch(self._table.columns[i])]
+        free = [i for i in free if not self._cells[i][0].startswith(('{"', '[{"'))]
         wanted = 2 if pair else 1
         prose = [index for index in free if self._is_prose(index)]
         if not prose and not pair:  # perhaps a few sentences that repeat

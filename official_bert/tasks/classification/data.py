@@ -143,7 +143,8 @@ def _from_objects(rows: UnparsedRows) -> UnparsedRows:
         content = as_object(cell) or {}
         switches = {label_name(key): label_cells.yes_or_no(v) for key, v in content.items()}
         is_nested = any(as_object(item) or as_list(item) for item in as_list(cell) or [])
-        if is_nested or None in switches.values():
+        is_gap = "" in content.values() and not any(switches.values())
+        if is_nested or is_gap or None in switches.values():
             column = rows.source.names.label
             remedy = f", or name one key, as in --label_column={column}.{[*content, ''][0][:40]}"
             raise BertError(

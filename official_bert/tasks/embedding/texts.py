@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 
 from official_bert.batching.windows import TextPair
-from official_bert.errors import BertError, log
+from official_bert.errors import BertError, log, require
 from official_bert.io import files, formats, sources, text_files
 from official_bert.io.tables import Table
 from official_bert.tasks.embedding.settings import FeatureSettings
@@ -49,15 +49,17 @@ def _spans_lines(table: Table) -> bool:
     return any("\n" in cell for row in table for cell in row.cells)
 
 
-def _count_rows(table: Table) -> int:
+def _count_rows(table: Table, column: int) -> int:
     """Warns of an empty row, since only their order ties the outputs to the rows."""
     count, expected, gap = 0, table.header_line + 1, None
+    has_text = False
     cells_span = table.unit == "line" and table.format != "JSON Lines"
     for row in table:
-        count += 1
+        count, has_text = count + 1, has_text or bool(row.cells[column].strip())
         if row.line > expected:
             gap = gap or expected
         expected = row.line + 1 + (sum(c.count("\n") for c in row.cells) if cells_span else 0)
+    require(has_text, f"{table.path} has no texts in {table.columns[column]!r}. Check the column.")
     if gap:
         log.warning(
             f"{table.path}, {table.unit} {gap} is empty or a header, and gets no output. "
@@ -75,7 +77,7 @@ def open_texts(settings: FeatureSettings) -> tuple[Callable[[], Iterator[TextPai
     path, encoding = settings.input_file, settings.encoding
     if (table := _table(settings)) is not None:
         column = table.choose_column(settings.text_column, sources.TEXT_COLUMNS, "text_column")
-        sources.log_read(table, {"texts": (count := _count_rows(table))}, {"text": column})
+        sources.log_read(table, {"texts": (count := _count_rows(table, column))}, {"text": column})
         return lambda: ((row.cells[column], None) for row in table), count
     total = None if files.is_pipe(path) else sum(1 for _ in _lines(path, encoding))
     if total is not None:

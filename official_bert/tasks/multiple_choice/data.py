@@ -227,9 +227,9 @@ def read_questions(
         answers = [label if labelled else table.find(label_column or "", *_LABELS), opening]
         read = [*contexts, *columns, *(index for index in answers if index is not None)]
         _warn_of_unread_text(table, read, questions)
-    if bare := [question.line for question in questions if not question.context]:
-        first = f"{table.unit} {bare[0]}"
-        log.warning(f"{table.path}: {len(bare):,} questions are empty, as at {first}.")
+    if bare := [q.line for q in questions if not (q.passage if contexts[1:] else q.context)]:
+        parts, first = "passages" if contexts[1:] else "questions", f"{table.unit} {bare[0]}"
+        log.warning(f"{table.path}: {len(bare):,} {parts} are empty, as at {first}.")
     if labelled:
         labels = zip(questions, _labels(table, cells, questions), strict=True)
         questions = [question._replace(label=right) for question, right in labels]

@@ -69,6 +69,7 @@ def test_a_column_for_each_label(tmp_path):
         ("head,rest,label\nIt is good,So it is,a\nIt is bad,Oh it is,b\n", "Give --text_column"),
         ("text,topic,sentiment\nIt is good,a,b\nIt is bad,b,a\n", "Give --label_column"),
         ("text\nIt is good\n", "one column, so no labels.*--delimiter.*This task takes a table"),
+        ("id,label\n1,a\n2,b\n", "Give --text_column"),
         ("text,label\n", "a header but no rows"),
     ],
 )
