@@ -45,8 +45,10 @@ class Examples:
         )
         sizes = [(len(a) + 2, 0 if b is None else len(b) + separators) for a, b in segments]
         counts = np.array(sizes, np.int64).reshape(-1, 2)
+        ids = np.fromiter(itertools.chain.from_iterable(pieces), np.int32)
+        tokenizer.warn_of_unknown(ids)
         return cls(
-            np.fromiter(itertools.chain.from_iterable(pieces), np.int32),
+            ids,
             np.repeat(np.tile(np.array([0, second_segment], np.int8), len(counts)), counts.ravel()),
             _offsets(counts.sum(axis=1)),
             targets or {},
