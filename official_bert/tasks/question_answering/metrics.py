@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import re
 import string
 from collections.abc import Mapping, Sequence
@@ -15,8 +16,8 @@ from official_bert.tasks.base import Scores
 from official_bert.tasks.question_answering.data import Question
 from official_bert.tasks.question_answering.decoding import Decoded
 
+Answers = Sequence[Decoded]  # one a question, in order
 # By question id. An unanswerable question has no truths.
-Answers = Mapping[str, Decoded]
 Truths = Mapping[str, Sequence[str]]
 
 _ARTICLES = re.compile(r"\b(a|an|the)\b")
@@ -25,8 +26,9 @@ _METRICS = ("exact_match", "f1")
 _NO_ANSWER = "(no answer)"
 
 
-def _words(answer: str) -> list[str]:
-    return _ARTICLES.sub(" ", answer.lower().translate(_NO_PUNCTUATION)).split()
+@functools.lru_cache(maxsize=100_000)  # intervals score the same answers many times
+def _words(answer: str) -> tuple[str, ...]:
+    return tuple(_ARTICLES.sub(" ", answer.lower().translate(_NO_PUNCTUATION)).split())
 
 
 def question_scores(
@@ -35,7 +37,7 @@ def question_scores(
     """Exact match and F1 against the closest of the answers."""
     guess, truths = _words(prediction), [_words(answer) for answer in answers]
     if version_2:
-        truths = [truth for truth in truths if truth] or [[]]
+        truths = [truth for truth in truths if truth] or [()]
     counts, f1 = collections.Counter(guess), 0.0
     for truth in truths:
         if truth or guess:
@@ -87,10 +89,16 @@ def best_null_thresholds(
     return results
 
 
-def prediction_files(answers: Answers, version_2: bool) -> dict[str, Any]:
+def _by_id(questions: Sequence[Question], answers: Answers) -> dict[str, Decoded]:
+    return {question.id: answer for question, answer in zip(questions, answers, strict=True)}
+
+
+def prediction_files(
+    questions: Sequence[Question], answers: Answers, version_2: bool
+) -> dict[str, Any]:
     """The content of each JSON file, by its name."""
     contents: dict[str, dict[str, Any]] = collections.defaultdict(dict)
-    for key, decoded in answers.items():
+    for key, decoded in _by_id(questions, answers).items():
         contents["predictions.json"][key] = decoded.answer.text
         contents["nbest_predictions.json"][key] = [
             {"text": candidate.text, "probability": probability, **candidate._asdict()}
@@ -106,17 +114,18 @@ def score_answers(questions: Sequence[Question], answers: Answers, version_2: bo
     truths = {q.id: q.answers for q in questions if q.answers is not None}
     if not truths:
         return {}
-    scores = score(truths, {key: a.answer.text for key, a in answers.items()}, version_2)
+    found = _by_id(questions, answers).items()
+    scores = score(truths, {key: a.answer.text for key, a in found}, version_2)
     if version_2:
-        best = {key: a.best_span.text if a.best_span else "" for key, a in answers.items()}
-        odds = {key: a.null_odds for key, a in answers.items()}
+        best = {key: a.best_span.text if a.best_span else "" for key, a in found}
+        odds = {key: a.null_odds for key, a in found}
         scores |= best_null_thresholds(truths, best, odds)
     return {**scores, "questions": len(truths)}
 
 
 def report(dev: Dataset[Question], answers: Answers, scores: Scores, version_2: bool) -> Report:
     """A mistake is an answer that shares no word with any right one."""
-    scored = [(q, answers[q.id]) for q in dev.records if q.answers is not None]
+    scored = [(q, a) for q, a in zip(dev.records, answers, strict=True) if q.answers is not None]
     mistakes = [
         Mistake(
             f"{question.text}\n{question.context}",

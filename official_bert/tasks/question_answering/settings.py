@@ -9,10 +9,15 @@ class QuestionAnsweringSettings(FineTuningSettings):
         *("doc_stride", "max_query_length", "max_answer_length", "n_best_size"),
         *("version_2_with_negative", "null_score_diff_threshold"),
     )
-    result_files = ("predictions.json", "nbest_predictions.json", "null_odds.json")
+    result_files = (
+        *("predictions.json", "nbest_predictions.json", "null_odds.json"),
+        "predictions.jsonl",
+    )
 
     train_file: Source = setting(None, "Questions to train on, as SQuAD JSON or as a table.")
-    eval_file: Source = setting(None, "Questions with answers, to score. Default: predict_file.")
+    eval_file: Source = setting(
+        None, "Questions to score. Default: predict_file, or some held out."
+    )
     predict_file: Source = setting(None, "Questions to answer. If it has answers, they are scored.")
     do_predict: bool = setting(False, "Answer the questions of predict_file.")
     predict_batch_size: int = setting(8, PREDICTION_BATCH, alias="eval_batch_size")
@@ -47,6 +52,11 @@ class QuestionAnsweringSettings(FineTuningSettings):
     def dev_source(self) -> Source:
         """The 2018 script had only `--predict_file`."""
         return self.eval_file or self.predict_file
+
+    @property
+    def keeps_2018_defaults(self) -> bool:
+        """The 2018 script required these two flags, which a model of today does not need."""
+        return bool(self.bert_config_file and self.vocab_file)
 
     def check(self) -> None:
         super().check()

@@ -15,6 +15,7 @@ from official_bert.io import sources, text_files
 from official_bert.io.sources import Dataset
 from official_bert.modeling.heads import Network
 from official_bert.report import Report
+from official_bert.report.content import Baseline
 from official_bert.settings import Source
 from official_bert.tasks.base import DEV, TRAIN, Annotated, Scores, Task, load_network, predicting
 from official_bert.tasks.model import Model, Texts, for_each
@@ -36,8 +37,21 @@ _RECORD_ORDER_SEED = 12345
 
 def _best_answers(answers: Answers, key: str) -> list[dict[str, Any]]:
     """`key` names the answer's text."""
-    best = (decoded.answer for decoded in answers.values())
+    best = (decoded.answer for decoded in answers)
     return [{key: a.text, "start": a.start, "end": a.end, "score": a.score} for a in best]
+
+
+class _Ensemble(Predictor):
+    """Its logits are the mean of its members'."""
+
+    def __init__(self, networks: list[Network], hardware: Hardware, batch_size: int | None) -> None:
+        super().__init__(networks[0], hardware, batch_size)
+        self._others = [Predictor(network, hardware, batch_size) for network in networks[1:]]
+
+    def predict(self, examples: Examples, on_batch: Any = None) -> dict[str, np.ndarray]:
+        each = [other.predict(examples) for other in self._others]
+        each.insert(0, super().predict(examples, on_batch))
+        return {name: np.mean([own[name] for own in each], axis=0) for name in each[0]}
 
 
 class QuestionAnsweringModel(Model):
@@ -93,14 +107,19 @@ class QuestionAnsweringTask(Task):
     def read(self, source: Source, split: str) -> Dataset[Question]:
         if self._dev and source == self.settings.dev_source:
             return self._dev
-        path, encoding = sources.name_of(source), self.settings.encoding
-        table = data.open_questions(source, encoding)
-        read = data.read_training_questions if split == TRAIN else data.read_questions
-        questions = Dataset(read(table or source, self._version_2, encoding), path, table)
+        path, options = sources.name_of(source), (self.settings.encoding, self.settings.delimiter)
+        held_out = sources.open_held_out(source, data.ROW_COLUMNS)
+        questions = data.read(held_out or source, self._version_2, split == TRAIN, *options)
         if split == DEV and all(question.answers is None for question in questions.records):
             raise BertError(f"{path} has no answers to score. Give an --eval_file that has some.")
         self._dev = questions if split == DEV else self._dev
         return questions
+
+    def groups(self, records: Dataset[Question]) -> list[str]:
+        return [question.context for question in records.records]
+
+    def as_rows(self, records: Dataset[Question]) -> list[dict[str, Any]]:
+        return [question.as_row() for question in records.records]
 
     def _load_member(self, name: str) -> Network:
         other = open_model(name).borrowing_from(self.model).resolved(Overrides())
@@ -112,25 +131,17 @@ class QuestionAnsweringTask(Task):
         return load_network(other, self.build)
 
     def predictor(self, network: Network, hardware: Hardware, use: str) -> Callable[..., Any]:
-        """An ensemble's logits are the mean of its members'."""
         names = filter(None, map(str.strip, (self.settings.ensemble_checkpoints or "").split(",")))
         with hardware.scope():
             self._ensemble = self._ensemble or [self._load_member(name) for name in names]
-        size = self.settings.batch_size(use)
-        members = [Predictor(member, hardware, size) for member in (network, *self._ensemble)]
-
-        def mean(examples: Examples, title: str | None = None) -> dict[str, np.ndarray]:
-            each = [member(examples, title) for member in members]
-            return {name: np.mean([own[name] for own in each], axis=0) for name in each[0]}
-
-        return mean
+        return _Ensemble([network, *self._ensemble], hardware, self.settings.batch_size(use))
 
     def encode(self, records: Dataset[Question]) -> Windows:
         return make_windows(self.tokenizer, records.records, self.settings)
 
     def training_examples(self, records: Dataset[Question]) -> Examples:
-        random.Random(_RECORD_ORDER_SEED).shuffle(records.records)
-        self._train = self.encode(records)
+        random.Random(_RECORD_ORDER_SEED).shuffle(shuffled := list(records.records))
+        self._train = self.encode(Dataset(shuffled))
         count = len(self._train.examples)
         log.info(f"{len(records.records):,} training questions make {count:,} windows.")
         return self._train.examples
@@ -140,6 +151,7 @@ class QuestionAnsweringTask(Task):
         run.write(f"{name}.tf_record", write_records, examples, self.length, scalars)
 
     def on_training_start(self, run: Run) -> None:
+        super().on_training_start(run)
         windows, examples = self._train, self._train.examples
         no_span = [int(question.span is None) for question in windows.questions]
         impossible = np.repeat(no_span, np.diff(windows.first_windows))
@@ -150,13 +162,21 @@ class QuestionAnsweringTask(Task):
         starts, ends = (np.split(outputs[name], splits) for name in ("start_logits", "end_logits"))
         logits = list(map(WindowLogits, starts, ends, *zip(*inputs.parts, strict=True)))
         by_question = (logits[a:b] for a, b in itertools.pairwise(inputs.first_windows))
-        return {
-            q.id: decode(q.context, pieces.starts, pieces.ends, own, self.settings)
+        return [
+            decode(q.context, pieces.starts, pieces.ends, own, self.settings)
             for q, pieces, own in zip(inputs.questions, inputs.contexts, by_question, strict=True)
-        }
+        ]
 
     def score(self, records: Dataset[Question], answers: Answers) -> Scores:
         return metrics.score_answers(records.records, answers, self._version_2)
+
+    def compared_with(self, train: Any, dev: Dataset[Question]) -> list[Baseline]:
+        """Never answering, where that is allowed, and otherwise the context's first words."""
+        name, count = ("no answer", 0) if self._version_2 else ("first words", 10)
+        truths = {q.id: q.answers for q in dev.records if q.answers is not None}
+        guesses = {q.id: " ".join(q.context.split()[:count]) for q in dev.records}
+        scores = metrics.score(truths, guesses, self._version_2)
+        return [Baseline(name, scores, ["f1"], chance="f1")]
 
     def report(self, records: Dataset[Question], answers: Answers, scores: Scores) -> Report:
         return metrics.report(records, answers, scores, self._version_2)
@@ -167,10 +187,16 @@ class QuestionAnsweringTask(Task):
         answers = run.evaluation.answers[""] if is_dev and settings.do_eval else None
         answers = answers or self.predict(windows, predicting(run))
         self._write_records(run, "eval", windows.examples)
-        for name, content in metrics.prediction_files(answers, self._version_2).items():
+        contents = metrics.prediction_files(records.records, answers, self._version_2)
+        for name, content in contents.items():
             run.write(name, text_files.write_json, content, 4)
-        for question in records.records if settings.verbose_logging else ():
-            log.info(f"{question.id}: {question.text!r} {answers[question.id].answer.text!r}")
+        if table := records.table:
+            rows = zip(table, _best_answers(answers, "prediction"), strict=True)
+            objects = (sources.with_columns(table, row, answer) for row, answer in rows)
+            run.write("predictions.jsonl", sources.write_json_lines, objects)
+        if settings.verbose_logging:
+            for question, decoded in zip(records.records, answers, strict=True):
+                log.info(f"{question.id}: {question.text!r} {decoded.answer.text!r}")
         if not settings.do_eval and (scores := self.score(records, answers)):
             run.write_results(scores, self.report(records, answers, scores))
 

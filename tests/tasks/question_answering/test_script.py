@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from tests.samples import MINI, WORDS, marked_questions, question, write_squad
-from tests.support import MINI_BERT, read_records, read_results, refusal, run
+from tests.support import FIXTURES, MINI_BERT, read_records, read_results, refusal, run, untraced
+from tests.task_support import read_predictions, write_json_lines
 from tests.tasks.question_answering.sample import WINDOWS, QuestionAnswering
 
 TRAIN = {"init_checkpoint": MINI_BERT, "do_train": True, "train_batch_size": 8, **WINDOWS}
@@ -130,3 +131,33 @@ def test_a_model_without_a_span_head_does_not_predict(tmp_path):
         "run_squad", "--do_predict", init_checkpoint=MINI_BERT, output_dir=tmp_path, **flags
     )
     assert "no trained head" in error
+
+
+def test_held_out_questions_are_scored_again_later(folder, tmp_path):
+    flags = {"train_file": write_squad(tmp_path / "a.json", marked_questions(10, length=10))}
+    flags |= {**TRAIN, "init_checkpoint": folder, "num_train_epochs": 1}
+    with untraced():
+        run("run_squad", "--do_eval", **flags, held_out_fraction=0.2, output_dir=tmp_path)
+        first = read_results(tmp_path)
+        run("run_squad", "--do_eval", encoding="utf-16", output_dir=tmp_path)
+    assert read_results(tmp_path) == first and first["questions"] == 2
+
+
+def test_a_lone_surrogate_is_answered_and_logged(folder, tmp_path):
+    flags = {"init_checkpoint": folder, "predict_file": FIXTURES / "cases/lone_surrogate.json"}
+    result = run("run_squad", "--do_predict", "--verbose_logging", **flags, output_dir=tmp_path)
+    assert b"Who" in (result.out + result.err).encode() and "\x1b" not in result.out + result.err
+    assert list(json.loads((tmp_path / "predictions.json").read_text())) == ["\ud83d\x1b[31m"]
+
+
+def test_a_tables_other_columns_are_kept(folder, tmp_path):
+    row = {"question": "what", "context": f"{WORDS[6]} {WORDS[0]}", "score": 7}
+    flags = {"init_checkpoint": folder, "predict_file": write_json_lines(tmp_path / "a", [row])}
+    run("run_squad", "--do_predict", **flags, null_score_diff_threshold=100, output_dir=tmp_path)
+    (found,) = read_predictions(tmp_path)
+    assert (found["prediction"], found["context"], found["score_2"]) == (
+        WORDS[0],
+        row["context"],
+        7,
+    )
+    assert json.loads((tmp_path / "predictions.json").read_text()) == {"1": WORDS[0]}
