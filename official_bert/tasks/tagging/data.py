@@ -1,115 +1,318 @@
-"""Sentences from a table, the tags that a model must learn, and a file's tags in its spelling."""
+"""Tagged sentences from tables: a sentence in each row, a word in each row, or texts with spans."""
 
-import collections
 import dataclasses
+import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
-from official_bert.errors import BertError, first_few, log, require
+from official_bert.errors import BertError, log, require
+from official_bert.io import files, formats, sources, text_files
 from official_bert.io.sources import Dataset
-from official_bert.io.tables import Row, Table, as_list
-from official_bert.tasks.tagging import entities
+from official_bert.io.tables import Row, Table, as_list, as_value, delimited, name_key
+from official_bert.io.tables.cells import as_object
+from official_bert.io.tables.table import listed
+from official_bert.settings import Source
+from official_bert.tasks.tagging import conll, entities, span_exports, windows
 from official_bert.tasks.tagging.conll import Sentence
-from official_bert.tasks.tagging.entities import OUTSIDE
+from official_bert.tasks.tagging.settings import TaggingSettings
+from official_bert.tokenization import Tokenizer
 
-MAX_TAGS = 5000
-WORD_COLUMNS = ("tokens", "words")
-TAG_COLUMNS = ("tags", "ner_tags", "labels", "ner", "upos", "pos_tags")
+FORMATS = "CoNLL or CoNLL-U", f"{formats.TABLES} of words and tags, or of texts and spans"
+WORD_COLUMNS = ("tokens", "words", "token", "word", "form")
+TEXT_COLUMNS = (*sources.TEXT_COLUMNS, "data.text", "data")
+ROW_COLUMNS = ("document", "tokens", "tags"), ("document", "text", "spans")  # of `as_row`
+_TAG_COLUMNS = (
+    *("tags", "ner_tags", "ner_tag", "ner", "entities", "ents", "spans", "labels", "label", "tag"),
+    *("word_labels", "entity", "annotations", "completions", "upos", "pos_tags", "pos"),
+)
+_SENTENCE_COLUMNS = (
+    *("sentence_id", "sentence #", "sentence_idx", "sentence_index", "sentence_number"),
+    *("sentence_num", "sentence_no", "sent_id", "sent_idx", "sent", "sentence"),
+)
+_DOCUMENT_COLUMNS = ("document", "document_id", "doc_id", "doc")
+_NAMES = (*WORD_COLUMNS, *TEXT_COLUMNS, *_TAG_COLUMNS, *_SENTENCE_COLUMNS)
 
-_LOWER_CASE_PREFIX = re.compile(r"o$|[bies]-")
+_TABLE_SUFFIXES = (".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".xls")
+_JSON_START = re.compile(r'\s*(\{\s*"[^\t]*":|\[\s*[\[{]\s*"|\["[^\t]*",)')
+_LINES_SNIFFED = 500
 
 
-def listed_cell(table: Table, row: Row, column: int) -> list[str]:
-    if (items := as_list(row.cells[column])) is None:
-        raise BertError(
-            f"{table.where(row)}: {table.columns[column]!r} has {row.cells[column][:40]!r}. "
-            'Give a list with an item for each word, such as ["In", "Paris"].'
-        )
+class Columns(NamedTuple):
+    """By their roles, as the log calls them."""
+
+    words: int
+    tags: int | None
+    sentences: int | None = None
+    documents: int | None = None
+
+
+def counts(sentences: Sequence[Sentence], marks_entities: bool = False) -> dict[str, int]:
+    found = {"sentences" if sentences[0].text is None else "texts": len(sentences)}
+    if 1 < (documents := len({each.document for each in sentences})) < len(sentences):
+        found["documents"] = documents
+    found["words"] = sum(len(each.words) for each in sentences)
+    if marks_entities:
+        found["entities"] = sum(len(entities.spans(each.tags)) for each in sentences)
+    return found
+
+
+def as_row(sentence: Sentence, tokenizer: Tokenizer) -> dict[str, Any]:
+    if sentence.text is None:
+        return {"document": sentence.document, "tokens": sentence.words, "tags": sentence.tags}
+    words = windows.passage_of_text(tokenizer, sentence.text)[1]
+    spans = [[words[a][0], words[b - 1][1], kind] for kind, a, b in entities.spans(sentence.tags)]
+    return {"document": sentence.document, "text": sentence.text, "spans": spans}
+
+
+def head_of(path: str, encoding: str | None) -> list[str]:
+    text_files.refuse_pipe(path)
+    return list(itertools.islice(text_files.read_lines(path, encoding=encoding), _LINES_SNIFFED))
+
+
+def _items(cell: str, count: int | None = None) -> list[str]:
+    """A list, or text with spaces between its items. `count` tags may have commas instead."""
+    if (items := as_list(cell)) is not None:
+        return items
+    items = cell.split()
+    if count and (len(items) != count or all(item[-1] == "," for item in items[:-1])):
+        with_commas = [item.strip() for item in cell.split(",")]
+        return with_commas if len(with_commas) == count else items
     return items
 
 
-def read_sentences(table: Table, words_column: int, tags_column: int) -> Dataset[Sentence]:
-    """A row has one sentence, which is a document of its own."""
+def _words_beside(cells: Sequence[str]) -> int | None:
+    """The first cell with several words and a tag for each in the last cell."""
+    sizes = [len(_items(cell)) for cell in cells[:-1]]
+    return next((i for i, n in enumerate(sizes) if 1 < n == len(_items(cells[-1], n))), None)
+
+
+def _is_a_sentence(cells: Sequence[str]) -> bool:
+    is_long = len(cells) > 1 and any(len(_items(cell)) > 2 for cell in cells)
+    return is_long or _words_beside(cells) is not None
+
+
+def has_table_header(lines: Sequence[str]) -> bool:
+    """One that CoNLL would not have: with commas, or with a column that marks the sentences."""
+    for line in [line for line in lines if line.strip()][:5]:
+        keys = {name_key(cell.strip('"')) for cell in re.split("[\t,;|]", line[:10_000])}
+        has_words = any(map(conll.WORD_NAME.fullmatch, keys))
+        has_tags = any(map(conll.TAG_NAME.fullmatch, keys)) and "\t" not in line
+        if has_words and (has_tags or keys & set(map(name_key, _SENTENCE_COLUMNS))):
+            return True
+    return False
+
+
+def is_table(source: Source, settings: TaggingSettings) -> bool:
+    """Any other file of tagged words is CoNLL, whatever it is called."""
+    if not isinstance(source, str) or sources.is_table(source, _TABLE_SUFFIXES):
+        return True
+    if source.lower().endswith(".spacy"):
+        raise formats.WrongFormat(
+            f"{source} is a DocBin of spaCy. Write each Doc.to_json() on a line of a .jsonl file."
+        )
+    if files.is_pipe(source):
+        return False
+    if formats.binary_format(source):
+        return True
+    lines = [line for line in head_of(source, settings.encoding) if line.strip()]
+    if _JSON_START.match("".join(lines[:5])) or has_table_header(lines):
+        return True
+    mark = delimited.named(settings.delimiter) or "\t"
+    rows = [line.rstrip().split(mark) for line in lines]
+    if mark not in "\t " and any(len(cells) > 1 for cells in rows):
+        return True
+    if sources.is_table(source, (".csv",)) and not any("\t" in line for line in lines):
+        return 2 * sum("," in line or ";" in line for line in lines) > len(lines)
+    rows = [cells for cells in rows if not cells[0].startswith("#")]
+    rows = rows if rows and _is_a_sentence(rows[0]) else rows[1:]  # the first may be a header
+    return 2 * sum(map(_is_a_sentence, rows)) > len(rows)
+
+
+def open_table(source: Source, settings: TaggingSettings) -> Table:
+    names = [*filter(None, (settings.text_column, settings.label_column)), *_NAMES]
+    table = sources.open_source(source, names, settings.encoding, settings.delimiter)
+    if not table.has_header or table.find(*names) is not None:
+        return table
+    if _words_beside(table.columns) is None:
+        return table
+    # A first sentence whose tags no other has can pass for a header.
+    rows, numbers = table.rows, [str(n) for n in range(1, len(table.columns) + 1)]
+    first = [Row(1, table.columns)]
+    return dataclasses.replace(
+        table, columns=numbers, has_header=False, rows=lambda: itertools.chain(first, rows())
+    )
+
+
+def _head(table: Table) -> list[Row]:
+    return list(itertools.islice(table, _LINES_SNIFFED))
+
+
+def _is_one_word(cell: str) -> bool:
+    return len(cell.split()) < 2 and not as_list(cell)
+
+
+def _in_documents(pairs: Iterator[tuple[Row, Sentence]], column: int | None) -> list[Sentence]:
+    """Without a column that says otherwise, each sentence is a document of its own."""
+    numbers: dict[str | int, int] = {}
     sentences = []
+    for row, sentence in pairs:
+        key = (column is not None and row.cells[column].strip()) or row.line
+        if sentence.words:
+            document = numbers.setdefault(key, len(numbers))
+            sentences.append(dataclasses.replace(sentence, document=document))
+    return sentences
+
+
+def _sentence_rows(table: Table, columns: Columns) -> Iterator[tuple[Row, Sentence]]:
     for row in table:
-        words, tags = (listed_cell(table, row, column) for column in (words_column, tags_column))
+        words = _items(row.cells[columns.words])
+        tags = [tag.strip() for tag in _items(row.cells[columns.tags or 0], len(words))]
         if len(words) != len(tags) or not all(tags):
             raise BertError(
                 f"{table.where(row)}: {len(words)} words, but {sum(map(bool, tags))} tags. "
                 "Give each word one tag."
             )
-        if words:
-            sentences.append(Sentence(words, tags, [row.line] * len(words), row.line))
-    require(sentences, f"{table.path} has no words. Check --text_column.")
-    if all(tag.isdecimal() for sentence in sentences for tag in sentence.tags):
+        yield row, Sentence(words, tags, [row.line] * len(words), row.line)
+
+
+def _word_rows(table: Table, columns: Columns) -> Iterator[tuple[Row, Sentence]]:
+    """A sentence starts at a new value in its column. Without one, it starts at an empty row."""
+    groups: list[list[Row]] = []
+    marks = [column for column in (columns.sentences, columns.documents) if column is not None]
+    for row in table:
+        own = groups[-1] if groups else None
+        if (
+            not own
+            or any(row.cells[i].strip() not in ("", own[0].cells[i].strip()) for i in marks)
+            or (columns.sentences is None and row.line > own[-1].line + 1)
+        ):
+            groups.append(own := [])
+        own.append(row)
+        if columns.tags is not None and not row.cells[columns.tags].strip():
+            raise BertError(
+                f"{table.where(row)}: {row.cells[columns.words][:40]!r} has no tag. Add it, or "
+                "name another --label_column."
+            )
+    if len(groups) == 1 and columns.sentences is None:
         log.warning(
-            f"{table.path}: the tags are numbers, so each word is scored alone. For entities, "
-            "give names such as B-PER."
+            f"{table.path} has a word in each row, and is read as one sentence. To separate "
+            "sentences, add a column called sentence_id."
         )
-    return Dataset(sentences, table.path, table)
+    for own in groups:
+        words = [row.cells[columns.words].strip() for row in own]
+        tags = [] if columns.tags is None else [row.cells[columns.tags].strip() for row in own]
+        yield own[0], Sentence(words, tags, [row.line for row in own], own[0].line)
 
 
-def _tidied(tag: str) -> str:
-    return tag[0].upper() + tag[1:] if _LOWER_CASE_PREFIX.match(tag) else tag
+def _sentence_column(table: Table, words: int) -> int | None:
+    """An `id` marks sentences only if it stays the same from one word to the next."""
+    if (found := table.find(*_SENTENCE_COLUMNS)) is not None and found != words:
+        return found
+    found = table.find("id") if table.has_header else 0
+    ids = [] if found in (None, words) else [row.cells[found or 0] for row in _head(table)]
+    return found if 2 * len(list(itertools.groupby(ids))) < len(ids) else None
 
 
-def _refuse_first(file: Dataset[Sentence], is_wrong: Callable[[str], bool], fault: str) -> None:
-    wrong = set(filter(is_wrong, {tag for sentence in file.records for tag in sentence.tags}))
-    for sentence in file.records if wrong else ():
-        for number, tag in zip(sentence.line_numbers, sentence.tags, strict=True):
-            if tag in wrong:
-                raise BertError(f"{file.path}, {file.where(number)}: the tag {tag[:40]!r} {fault}")
+def _has_a_word_a_row(table: Table, words: int) -> bool:
+    cells = [row.cells[words] for row in _head(table)]
+    return sum(map(_is_one_word, cells)) > 0.8 * len(cells)
 
 
-def _entity_tag(tag: str) -> str:
-    """A bare `PER` is read as `I-PER`."""
-    tag = _tidied(tag)
-    return tag if tag == OUTSIDE or entities.has_prefix(tag) else f"I-{tag}"
+def _spacy_sentences(table: Table, column: int, key: str) -> Iterator[tuple[Row, Sentence]]:
+    """The training JSON of spaCy 2 has a document in each row."""
+    for row in table:
+        try:
+            for sentence in (s for each in as_value(row.cells[column]) for s in each["sentences"]):
+                words, tags = ([str(one[k]) for one in sentence["tokens"]] for k in ("orth", key))
+                yield row, Sentence(words, tags, [row.line] * len(words), row.line)
+        except (KeyError, TypeError):
+            raise formats.WrongFormat(
+                f"{table.where(row)}: its paragraphs have no sentences whose tokens have 'orth' "
+                f"and {key!r}, as spaCy's do."
+            ) from None
 
 
-def find_labels(file: Dataset[Sentence], column: str) -> list[str]:
-    """The tags of a training file. Entities get the IOB2 tags, whatever the file's scheme."""
-    counts = collections.Counter(tag for sentence in file.records for tag in sentence.tags)
-    if not 1 < len(counts) <= MAX_TAGS:
+def _tags_column(table: Table, given: str | None, recorded: str | None) -> int:
+    if not given and not table.has_header and len(table.columns) > 1:
+        return len(table.columns) - 1
+    return table.choose_column(given, [*filter(None, [recorded]), *_TAG_COLUMNS], "label_column")
+
+
+def _words_column(table: Table, given: str | None, tags: int, usual: Sequence[str]) -> int:
+    if not given and not table.has_header:
+        rows = [[*row.cells[:tags], row.cells[tags]] for row in _head(table)]
+        if (
+            found := next((i for i in map(_words_beside, rows) if i is not None), None)
+        ) is not None:
+            return found
+        if tags == 1:
+            return 0
+    return table.choose_column(given, usual, "text_column")
+
+
+def read_tagged(
+    source: Source, settings: TaggingSettings, tokenizer: Tokenizer
+) -> tuple[Dataset[Sentence], Columns]:
+    table = open_table(source, settings)
+    text, label, recorded = settings.text_column, settings.given("label_column"), None
+    if not (settings.label_column or "").isdigit():  # a number was recorded from a CoNLL file
+        recorded = settings.label_column
+    documents = table.find(*_DOCUMENT_COLUMNS)
+    if (nested := table.find("paragraphs")) is not None:
+        columns = Columns(nested, nested)
+        pairs = _spacy_sentences(table, nested, label or recorded or "ner")
+    else:
+        tags = _tags_column(table, label, recorded)
+        values = (as_value(row.cells[tags]) for row in table if row.cells[tags].strip(" []"))
+        first = next(values, [[]])  # only spans may be empty in every row
+        if span_exports.are_spans(first):
+            words = _words_column(table, text, tags, TEXT_COLUMNS)
+            _refuse_objects(table, words)
+            columns = Columns(words, tags, documents=documents)
+            pairs = span_exports.read(table, (words, tags), tokenizer)
+        else:
+            words = _words_column(table, text, tags, (*WORD_COLUMNS, *TEXT_COLUMNS))
+            columns = Columns(words, tags, documents=documents)
+            if first is None and _has_a_word_a_row(table, words):
+                columns = columns._replace(sentences=_sentence_column(table, words))
+                pairs = _word_rows(table, columns)
+            else:
+                _refuse_one_label_a_text(table, tags)
+                pairs = _sentence_rows(table, columns)
+    sentences = _in_documents(pairs, columns.documents)
+    require(sentences, f"{table.path} has no words. Check --text_column.")
+    return Dataset(sentences, table.path, table), columns
+
+
+def _refuse_objects(table: Table, texts: int) -> None:
+    """Label Studio keeps a text in `data`, under a key of the user's choice."""
+    if table.columns[texts] == "data" and (keys := as_object(next(iter(table)).cells[texts])):
         raise BertError(
-            f"{file.path}: column {column} has {len(counts):,} different tags, but a "
-            f"tagger learns 2 to {MAX_TAGS:,}. Name the column of tags with --label_column."
+            f"{table.path}: 'data' has the keys {listed(list(keys))}. Name that of the text, as in "
+            f"--text_column=data.{next(iter(keys))[:40]}."
         )
-    usual = {tag for tag in counts if _tidied(tag) in (OUTSIDE, _entity_tag(tag))}
-    if 2 * sum(counts[tag] for tag in usual) < counts.total():
-        return sorted(counts)
-    if any(tag[1:2] == "-" for tag in usual):
-        fault = "is not like the others, which are O or start as B-, I-, E- or S-. Correct it."
-        _refuse_first(file, lambda tag: tag not in usual, fault)
-    kinds: dict[str, str] = {}
-    for tag, _ in counts.most_common():  # the commonest spelling wins
-        if (kind := entities.role(_entity_tag(tag)).label) is not None:
-            kinds.setdefault(kind.casefold(), kind)
-    return [OUTSIDE] + [entities.prefixed(p, kind) for kind in sorted(kinds.values()) for p in "BI"]
 
 
-def in_model_spelling(file: Dataset[Sentence], labels: Sequence[str]) -> list[Sentence]:
-    """The sentences, with entities in IOB2. An unknown tag or kind of entity is refused."""
-    marks_entities = entities.marks_entities(labels)
-    spellings = {label: label for label in labels}
-    if marks_entities:
-        kinds = {entities.role(label).label for label in labels}
-        spellings = {OUTSIDE: OUTSIDE} | {
-            (tag := entities.prefixed(prefix, kind)).casefold(): tag
-            for kind in sorted(kind for kind in kinds if kind is not None)
-            for prefix in "BIESLUM"
-        }
+def _refuse_one_label_a_text(table: Table, tags: int) -> None:
+    if all(_is_one_word(row.cells[tags].replace(",", " ")) for row in _head(table)):
+        raise formats.WrongFormat(
+            f"{table.path} has no column called tags with a tag for each word: "
+            f"{table.columns[tags]!r} has one label for a whole text, as a classifier needs."
+        )
 
-    def spelled(tag: str) -> str:
-        if marks_entities and (tag := _entity_tag(tag)) != OUTSIDE:
-            tag = tag.casefold()
-        return spellings.get(tag, "")
 
-    listed = first_few(labels)
-    fault = f"is not among the model's ({listed}). Correct it, or train on a file that has it."
-    _refuse_first(file, lambda tag: not spelled(tag), fault)
-    convert: Callable[[list[str]], list[str]] = entities.to_iob2 if marks_entities else list
-    return [
-        dataclasses.replace(sentence, tags=convert([spelled(tag) for tag in sentence.tags]))
-        for sentence in file.records
-    ]
+def read_words(table: Table, given: str | None) -> tuple[Dataset[Sentence], Columns] | None:
+    """The sentences to tag, if the table has a word in each row and a column that marks them."""
+    words = table.find(given) if given else table.find(*WORD_COLUMNS, "text")
+    if words is None or not _has_a_word_a_row(table, words):
+        return None
+    marks = _sentence_column(table, words)
+    # A column called sentence may have the text to tag.
+    if marks is None or any(len(row.cells[marks].split()) > 3 for row in _head(table)):
+        return None
+    columns = Columns(words, None, marks, table.find(*_DOCUMENT_COLUMNS))
+    sentences = _in_documents(_word_rows(table, columns), columns.documents)
+    if all(len(sentence.words) == 1 for sentence in sentences):
+        return None
+    return Dataset(sentences, table.path, table), columns

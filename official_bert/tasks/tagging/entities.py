@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from official_bert.io.sources import Dataset
-from official_bert.report.content import ClassScores, Confusion, Counts, Mistake, Report
+from official_bert.report.content import Baseline, ClassScores, Confusion, Counts, Mistake, Report
 from official_bert.tasks.tagging.conll import Sentence
 
 Tags = Sequence[Sequence[str]]  # of each word in each sentence
@@ -101,6 +101,25 @@ def score(truths: Tags, guesses: Tags, entities: bool = True) -> dict[str, float
     total = Counts(*map(sum, zip((0, 0, 0), *counts, strict=True)))
     scores |= {"eval_precision": total.precision, "eval_recall": total.recall}
     return {**scores, "eval_f1": total.f1}
+
+
+def baselines(
+    train: Sequence[Sentence] | None, dev: Sequence[Sentence], entities: bool
+) -> list[Baseline]:
+    """The most common tag for every word; and for each word, its most common in training."""
+    known = train or dev
+    usual = collections.Counter(tag for each in known for tag in each.tags).most_common(1)[0][0]
+
+    def scored(tags: dict[str, str]) -> dict[str, float]:
+        guesses = [[tags.get(word, usual) for word in each.words] for each in dev]
+        return score([each.tags for each in dev], guesses, entities)
+
+    found = [Baseline("majority", scored({}), ["eval_f1"], chance="eval_f1")]
+    if train:
+        pairs = (pair for each in train for pair in zip(each.words, each.tags, strict=True))
+        by_word = dict(pair for pair, _ in reversed(collections.Counter(pairs).most_common()))
+        found.append(Baseline("word lookup", scored(by_word), ["eval_f1"]))
+    return found
 
 
 def _mistakes(

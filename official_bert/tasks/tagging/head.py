@@ -30,7 +30,7 @@ class Tagging(TokenNetwork):
         encoder_seed, head_seed = split_seed(seed, 2)
         layout = self.bert.lay_out(batch.tokens, layout_type)
         hidden = self.bert.for_token_heads(self.bert.encode(layout, encoder_seed)[-1])
-        hidden = dropout(hidden, self.bert.config.hidden_dropout_prob, head_seed)
+        hidden = dropout(hidden, self.bert.config.head_dropout(), head_seed)
         return {"logits": layout.per_sequence(self.head(hidden))}
 
     def token_losses(self, tags: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:

@@ -9,11 +9,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from official_bert.export.sequences import Segment, Tensors
+from official_bert.export.sequences import Segment, Tensors, require
 from official_bert.export.signatures import Served, Signatures, Windows, first_largest, take_rows
 from official_bert.tasks.tagging import entities
 from official_bert.tasks.tagging.windows import window_stride
 from official_bert.tokenization.in_graph import Pieces, true_at, valid_utf8
+
+MAX_PADDING = 2_000_000  # entries of one output. Over the five outputs, each takes 64 bytes
 
 
 def _best_tags(served: Served, pieces: Pieces) -> Tensors:
@@ -56,21 +58,43 @@ def _spans(labels: Sequence[str], tags: tf.Tensor, texts: tf.Tensor) -> tuple[tf
     return tf.gather(names, firsts), firsts, true_at(inside & tf.concat([breaks, [True]], 0))
 
 
-def _slices(texts: tf.Tensor, starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
-    """[B] and two [B, most] of character offsets. Cutting by bytes takes no scan for each span."""
+def _slices(texts: tf.Tensor, owners: tf.Tensor, starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
+    """[B], and each span's text number and character offsets, [E]. Cutting bytes takes no scan."""
     texts = valid_utf8(texts) + " "
     # With int32 splits, this op crashes TensorFlow 2.12.
     rows, _, byte_offsets = tf.raw_ops.UnicodeDecodeWithOffsets(input=texts, input_encoding="UTF-8")
-    rows = tf.cast(rows, tf.int32)
-    first, last = (tf.gather(byte_offsets, rows[:-1, None] + side) for side in (starts, ends))
-    return tf.strings.substr(texts[:, None], first, last - first)
+    origins = tf.gather(tf.cumsum(tf.strings.length(texts), exclusive=True), owners)
+    characters = tf.gather(tf.cast(rows, tf.int32), owners)
+    byte_offsets = tf.cast(byte_offsets, tf.int32)
+    first, last = (tf.gather(byte_offsets, characters + side) for side in (starts, ends))
+    # Joined, because gathering a text for each of its spans would copy it as often.
+    return tf.strings.substr(tf.strings.reduce_join(texts), origins + first, last - first)
 
 
-def _tag(served: Served, text: tf.Tensor) -> Tensors:
+def _in_rows(flat: Tensors, splits: tf.Tensor) -> Tensors:
+    """[E] to [B, most]. One text with many spans widens every row, so the padding is limited."""
+    counts = splits[1:] - splits[:-1]
+    most = tf.maximum(tf.reduce_max(counts), 1)
+    padding = tf.reduce_sum(tf.cast(most - counts, tf.int64))
+    message = (
+        f"The answer would be padded with over {MAX_PADDING:,} empty spans, since each text gets "
+        "as many as the one with the most. Send long texts in a request of their own."
+    )
+    with require(padding <= MAX_PADDING, message):
+        ranks = tf.range(tf.identity(most))
+    indices = tf.where(ranks < counts[:, None], splits[:-1, None] + ranks + 1, 0)
+    rows = {
+        name: tf.gather(tf.concat([tf.zeros([1], values.dtype), values], 0), indices)
+        for name, values in flat.items()
+    }
+    return {**rows, "count": counts}
+
+
+def _tag(served: Served, tags: Sequence[str], text: tf.Tensor) -> Tensors:
     pieces = served.tokenize(text)
     words = _best_tags(served, pieces)
     owners = tf.searchsorted(pieces.text_words[1:], tf.range(tf.size(words["tag"])), side="right")
-    labels, firsts, lasts = _spans(served.metadata.labels, words["tag"], owners)
+    labels, firsts, lasts = _spans(tags, words["tag"], owners)
     sums = tf.cumsum(tf.pad(tf.cast(words["probability"], tf.float64), [[1, 0]]))
     totals = tf.cast(tf.gather(sums, lasts + 1) - tf.gather(sums, firsts), tf.float32)
     flat = {
@@ -79,20 +103,13 @@ def _tag(served: Served, text: tf.Tensor) -> Tensors:
         "end": tf.gather(pieces.ends, tf.gather(pieces.word_splits, lasts + 1) - 1),
         "score": totals / tf.cast(lasts + 1 - firsts, tf.float32),
     }
-    splits = tf.searchsorted(firsts, pieces.text_words)
-    counts = splits[1:] - splits[:-1]
-    ranks = tf.range(tf.maximum(tf.reduce_max(counts), 1))
-    indices = tf.where(ranks < counts[:, None], splits[:-1, None] + ranks + 1, 0)
-    rows = {
-        name: tf.gather(tf.concat([tf.zeros([1], values.dtype), values], 0), indices)
-        for name, values in flat.items()
-    }
-    return {**rows, "text": _slices(text, rows["start"], rows["end"]), "count": counts}
+    flat["text"] = _slices(text, tf.gather(owners, firsts), flat["start"], flat["end"])
+    return _in_rows(flat, tf.searchsorted(firsts, pieces.text_words))
 
 
 def signatures(task: Any, served: Served) -> Signatures:
-    shapes = {"logits": [len(served.metadata.labels)]}
+    shapes = {"logits": [len(task.labels)]}
     return served.signatures(
-        lambda: served.text_signature(lambda text: _tag(served, text), "text"),
+        lambda: served.text_signature(lambda text: _tag(served, task.labels, text), "text"),
         served.ids_signature(lambda inputs: served.token_outputs(inputs, shapes)),
     )

@@ -4,11 +4,11 @@ from official_bert.settings import FineTuningSettings, Source, setting
 
 
 class TaggingSettings(FineTuningSettings):
-    for_inference = ("text_column", "label_column", "predict_format", "document_context")
+    for_inference = ("text_column", "label_column", "labels", "predict_format", "document_context")
     result_files = ("predictions.conll", "predictions.jsonl")
 
     train_file: Source = setting(
-        None, "CoNLL (IOB1, IOB2, BIOES or plain tags), CoNLL-U, or JSON Lines of words and tags."
+        None, "CoNLL or CoNLL-U; or a table of words and tags, or of texts and entity spans."
     )
     predict_file: Source = setting(None, "CoNLL or CoNLL-U; or raw text, as lines or in a table.")
     predict_format: str = setting(
@@ -16,11 +16,19 @@ class TaggingSettings(FineTuningSettings):
         "conll gives predictions.conll, text gives predictions.jsonl, and auto looks at the file.",
         choices=("auto", "conll", "text"),
     )
-    text_column: str | None = setting(None, "The words' column, from 1; or the text's, in a table.")
+    text_column: str | None = setting(None, "The words' or text's column, by name or from 1.")
+    labels: str | None = setting(
+        None,
+        "The names of tags that are numbers, from 0: separated by commas, or a file that has one "
+        "on each line.",
+    )
+    keep_labels: bool = setting(
+        False, "Keep the initial model's labels that the training file lacks."
+    )
     do_predict: bool = setting(False, "Tag predict_file.")
     label_column: str | None = setting(
         None,
-        "The tags' column, from 1, or a CoNLL-U field such as xpos. Default: the last, or upos.",
+        "The tags' or spans' column, by name or from 1. In CoNLL the default is the last, or upos.",
         stored=True,
         section="Tags and windows (a fine-tuned model knows its own)",
     )

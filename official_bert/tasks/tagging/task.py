@@ -9,28 +9,32 @@ import numpy as np
 import scipy.special
 
 from official_bert.batching.examples import Examples
-from official_bert.errors import BertError, log, require
-from official_bert.io import sources, text_files
+from official_bert.checkpoints.source import ModelSource
+from official_bert.errors import log, require
+from official_bert.io import formats, sources, text_files
 from official_bert.io.sources import Dataset
-from official_bert.io.tables import Row, as_list
+from official_bert.io.tables import Row, as_list, name_key
 from official_bert.modeling import BertModel
 from official_bert.modeling.heads import Network
 from official_bert.report import Report
+from official_bert.report.content import Baseline
 from official_bert.settings import Source
 from official_bert.tasks.base import TEST, TRAIN, Annotated, Scores, Task, predicting
 from official_bert.tasks.model import Model, Texts, for_each
-from official_bert.tasks.tagging import conll, data, entities, serving, windows
+from official_bert.tasks.tagging import (
+    conll,
+    data,
+    entities,
+    labels,
+    serving,
+    windows,
+)
 from official_bert.tasks.tagging.conll import ConllFile, Sentence
 from official_bert.tasks.tagging.head import FeatureTagging, Tagging
 from official_bert.tasks.tagging.settings import TaggingSettings
-from official_bert.tasks.tagging.windows import Passage, TagWindows
-from official_bert.tokenization.base import Encoding
+from official_bert.tasks.tagging.windows import TagWindows
 from official_bert.training.predictor import Runtime
 from official_bert.training.run import Run
-
-# Any other file may be CoNLL, whatever it is called.
-_LIST_SUFFIXES = (".json", ".jsonl", ".ndjson", ".parquet")
-_LINES_SNIFFED = 500
 
 
 class Tagged(NamedTuple):
@@ -66,32 +70,44 @@ class TaggingTask(Task):
     names = ("tagging",)
     model_type = Tagger
     signatures = serving.signatures
-    text_columns = (*sources.TEXT_COLUMNS, *data.WORD_COLUMNS)
+    text_columns = (*sources.TEXT_COLUMNS, "data.text", "tokens", "words")
     settings: TaggingSettings
     # Most taggers have seen only sentences, and do worse at later positions.
     usual_length = TaggingSettings.max_seq_length
 
+    def __init__(self, settings: Any, model: ModelSource) -> None:
+        known = model.metadata.labels if model.metadata.task in self.names else None
+        self.labels = labels.of_a_model(known or [])
+        super().__init__(settings, model.with_metadata(labels=self.labels) if known else model)
+
     def _read_conll(self, path: str, tagged: bool) -> ConllFile:
         settings, column = self.settings, self.settings.text_column
-        if sources.is_table(settings.predict_file) and not (column or "").isdigit():
-            column = None  # the name is meant for the table
-        # A column that was recorded from a table has no place in a CoNLL file.
-        tags = settings.label_column or ""
-        if not tags.isdigit() and tags.lower() not in conll.CONLLU_FIELDS:
-            tags = settings.given("label_column")
-        return conll.read_conll(path, column, tags, tagged, settings.encoding)
+        if sources.is_table(settings.predict_file) and path != settings.predict_file:
+            column = column if (column or "").isdigit() else None  # a name is meant for the table
+        tags, recorded = settings.given("label_column"), settings.label_column
+        return conll.read_conll(path, column, tags, tagged, settings.encoding, recorded)
 
-    def _read_tagged(self, source: Source) -> tuple[Dataset[Sentence], str]:
-        """Also the name of the tags' column."""
-        if not sources.is_table(source, _LIST_SUFFIXES):
-            file = self._read_conll(str(source), tagged=True)
-            return Dataset(file.sentences, file.path), str(file.tag_index + 1)
+    def _read_tagged(self, source: Source, split: str) -> Dataset[Sentence]:
+        """In the model's spelling. A training file sets the labels, before any is held out."""
         settings = self.settings
-        table = sources.open_source(source, (), settings.encoding)
-        usual = [*filter(None, [settings.label_column]), *data.TAG_COLUMNS]
-        tags = table.choose_column(settings.given("label_column"), usual, "label_column")
-        words = table.choose_column(settings.text_column, data.WORD_COLUMNS, "text_column")
-        return data.read_sentences(table, words, tags), repr(table.columns[tags])
+        if any(sources.open_held_out(source, own) for own in data.ROW_COLUMNS):
+            settings = TaggingSettings(encoding="utf-8")  # flags describe the user's own files
+        if data.is_table(source, settings):
+            file, columns = data.read_tagged(source, settings, self.tokenizer)
+            table = file.table
+        else:
+            found = self._read_conll(str(source), tagged=True)
+            file, table = Dataset(found.sentences, found.path), found.table
+            columns = data.Columns(found.word_index, found.tag_index)
+        column = table.columns[columns.tags or 0]
+        file = labels.with_names(file, settings.labels, table.label_names.get(column))
+        if split == TRAIN:
+            own = labels.find_labels(file, repr(column))
+            self.labels = labels.beside(own, self.labels, settings.keep_labels)
+        file = labels.in_model_spelling(file, self.labels)
+        counts = data.counts(file.records, entities.marks_entities(self.labels))
+        sources.log_read(table, counts, columns._asdict(), self.labels if split == TRAIN else ())
+        return file
 
     def _is_conll(self, source: Source) -> bool:
         if not isinstance(source, str) or self.settings.predict_format != "auto":
@@ -99,35 +115,53 @@ class TaggingTask(Task):
         suffix = os.path.splitext(source.lower().removesuffix(".gz"))[1]
         if suffix.startswith(".conll") or (sources.is_table(source) and suffix != ".tsv"):
             return suffix.startswith(".conll")
-        text_files.refuse_pipe(source)
-        lines = text_files.read_lines(source, encoding=self.settings.encoding)
-        found = conll.looks_like_conll(list(itertools.islice(lines, _LINES_SNIFFED)), self.labels)
+        if formats.binary_format(source):
+            return False
+        lines = data.head_of(source, self.settings.encoding)
+        found = not data.has_table_header(lines) and conll.looks_like_conll(lines, self.labels)
         log.info(f"Reading {source} as {'CoNLL' if found else 'raw text'}; see --predict_format.")
         return found
 
-    def read(self, source: Source, split: str) -> Any:
-        if split != TEST:
-            found = self._read_tagged(source)
-            return found if split == TRAIN else self._respelled(found[0])
+    def _read_untagged(self, source: Source) -> ConllFile | Dataset[Sentence] | sources.Texts:
+        """A `Dataset` has the sentences of a table with a word in each row."""
+        settings = self.settings
         if self._is_conll(source):
-            return self._read_conll(str(source), tagged=False)
-        return super().read(source, split)
+            file = self._read_conll(str(source), tagged=False)
+            sources.log_read(file.table, data.counts(file.sentences), {"words": file.word_index})
+            return file
+        if not sources.has_columns(source, settings.encoding, settings.delimiter):
+            return super().read(source, TEST)
+        table = data.open_table(source, settings)
+        if settings.predict_format == "auto" and (
+            found := data.read_words(table, settings.text_column)
+        ):
+            sources.log_read(table, data.counts(found[0].records), found[1]._asdict())
+            return found[0]
+        texts = super().read(table, TEST)
+        sources.log_read(table, {"texts": texts.count}, {"text": texts.column})
+        return texts
 
-    def _respelled(self, file: Dataset[Sentence]) -> Dataset[Sentence]:
-        return file._replace(records=data.in_model_spelling(file, self.labels))
+    def read(self, source: Source, split: str) -> Any:
+        if split == TEST:
+            with formats.taking(data.FORMATS[0], formats.TABLES, formats.LINES):
+                return self._read_untagged(source)
+        with formats.taking(*data.FORMATS):
+            return self._read_tagged(source, split)
 
     def prepare(self, records: Any) -> Any:
-        labels = self.model.metadata.labels if self.model.metadata.task in self.names else None
-        if records:
-            found = data.find_labels(*records)
-            # A stored head keeps its order, and so what it has learnt, if it has just these tags.
-            labels = labels if sorted(labels or []) == sorted(found) else found
-        if not labels:
-            raise BertError("The model has no trained head for tagging. Add --do_train.")
-        self.labels, self.metadata = labels, self.metadata.updated(labels=labels)
+        require(self.labels, "The model has no trained head for tagging. Add --do_train.")
+        self.metadata = self.metadata.updated(labels=self.labels)
         self.marks_entities = entities.marks_entities(self.labels)
         self.best_metric = "eval_f1" if self.marks_entities else "eval_accuracy"
-        return records and self._respelled(records[0])
+        return super().prepare(records)
+
+    def groups(self, records: Dataset[Sentence]) -> Sequence[int]:
+        """A file that marks no documents is all one, so there each sentence stands alone."""
+        documents = [sentence.document for sentence in records.records]
+        return documents if len(set(documents)) > 1 else range(len(documents))
+
+    def as_rows(self, records: Dataset[Sentence]) -> list[dict[str, Any]]:
+        return [data.as_row(sentence, self.tokenizer) for sentence in records.records]
 
     def build(self, encoder: BertModel) -> Network:
         kind = FeatureTagging if self.settings.freeze_encoder else Tagging
@@ -165,20 +199,19 @@ class TaggingTask(Task):
 
     def tag_words(self, sentences: Sequence[Sequence[str]], runtime: Runtime) -> list[list[str]]:
         records = [Sentence(list(words), [], [], index) for index, words in enumerate(sentences)]
-        return [answer.tags for answer in self.answers(Dataset(records), runtime)]
+        return self._tags(records, runtime)
 
     def find_spans(self, texts: Sequence[str], runtime: Runtime) -> list[list[dict[str, Any]]]:
         """Each raw text's entities, or its words if the tags are not those of entities."""
-        encodings = [self.tokenizer.encode_as_words(text) for text in texts]
-        passages = [Passage(e.ids, self.tokenizer.word_starts(e.ids)) for e in encodings]
-        encoded = windows.make_windows(self.tokenizer, passages, self.length)
-        answers = self.predict((encoded, [len(each.first_pieces) for each in passages]), runtime)
-        return list(map(self._spans, texts, encodings, passages, answers))
+        found = [windows.passage_of_text(self.tokenizer, text) for text in texts]
+        encoded = windows.make_windows(self.tokenizer, [own for own, _ in found], self.length)
+        answers = self.predict((encoded, [len(words) for _, words in found]), runtime)
+        return list(map(self._spans, texts, (words for _, words in found), answers))
 
-    def _spans(self, text: str, pieces: Encoding, passage: Passage, answer: Tagged) -> list[Any]:
-        bounds, scores, spans = [*passage.first_pieces, len(passage.ids)], answer.confidences, []
+    def _spans(self, text: str, words: list[tuple[int, int]], answer: Tagged) -> list[Any]:
+        scores, spans = answer.confidences, []
         for label, first, stop in entities.spans(answer.tags, self.marks_entities):
-            start, end = pieces.starts[bounds[first]], pieces.ends[bounds[stop] - 1]
+            start, end = words[first][0], words[stop - 1][1]
             found = {"text": text[start:end], "label": label, "start": start, "end": end}
             spans.append({**found, "score": float(scores[first:stop].mean())})
         return spans
@@ -198,27 +231,51 @@ class TaggingTask(Task):
     def report(self, records: Dataset[Sentence], answers: list[Tagged], scores: Scores) -> Report:
         return entities.tagging_report(records, answers, scores, self.marks_entities)
 
+    def compared_with(self, train: Any, dev: Dataset[Sentence]) -> list[Baseline]:
+        return entities.baselines(train and train.records, dev.records, self.marks_entities)
+
     def answer_rows(self, texts: sources.Texts, rows: list[Row], runtime: Runtime) -> Any:
-        """Lists in a column called tokens or words are split sentences. All else is raw text."""
-        cells = [row.cells[texts.column] for row in rows]
-        if texts.column == texts.table.find(*data.WORD_COLUMNS) and as_list(cells[0]) is not None:
-            words = [data.listed_cell(texts.table, row, texts.column) for row in rows]
-            tagged = zip(words, self.tag_words(words, runtime), strict=True)
-            return [{"words": own, "tags": tags} for own, tags in tagged]
-        found = zip(cells, self.find_spans(cells, runtime), strict=True)
-        return [{"text": text, "spans": spans} for text, spans in found]
+        """A list is a split sentence, unless its column is named as text. All else is raw text."""
+        table, column = texts.table, texts.column
+        may_be_split = name_key(table.columns[column]) not in data.TEXT_COLUMNS
+        cells = [row.cells[column] for row in rows]
+        lists = [as_list(cell) if may_be_split else None for cell in cells]
+        split = [words for words in lists if words is not None]
+        raw = [cell for cell, words in zip(cells, lists, strict=True) if words is None]
+        tags = iter(self.tag_words(split, runtime) if split else ())
+        spans = iter(self.find_spans(raw, runtime) if raw else ())
+        return [
+            {"text": cell, "spans": next(spans)}
+            if words is None
+            else {"words": words, "tags": next(tags)}
+            for cell, words in zip(cells, lists, strict=True)
+        ]
+
+    def _tags(self, sentences: list[Sentence], runtime: Runtime) -> list[list[str]]:
+        return [answer.tags for answer in self.answers(Dataset(sentences), runtime)]
 
     def write(self, records: Any, run: Run) -> None:
-        if not isinstance(records, ConllFile):
-            return super().write(records, run)
-        tags = [answer.tags for answer in self.answers(Dataset(records.sentences), predicting(run))]
-        run.write("predictions.conll", text_files.write_lines, records.with_tags(tags))
+        if isinstance(records, sources.Texts):
+            found = self._row_answers(records, run.predictor("predict"))
+            objects = (sources.with_columns(records.table, *pair, records.column) for pair in found)
+            run.stream("predictions.jsonl", sources.write_json_lines, objects)
+        elif isinstance(records, ConllFile):
+            lines = records.with_tags(self._tags(records.sentences, predicting(run)))
+            run.write("predictions.conll", text_files.write_lines, lines)
+        else:
+            table, tags = records.table, self._tags(records.records, predicting(run))
+            rows = zip(table, itertools.chain.from_iterable(tags), strict=True)
+            objects = (sources.with_columns(table, row, {"prediction": tag}) for row, tag in rows)
+            run.write("predictions.jsonl", sources.write_json_lines, objects)
 
     def columns(self, answer: dict[str, Any]) -> dict[str, Any]:
         return {"prediction": answer.get("tags", answer.get("spans"))}
 
     def annotate(self, records: Any, runtime: Runtime) -> Annotated:
-        if not isinstance(records, ConllFile):
+        if isinstance(records, sources.Texts):
             return super().annotate(records, runtime)
-        tags = [{"prediction": a.tags} for a in self.answers(Dataset(records.sentences), runtime)]
-        return [{"words": sentence.words} for sentence in records.sentences], tags
+        if isinstance(records, ConllFile):
+            answers = [{"prediction": own} for own in self._tags(records.sentences, runtime)]
+            return [{"words": sentence.words} for sentence in records.sentences], answers
+        tags = itertools.chain.from_iterable(self._tags(records.records, runtime))
+        return records.table, [{"prediction": tag} for tag in tags]

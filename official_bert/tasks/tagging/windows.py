@@ -47,13 +47,33 @@ def passage_of_words(tokenizer: Tokenizer, words: Iterable[str]) -> Passage:
     return passage
 
 
+def passage_of_text(tokenizer: Tokenizer, text: str) -> tuple[Passage, list[tuple[int, int]]]:
+    """Also where each word starts and ends. Each punctuation mark and ideograph is a word."""
+    pieces = tokenizer.encode_as_words(text)
+    firsts = tokenizer.word_starts(pieces.ids)
+    words = itertools.pairwise([*firsts, len(pieces.ids)])
+    return Passage(pieces.ids, firsts), [(pieces.starts[a], pieces.ends[b - 1]) for a, b in words]
+
+
+def _passage(tokenizer: Tokenizer, sentences: Iterable[Sentence]) -> Passage:
+    joined = Passage([], [])
+    for sentence in sentences:
+        if sentence.text is None:
+            ids, firsts = passage_of_words(tokenizer, sentence.words)
+        else:
+            ids, firsts = passage_of_text(tokenizer, sentence.text)[0]
+        joined.first_pieces.extend(len(joined.ids) + first for first in firsts)
+        joined.ids.extend(ids)
+    return joined
+
+
 def passages_of(
     tokenizer: Tokenizer, sentences: Sequence[Sentence], document_context: bool
 ) -> list[Passage]:
     groups: Iterable[Iterable[Sentence]] = ([sentence] for sentence in sentences)
     if document_context:
         groups = (own for _, own in itertools.groupby(sentences, lambda each: each.document))
-    return [passage_of_words(tokenizer, (w for s in group for w in s.words)) for group in groups]
+    return [_passage(tokenizer, group) for group in groups]
 
 
 def make_windows(

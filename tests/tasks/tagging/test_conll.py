@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from official_bert import BertError
 from official_bert.io.sources import Dataset
 from official_bert.tasks.tagging import conll
-from official_bert.tasks.tagging.data import find_labels, in_model_spelling
+from official_bert.tasks.tagging.labels import find_labels, in_model_spelling
 from official_bert.tasks.tagging.windows import make_windows, passage_of_words, training_examples
 from tests.samples import MINI
 from tests.support import DATA, needs_shared
@@ -47,7 +47,7 @@ def labels_of(file):
 
 
 def tagged(file):
-    return [(s.words, s.tags) for s in in_model_spelling(dataset(file), labels_of(file))]
+    return [(s.words, s.tags) for s in in_model_spelling(dataset(file), labels_of(file)).records]
 
 
 @pytest.mark.parametrize(

@@ -7,11 +7,12 @@ from official_bert.checkpoints.source import open_model
 from tests.export_support.portability import ALLOWED_OPS, ops_in
 from tests.export_support.session_loader import Session
 from tests.samples import MINI
-from tests.support import MINI_BERT, read_results, refusal, run
+from tests.support import MINI_BERT, read_results, refusal, run, untraced
 from tests.task_support import (
     PEERS,
     RECORDED,
     read_predictions,
+    write_json_lines,
 )
 from tests.tasks.sample import assert_xla_changes_nothing
 from tests.tasks.tagging.sample import (
@@ -83,10 +84,45 @@ def test_a_file_of_raw_text(sample, model, tmp_path, name, header, first):
     run("run_tagger", "--do_predict", **flags, output_dir=tmp_path)
     person = {"text": PERSON, "label": "PER", "start": 0, "end": len(PERSON)}
     person["score"] = pytest.approx(model(texts[0])[0]["score"], abs=1e-5)
-    assert read_predictions(tmp_path) == [
+    assert [
+        {k: row[k] for k in ("line", "text", "spans")} for row in read_predictions(tmp_path)
+    ] == [
         {"line": first, "text": texts[0], "spans": [person]},
         {"line": first + 1, "text": texts[1], "spans": []},
     ]
+
+
+def test_predictions_keep_the_other_columns(sample, tmp_path):
+    path = write_json_lines(tmp_path / "a.jsonl", [{"id": 7, "text": PERSON, "spans": []}])
+    flags = {"init_checkpoint": sample.output_dir, "predict_file": path, "output_dir": tmp_path}
+    run("run_tagger", "--do_predict", **flags)
+    (row,) = read_predictions(tmp_path)
+    assert row.pop("spans")[0]["label"] == "PER"
+    assert row == {"line": 1, "text": PERSON, "id": 7, "spans_2": []}
+
+
+def test_a_table_with_a_word_in_each_row_gets_a_tag_in_each(sample, model, tmp_path):
+    words, tags = [PLAIN[1], CITY, CITY_END, ",", PERSON], ["O", "B-LOC", "I-LOC", "O", "B-PER"]
+    rows = [{"sentence": index // 4, "word": word} for index, word in enumerate(words)]
+    expected = [{**row, "prediction": tag} for row, tag in zip(rows, tags, strict=True)]
+    assert official_bert.predict(model, rows) == expected
+    path = write_json_lines(tmp_path / "a.jsonl", rows)
+    flags = {"init_checkpoint": sample.output_dir, "predict_file": path, "output_dir": tmp_path}
+    run("run_tagger", "--do_predict", **flags)
+    assert read_predictions(tmp_path) == [{"line": n, **row} for n, row in enumerate(expected, 1)]
+
+
+def test_spans_are_scored_on_the_words_that_raw_text_has(model):
+    texts = awkward_texts()
+    rows = [{"text": text, "spans": spans} for text, spans in zip(texts, model(texts), strict=True)]
+    assert official_bert.evaluate(model, rows)["eval_f1"] == 1
+
+
+def test_the_server_refuses_an_answer_that_is_mostly_padding(sample):
+    long = f"{PERSON} {PLAIN[0]} " * 2100
+    assert sample.session(text=["", long])["text"].shape == (2, 2100)
+    with pytest.raises(Exception, match="over 2,000,000 empty spans"):
+        sample.session(text=[""] * 1000 + [long])
 
 
 def assert_many_spans_and_none_are_served(session):
@@ -144,6 +180,22 @@ def test_a_transformers_head_gives_the_same_logits():
     np.testing.assert_allclose(logits, np.concatenate(RECORDED["tagger"]), atol=1e-5)
 
 
+def test_texts_are_held_out_while_the_model_keeps_its_other_labels(sample, tmp_path):
+    rows = [{"body": f"{PLAIN[n % 6]} {PERSON} {PLAIN[0]}"} for n in range(20)]
+    for row in rows:
+        row["marks"] = [[start := row["body"].index(" ") + 1, start + len(PERSON), "PER"]]
+    flags = {"text_column": "body", "label_column": "marks", "output_dir": tmp_path / "m"}
+    training = {"init_checkpoint": sample.output_dir, "num_train_epochs": 1, "train_batch_size": 16}
+    training["train_file"] = write_json_lines(tmp_path / "a.jsonl", rows)
+    with untraced():
+        run("run_tagger", "--do_train", "--do_eval", "--keep_labels", **training, **flags)
+        first = read_results(tmp_path / "m")
+        run("run_tagger", "--do_eval", **flags)
+    assert read_results(tmp_path / "m") == first and first["eval_f1"] == 1
+    assert open_model(tmp_path / "m").metadata.labels == sample.model.labels
+    assert len((tmp_path / "m/held_out.jsonl").read_text().splitlines()) == 2
+
+
 def test_refusals_leave_nothing_behind(sample, tmp_path):
     trained, data = sample.output_dir, sample.folder
     out = {"output_dir": tmp_path / "out"}
@@ -152,6 +204,5 @@ def test_refusals_leave_nothing_behind(sample, tmp_path):
     (path := tmp_path / "dev").write_text("a O\nb B-DATE\n")
     message = refusal("run_tagger", "--do_eval", init_checkpoint=trained, eval_file=path, **out)
     assert f"{path}, line 2" in message and "B-DATE" in message
-    training = {**TRAINING, "train_file": data / "train", **out}
-    assert "--eval_file" in refusal("run_tagger", "--do_train", "--keep_best", **training)
+    assert "--eval_file" in refusal("run_tagger", "--do_eval", init_checkpoint=trained, **out)
     assert not out["output_dir"].exists()
