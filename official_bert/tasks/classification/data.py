@@ -18,7 +18,6 @@ from official_bert.tasks.classification.label_cells import label_key, label_name
 from official_bert.tasks.classification.metrics import MultiLabel, Problem, Score
 
 _TOTALS = {"total", "totals", "grand total", "sum", "average", "mean"}
-HELD_OUT_FILE = "held_out.jsonl"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

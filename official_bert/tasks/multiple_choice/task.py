@@ -16,7 +16,7 @@ from official_bert.report import Mistake, Report
 from official_bert.report.content import Baseline
 from official_bert.settings import Source
 from official_bert.tasks.base import TEST, Annotated, Scores, Task, predicting
-from official_bert.tasks.model import Model, Texts, for_each
+from official_bert.tasks.model import Model, Texts, for_each, strings_of
 from official_bert.tasks.multiple_choice import data, serving
 from official_bert.tasks.multiple_choice.data import MAX_CHOICES, Question
 from official_bert.tasks.multiple_choice.head import MultipleChoice
@@ -34,6 +34,8 @@ def _decoded(questions: Dataset[Question], logits: np.ndarray) -> Iterable[dict[
 
 
 def _checked(choices: Any) -> list[str]:
+    if isinstance(choices, Iterable) and not isinstance(choices, str | list | tuple):
+        choices = strings_of("choices", choices)  # refuses a table
     listed = list(choices) if isinstance(choices, Iterable) and not isinstance(choices, str) else []
     if not 2 <= len(listed) <= MAX_CHOICES or not all(isinstance(each, str) for each in listed):
         given = repr(choices)[:40]
