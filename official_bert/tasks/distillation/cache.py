@@ -4,6 +4,7 @@ A folder holds any number of `.npz` files. They are only ever added, each under 
 several runs can share a folder.
 """
 
+import dataclasses
 import hashlib
 import io
 import itertools
@@ -15,17 +16,23 @@ import numpy as np
 import tensorflow as tf
 
 from official_bert.batching.examples import Examples
-from official_bert.errors import log
+from official_bert.errors import StorageFault, log
 from official_bert.io import files
 from official_bert.modeling.heads import Network
 from official_bert.progress import Progress
+from official_bert.settings import TrainingSettings
 from official_bert.training.hardware import Hardware
 from official_bert.training.predictor import Predictor
 
 FORMAT_VERSION = 1
+CACHE_FOLDER = "teacher_cache"
 
 _KEY_BYTES = 16
 _TOKENS_PER_FILE = 1 << 16  # of each replica: the most work that an interruption can lose
+
+
+def cache_root(settings: TrainingSettings) -> str:
+    return settings.given("teacher_cache_dir") or os.path.join(settings.output_dir, CACHE_FOLDER)
 
 
 def keys_of(examples: Examples) -> list[bytes]:
@@ -62,6 +69,8 @@ class LogitCache:
                 keys, logits = content["keys"], content["logits"]
             if keys.shape[1:] == (_KEY_BYTES,) and logits.shape == (len(keys), self.size):
                 return keys, logits
+        except StorageFault:
+            raise
         except (zipfile.BadZipFile, KeyError, ValueError, EOFError, OSError, RuntimeError):
             pass
         log.warning(f"{path} is damaged, and is not used. You can delete it.")
@@ -77,7 +86,10 @@ class LogitCache:
 
 
 class CachedPredictor(Predictor):
-    """Its one output is `logits`, with the network's `columns` in that order."""
+    """Its one output is `logits`, with the network's `columns` in that order.
+
+    `inputs` names the targets that the network reads. They must follow from the tokens.
+    """
 
     def __init__(
         self,
@@ -86,9 +98,10 @@ class CachedPredictor(Predictor):
         batch_size: int | None,
         cache: LogitCache,
         columns: list[int],
+        inputs: tuple[str, ...] = (),
     ) -> None:
         super().__init__(network, hardware, batch_size)
-        self._cache, self._columns = cache, columns
+        self._cache, self._columns, self._inputs, self.size = cache, columns, inputs, cache.size
 
     def __call__(self, examples: Examples, title: str | None = None) -> dict[str, np.ndarray]:
         keys = keys_of(examples)
@@ -101,7 +114,8 @@ class CachedPredictor(Predictor):
         if title and found.any():
             log.info(f"{title}: {found.sum():,} of {len(found):,} are in {self._cache.path}.")
         if len(missing := np.flatnonzero(~found)):
-            inputs = Examples(examples.token_ids, examples.segment_ids, examples.offsets)
+            targets = {name: examples.targets[name] for name in self._inputs}
+            inputs = dataclasses.replace(examples, targets=targets)
             keys_wanted = [distinct[row] for row in missing]
             logits[missing] = self._compute(inputs.take(indices[missing]), keys_wanted, title)
         row_of = dict(zip(distinct, range(len(distinct)), strict=True))

@@ -10,13 +10,13 @@ from official_bert.checkpoints.metadata import TEXT_TASKS, Metadata
 from official_bert.checkpoints.source import ModelSource
 from official_bert.errors import BertError, log, require
 from official_bert.io import files, sources
-from official_bert.io.tables.table import listed
+from official_bert.io.tables.table import Table, listed
 from official_bert.tasks.classification.columns import ColumnNames, TextTable, open_text_table
 from official_bert.tasks.classification.data import Rows, UnparsedRows
 from official_bert.tasks.classification.label_cells import label_key, split_labels
 from official_bert.tasks.classification.labels import label_order, stored_problem, with_problem
 from official_bert.tasks.classification.metrics import MultiLabel, Problem, Score
-from official_bert.tasks.distillation.settings import DistillationSettings
+from official_bert.tasks.classification.settings import LabelledTextSettings
 
 _LEAST_ROWS_TO_JUDGE = 30
 _SUSPICIOUS_GAIN = 0.25
@@ -93,23 +93,45 @@ def as_in_table(problem: Problem, rows: UnparsedRows) -> Problem:
     )
 
 
-def read_unlabelled(settings: DistillationSettings, model: Metadata) -> list[Rows]:
-    """Empty texts are left out, and a column of labels is ignored. Pairs need a table."""
+def read_unlabelled(
+    settings: LabelledTextSettings, model: Metadata, same_columns: bool = False
+) -> list[Rows]:
+    """Empty texts are left out, and a column of labels is ignored. Pairs need a table.
+
+    `same_columns` refuses a table whose header lacks the model's columns, rather than guess.
+    """
     given = ColumnNames(settings.text_column, settings.text_b_column)
     recorded, pair = ColumnNames(model.text_column, model.text_b_column), model.text_pair
-    named, parts = settings.unlabeled_file, []
+    named, options, parts = (
+        settings.given("unlabeled_file"),
+        (settings.encoding, settings.delimiter),
+        [],
+    )
     for source in files.expand(named) if isinstance(named, str) else [named]:
-        if sources.is_table(source) or pair:
-            table = open_text_table(source, given, recorded, pair, False, settings.encoding)
+        if pair or sources.has_columns(source, *options):
+            if same_columns:
+                _require_columns(sources.open_source(source, recorded.each(), *options), recorded)
+            table = open_text_table(source, given, recorded, pair, False, *options)
         else:
             table = TextTable(sources.lines_as_table(str(source), settings.encoding), [0], [])
         rows = [row for row in table.table if table.text_pair(row)[0].strip()]
         path, pair = table.table.path, len(table.texts) == 2
         require(rows, f"{path} has no texts. Check the path.")
-        log.info(f"{path}: {len(rows):,} texts without labels.")
+        sources.log_read(table.table, {"texts without labels": len(rows)}, {"text": table.texts})
         lines = np.array([row.line for row in rows])
         parts.append(Rows(path, [*map(table.text_pair, rows)], None, lines))
     return parts
+
+
+def _require_columns(table: Table, names: ColumnNames) -> None:
+    """A lone column called `text`, as a list of strings has, stands for any single text."""
+    missing = [name for name in names.each() if table.find(name) is None]
+    is_plain = len(table.columns) == 1 and (table.columns == ["text"] or not table.has_header)
+    require(
+        not missing or (is_plain and not names.text_b),
+        f"{table.path} has no column {listed(missing)}, where the training texts are. "
+        f"{table.describe_columns()} Give the texts of --unlabeled_file the same header.",
+    )
 
 
 def hold_out(parts: list[Rows], fraction: float) -> tuple[list[Rows], Rows]:

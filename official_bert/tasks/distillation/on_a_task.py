@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -10,30 +9,31 @@ import numpy as np
 
 from official_bert.batching.examples import Examples, ShuffledStream, Stream, TrainingSet
 from official_bert.batching.windows import TextWindows
+from official_bert.checkpoints.label_rows import HeadByLabel
 from official_bert.checkpoints.metadata import EMBEDDING, TEXT_TASKS, Metadata
 from official_bert.checkpoints.source import ModelSource
 from official_bert.errors import log, require
 from official_bert.modeling import BertModel
 from official_bert.modeling.heads import Network, SentenceVectors
 from official_bert.report import Report
+from official_bert.report.content import Baseline
 from official_bert.settings import Source
 from official_bert.tasks.base import Scores
 from official_bert.tasks.classification.data import Rows, UnparsedRows, read_labelled
 from official_bert.tasks.classification.glue import GlueClassification
 from official_bert.tasks.classification.head import network_for
+from official_bert.tasks.classification.label_cells import label_key
 from official_bert.tasks.classification.labels import label_order, problem_of, stored_metadata
 from official_bert.tasks.classification.metrics import MultiLabel, Problem, Score, SingleLabel
 from official_bert.tasks.classification.task import ClassificationTask
-from official_bert.tasks.distillation import head, labels
-from official_bert.tasks.distillation.cache import CachedPredictor, LogitCache
+from official_bert.tasks.distillation import augmentation, head, labels
+from official_bert.tasks.distillation.cache import CachedPredictor, LogitCache, cache_root
 from official_bert.tasks.distillation.settings import Recipe
 from official_bert.tasks.distillation.spaced_layers import SpacedLayers
 from official_bert.tasks.distillation.student import TEACHER, StudentTask, compare
 from official_bert.training.hardware import Hardware
 from official_bert.training.predictor import Runtime
 from official_bert.training.run import Run
-
-CACHE_FOLDER = "teacher_cache"
 
 
 class _WithModelLabels(ClassificationTask):
@@ -71,6 +71,8 @@ class _TaskDistillation(StudentTask):
         self.length = self.classifier.length
         self._encode_dev = functools.cache(self.classifier.encode)
         self._unlabelled: list[Rows] = []
+        augments = settings.do_train and settings.augment_factor
+        self._masked_lm = augmentation.masked_lm_for(settings, teacher) if augments else None
 
     def read(self, source: Source, split: str) -> Any:
         return self.classifier.read(source, split)
@@ -111,9 +113,17 @@ class _TaskDistillation(StudentTask):
     def encode(self, records: Rows) -> TextWindows:
         return self._encode_dev(records)
 
+    def predictor(self, network: Network, hardware: Hardware, use: str) -> Callable[..., Any]:
+        self._hardware = hardware
+        return super().predictor(network, hardware, use)
+
     @functools.cached_property
     def _train_set(self) -> Examples:
-        parts = [self.classifier.encode(rows).examples for rows in self._unlabelled]
+        texts = [*self._unlabelled]
+        if model := self._masked_lm:
+            augmenter = augmentation.Augmenter(self.settings, model, self.length, self._hardware)
+            texts.append(augmenter.copies([*filter(None, [self.classifier.train_rows]), *texts]))
+        parts = [self.classifier.encode(rows).examples for rows in texts]
         unlabelled = Examples.concatenate(parts) if parts else None
         return head.training_set(self.problem, self.classifier.train_examples, unlabelled)
 
@@ -155,6 +165,8 @@ class LayerDistillation(_TaskDistillation):
 class LogitDistillation(_TaskDistillation):
     """The student is a classifier or regressor, and its answers are logits."""
 
+    subset_size = ClassificationTask.subset_size
+
     def read_dev(self) -> dict[str, Any]:
         dev = super().read_dev()
         self._dev, self._teacher_logits = dev[""], functools.cache(self._predict_as_teacher)
@@ -171,26 +183,35 @@ class LogitDistillation(_TaskDistillation):
         return network
 
     def predictor(self, network: Network, hardware: Hardware, use: str) -> Callable[..., Any]:
-        self._hardware = hardware
         return super().predictor(self.student, hardware, use)
 
     @functools.cached_property
     def _teacher_predictor(self) -> CachedPredictor:
         """Its logits are in the order of the student's labels."""
         settings, problem = self.settings, self.teacher_problem
-        root = settings.teacher_cache_dir or os.path.join(settings.output_dir, CACHE_FOLDER)
-        cache = LogitCache(root, f"{self.teacher_key}-{settings.dtype}", problem.size)
+        cache = LogitCache(
+            cache_root(settings), f"{self.teacher_key}-{settings.dtype}", problem.size
+        )
         by_name = label_order(self.classifier.model.metadata.labels or [], problem.labels)
         columns, size = by_name or list(range(problem.size)), settings.batch_size("eval")
         return CachedPredictor(self.teacher_network, self._hardware, size, cache, columns)
 
+    def initial_model(self, network: Network) -> ModelSource:
+        """A head that was fine-tuned on other labels, or in another order, follows their names.
+
+        A head that comes from the teacher is in its order, whatever names the outputs get.
+        """
+        weights, stored = self.model.weights, self.model.metadata.labels
+        if not (weights and stored and self.problem.labels) or isinstance(weights, SpacedLayers):
+            return self.model
+        # The data may know the teacher's labels by other names, and the student by either.
+        both = self.teacher_problem.labels, self.problem.labels
+        known = set(map(label_key, stored))
+        names = max(both, key=lambda own: len(known.intersection(map(label_key, own))))
+        by_label = HeadByLabel(weights, stored, self.student, names, label_key)
+        return dataclasses.replace(self.model, weights=by_label)
+
     def training_set(self, records: Any, network: Network) -> TrainingSet:
-        # A student that was fine-tuned on the same labels in another order keeps what it learnt.
-        # A head that comes from the teacher is in its order, whatever names the outputs get.
-        rows = label_order(self.teacher_problem.labels, self.model.metadata.labels or [])
-        if rows and not isinstance(self.model.weights, SpacedLayers):
-            for weight in (self.student.head.matrix, self.student.head.bias):
-                weight.assign(weight.numpy()[rows])
         plain = super().training_set(records, network)
         return plain._replace(open=self._soft_targets) if self.recipe.soft_target_weight else plain
 
@@ -219,17 +240,35 @@ class LogitDistillation(_TaskDistillation):
     def _label_scores(self, records: Rows, logits: np.ndarray) -> Scores:
         return {} if records.labels is None else self.classifier.score(records, logits)
 
-    def score(self, records: Rows, answers: np.ndarray) -> Scores:
-        """`agreement` is the fraction of answers that equal the teacher's, or a correlation."""
-        scores = self._label_scores(records, answers)
-        if records is not self._dev:
-            return scores
-        ours, theirs = map(self.problem.decide, (answers, self._teacher_logits(records)))
+    def _agreement(self, *logits: np.ndarray) -> Scores:
+        """The fraction of answers that equal the teacher's, or a correlation."""
+        ours, theirs = map(self.problem.decide, logits)
         if isinstance(self.problem, Score):
             agreement = np.corrcoef(ours, theirs)[0, 1] if np.ptp(ours) and np.ptp(theirs) else 0
         else:
             agreement = (ours == theirs).reshape(len(ours), -1).all(axis=1).mean()
-        return scores | {"agreement": float(agreement)}
+        return {"agreement": float(agreement)}
+
+    def score(self, records: Rows, answers: np.ndarray) -> Scores:
+        scores = self._label_scores(records, answers)
+        if records is not self._dev:
+            return scores
+        return scores | self._agreement(answers, self._teacher_logits(records))
+
+    def groups(self, records: Rows) -> Any:
+        return self.classifier.groups(records)
+
+    def score_subset(self, records: Rows, answers: np.ndarray, indices: Any) -> Scores:
+        scores = self._label_scores(records.take(indices), answers[indices])
+        if records is not self._dev:
+            return scores
+        return scores | self._agreement(answers[indices], self._teacher_logits(records)[indices])
+
+    def compared_with(self, train: Any, dev: Rows) -> list[Baseline]:
+        return [] if dev.labels is None else self.classifier.compared_with(train, dev)
+
+    def explained(self, report: Report, network: Network) -> Report:
+        return self.classifier.explained(report, self.student)
 
     def baselines(self, records: Rows, inputs: TextWindows) -> Scores:
         scores = self._label_scores(records, self._teacher_logits(records))

@@ -10,7 +10,7 @@ from official_bert.tasks.pretraining.settings import RECORD_FILES
 _BY_RECIPE = "Default: the recipe's."
 _TASK_SETTINGS = (
     *("train_file", "unlabeled_file", "predict_file", "task_name", "data_dir", "do_predict"),
-    *("text_b_column", "label_column", "doc_stride", "teacher_labels"),
+    *("text_b_column", "label_column", "doc_stride", "teacher_labels", "augment_factor"),
 )
 
 
@@ -99,6 +99,15 @@ class DistillationSettings(LabelledTextSettings):
         "Texts for the teacher to label: tables, or a text on each line. Paths and globs, "
         "separated by commas.",
     )
+    augment_factor: int = setting(
+        0,
+        "Also train on this many copies of each text, with some words replaced. TinyBERT used 20.",
+        least=0,
+        most=100,
+    )
+    augment_checkpoint: str | None = setting(
+        None, "The masked LM that replaces words. Default: the teacher, or else init_checkpoint."
+    )
     predict_file: Source = setting(None, "Texts for the student to label, in predictions.csv.")
     max_seq_length: int = setting(
         128, "Optional: the teacher or the records know theirs.", least=3, stored=True
@@ -143,6 +152,10 @@ class DistillationSettings(LabelledTextSettings):
             "for run_classifier.py and export_model.py.",
         )
         require(self.temperature != 0, "--temperature must be more than 0.")
+        require(
+            self.augment_factor or not self.augment_checkpoint,
+            "--augment_checkpoint needs --augment_factor.",
+        )
         rivals = {"num_train_steps": "num_train_epochs", "num_warmup_steps": "warmup_proportion"}
         for one, other in rivals.items():
             has_both = one in self.given_names and other in self.given_names
