@@ -34,7 +34,7 @@ _MASKED_TEXTS_AT_ONCE = 1 << 17
 
 
 def masked_lm_for(settings: DistillationSettings, teacher: ModelSource) -> ModelSource:
-    """`--augment_checkpoint`, or else the teacher or `--init_checkpoint`, whichever has the head."""
+    """`--augment_checkpoint`, or else the teacher if it has the head, or `--init_checkpoint`."""
     name = settings.augment_checkpoint
     if not name and not teacher.has_masked_lm_head:
         name = settings.init_checkpoint
@@ -67,7 +67,7 @@ def _words(tokenizer: Tokenizer, text: str, most_pieces: int) -> tuple[list[int]
 
 
 class _Candidates(MaskFilling):
-    """Its `logits` are the ids of the likeliest whole words, [B, count], for the teacher's cache."""
+    """The ids of the likeliest whole words, [B, count]. The cache knows them as `logits`."""
 
     def __init__(self, bert: BertModel, max_seq_length: int, whole_words: list[int]) -> None:
         super().__init__(bert, max_seq_length)
