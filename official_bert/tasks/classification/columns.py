@@ -38,7 +38,7 @@ _TEXT_NAMES = (
 _LABEL_NAMES = (
     ("label", "labels", "gold_label"),
     ("class", "category", "categories", "target", "sentiment", "intent", "topic", "tag", "tags")
-    + ("score", "rating", "cats"),
+    + ("score", "rating"),
 )
 _USUAL_NAMES = tuple(itertools.chain(*_PAIRS, *_TEXT_NAMES, *_LABEL_NAMES, ["id", "index"]))
 _ID_NAME = re.compile(r"(.*[\W_])?(id|idx|index)|unnamed: \d+", re.IGNORECASE)

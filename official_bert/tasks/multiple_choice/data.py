@@ -221,7 +221,11 @@ def read_questions(
         questions.append(Question(f"{passage} {asked}".strip(), choices, None, row.line, passage))
         cells.append("" if label is None else tidy(row.cells[label]))
     require(questions, f"{table.path} has no questions. Check the path.")
-    used = {"passage": contexts[:-1], "question": contexts[-1], "start of each choice": opening}
+    used: dict[str, Any] = {
+        "passage": contexts[:-1],
+        "question": contexts[-1],
+        "start of each choice": opening,
+    }
     log_read(table, {"questions": len(questions)}, used | {"choices": columns, "label": label})
     if not text_column and len(contexts) == 1:
         answers = [label if labelled else table.find(label_column or "", *_LABELS), opening]
