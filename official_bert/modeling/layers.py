@@ -73,29 +73,25 @@ def cross_entropy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
 _TANH_SCALE, _TANH_CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715
 
 
+def _gated(values: Any, gate: Any, slope: Any) -> tuple[tf.Tensor, Callable[..., Any]]:
+    """The slope is computed first, so that it is the only tensor kept for the gradient."""
+    with tf.control_dependencies([slope]):
+        return values * gate, lambda upstream: slope * upstream
+
+
 @custom_gradient
 def _training_gelu_erf(values: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
     gate = tf.math.erf(values * math.sqrt(0.5)) * 0.5 + 0.5
-
-    def gradient(upstream: tf.Tensor) -> tf.Tensor:
-        with tf.control_dependencies([upstream]):  # or it is computed early, and kept
-            density = tf.exp(tf.square(values) * -0.5 - 0.5 * math.log(2 * math.pi))
-        return (density * values + gate) * upstream
-
-    return values * gate, gradient
+    density = tf.exp(tf.square(values) * -0.5 - 0.5 * math.log(2 * math.pi))
+    return _gated(values, gate, density * values + gate)
 
 
 @custom_gradient
 def _training_gelu_tanh(values: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
     # (1 + tanh(u)) / 2 is sigmoid(2u).
     gate = tf.sigmoid((tf.square(values) * (_TANH_SCALE * _TANH_CUBIC) + _TANH_SCALE) * values)
-
-    def gradient(upstream: tf.Tensor) -> tf.Tensor:
-        with tf.control_dependencies([upstream]):
-            slope = (values * values * (3 * _TANH_SCALE * _TANH_CUBIC) + _TANH_SCALE) * values
-        return (tf.raw_ops.SigmoidGrad(y=gate, dy=slope) + gate) * upstream
-
-    return values * gate, gradient
+    inner = (values * values * (3 * _TANH_SCALE * _TANH_CUBIC) + _TANH_SCALE) * values
+    return _gated(values, gate, tf.raw_ops.SigmoidGrad(y=gate, dy=inner) + gate)
 
 
 def _column_sums(matrix: tf.Tensor) -> tf.Tensor:

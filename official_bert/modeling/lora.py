@@ -56,7 +56,7 @@ def add_adapters(network: Network, rank: int) -> None:
     """
     size = network.bert.config.hidden_size
     require(network.bert.trainable, "This run trains no part of the encoder. Drop --lora_rank.")
-    require(rank <= size, f"--lora_rank is {rank}, but the model's matrices have rank {size}.")
+    require(rank <= size, f"--lora_rank cannot exceed the model's hidden size, {size}. Try 8.")
     for name, weight in named_weights(network).items():
         weight.trainable &= not name.startswith(_FROZEN)
     for name, dense in _dense_layers(network):
