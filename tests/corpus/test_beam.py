@@ -3,11 +3,14 @@
 import collections
 import contextlib
 import importlib.util
+import json
+import runpy
 import sys
 
 import numpy as np
 import pytest
 
+import official_bert
 from official_bert.corpus import reading
 from official_bert.corpus.objectives import OBJECTIVES
 from official_bert.io import files
@@ -163,3 +166,14 @@ def test_faults_of_the_corpus_are_told_plainly_and_leave_nothing(corpus):
 )
 def test_wrong_flags_are_refused(corpus, flags, message):
     assert message in corpus.refusal(**DIRECT | flags)
+
+
+@needs_beam
+def test_the_example_of_bulk_prediction(tmp_path):
+    lines = ["The people of the [MASK].", "", "A [MASK] city."]
+    (tmp_path / "texts.txt").write_text("\n".join(lines))
+    main = runpy.run_path(str(support.ROOT / "examples" / "beam_predict.py"))["main"]
+    main(str(support.MINI_BERT), str(tmp_path / "*.txt"), str(tmp_path / "out"))
+    rows = [json.loads(row) for p in tmp_path.glob("out*") for row in p.read_text().splitlines()]
+    expected = dict(zip(lines[::2], official_bert.load(support.MINI_BERT)(lines[::2]), strict=True))
+    assert {row["text"]: row["answer"] for row in rows} == expected and len(rows) == 2

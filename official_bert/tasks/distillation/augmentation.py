@@ -66,7 +66,7 @@ def _words(tokenizer: Tokenizer, text: str, most_pieces: int) -> tuple[list[int]
     return ids[:most_pieces], [*filter(is_word, found)]
 
 
-class _Candidates(MaskFilling):
+class LikeliestWords(MaskFilling):
     """The ids of the likeliest whole words, [B, count]. The cache knows them as `logits`."""
 
     def __init__(self, bert: BertModel, max_seq_length: int, whole_words: list[int]) -> None:
@@ -91,7 +91,7 @@ class Augmenter:
         starts = np.flatnonzero(~tokenizer.continuations).tolist()
         whole_words = [piece for piece in starts if tokenizer.readable(piece).isalpha()]
         with hardware.scope():
-            network = load_network(model, lambda bert: _Candidates(bert, length, whole_words))
+            network = load_network(model, lambda bert: LikeliestWords(bert, length, whole_words))
         assert model.weights
         described = repr((model.weights.fingerprint(), whole_words)).encode()
         key = f"words-{hashlib.sha256(described).hexdigest()[:16]}"

@@ -61,6 +61,7 @@ class _TaskDistillation(StudentTask):
     def __init__(
         self, settings: Any, model: ModelSource, teacher: ModelSource, recipe: Recipe
     ) -> None:
+        self._names_in_teacher = teacher.metadata.labels or []
         teacher = labels.with_labels(teacher, settings.teacher_checkpoint, settings.teacher_labels)
         super().__init__(settings, model, teacher, recipe)
         self.teacher_problem = problem_of(teacher.metadata)
@@ -204,10 +205,10 @@ class LogitDistillation(_TaskDistillation):
         weights, stored = self.model.weights, self.model.metadata.labels
         if not (weights and stored and self.problem.labels) or isinstance(weights, SpacedLayers):
             return self.model
-        # The data may know the teacher's labels by other names, and the student by either.
-        both = self.teacher_problem.labels, self.problem.labels
+        # The data may know the teacher's labels by other names, and the student by any of them.
+        namings = self.teacher_problem.labels, self.problem.labels, self._names_in_teacher
         known = set(map(label_key, stored))
-        names = max(both, key=lambda own: len(known.intersection(map(label_key, own))))
+        names = max(namings, key=lambda own: len(known.intersection(map(label_key, own))))
         by_label = HeadByLabel(weights, stored, self.student, names, label_key)
         return dataclasses.replace(self.model, weights=by_label)
 

@@ -108,7 +108,6 @@ def test_a_student_trains_on_the_copies_too(flags, tmp_path):
     flags |= {"teacher_checkpoint": teacher, "augment_factor": 2, "num_train_epochs": 1}
     flags |= {"train_batch_size": 50}
     assert "Give one as --augment_checkpoint" in refusal("run_distillation", **flags)
-    with untraced():
-        result = run("run_distillation", **flags, augment_checkpoint=MINI_BERT)
+    result = run("run_distillation", **flags, augment_checkpoint=MINI_BERT)
     assert "Made 100 copies of 50 texts" in result.out
     assert read_results(flags["output_dir"])["global_step"] == 3

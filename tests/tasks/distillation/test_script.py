@@ -140,7 +140,7 @@ def test_a_student_with_its_labels_in_another_order_is_compared_by_name(
     [
         (["so-so", "bad"], "", ["good", "bad", "so-so"], [2, 1], [3, 0, -3]),
         (["2", "0"], "", ["0", "1", "2"], [2, 0], [3, 0, -3]),
-        (["y", "x"], "z,y,x", ["z", "y", "x"], [1, 2], [0, 3, -3]),
+        (["y", "x"], "z,y,x", ["z", "y", "x"], [1, 2], [3, 0, -3]),
     ],
     ids=["by name", "by number", "renamed"],
 )
@@ -159,6 +159,17 @@ def test_training_uses_the_teachers_order(
     monkeypatch.setattr(Run, "_train", look)
     flags |= {"bert_config_file": "", "init_checkpoint": sorted_student, "teacher_labels": renamed}
     assert "seen" in refusal(SCRIPT, **flags, train_file=table(tmp_path / "train.jsonl", cells))
+
+
+def test_a_head_for_other_labels_is_not_taken_by_position(flags, tmp_path, monkeypatch):
+    def look(started, records):
+        raise BertError(str(started.network.student.head.bias.numpy().tolist()))
+
+    monkeypatch.setattr(Run, "_train", look)
+    known = {"task": "classification", "labels": ["awful", "good", "fine"]}
+    student = write_teacher(tmp_path / "student", [1, 2, 3], **known)
+    flags |= {"bert_config_file": "", "init_checkpoint": student}
+    assert "[2.0, 0.0, 0.0]" in refusal(SCRIPT, **flags)
 
 
 def test_a_student_fits_its_teacher_whatever_the_config_and_label_names(
