@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 
-from official_bert.errors import BertError, log
+from official_bert.errors import log
 from official_bert.io import files, formats, limits, text_files
 from official_bert.io.tables.cells import as_text
 from official_bert.io.tables.table import Row, Table
@@ -41,7 +41,7 @@ def open_folder(path: str, encoding: str | None) -> Table:
     for number, name in enumerate(names, start=1):
         file, own = os.path.join(path, name), encoding
         if files.is_dir(file) or name.lower().removesuffix(".gz").endswith(formats.TABLE_SUFFIXES):
-            raise BertError(
+            raise formats.WrongFormat(
                 f"{file} is a folder or a table, where a file with one text is expected. "
                 "Name one table, or the folder that has a folder of texts for each label."
             )

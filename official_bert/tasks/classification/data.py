@@ -9,10 +9,11 @@ import numpy as np
 
 from official_bert.batching.windows import TextPair
 from official_bert.errors import BertError, log, require
+from official_bert.io import formats
 from official_bert.io.tables import Row, as_list, numbers
 from official_bert.io.tables.cells import as_object, looks_numeric
 from official_bert.io.tables.table import listed
-from official_bert.tasks.classification import label_cells
+from official_bert.tasks.classification import label_cells, layouts
 from official_bert.tasks.classification.columns import TextTable
 from official_bert.tasks.classification.label_cells import label_key, label_name, split_labels
 from official_bert.tasks.classification.metrics import MultiLabel, Problem, Score
@@ -146,7 +147,7 @@ def _from_objects(rows: UnparsedRows) -> UnparsedRows:
         if is_nested or is_gap or None in switches.values():
             column = rows.source.names.label
             remedy = f", or name one key, as in --label_column={column}.{[*content, ''][0][:40]}"
-            raise BertError(
+            raise formats.WrongFormat(
                 f"{rows.where(rows.cells.index(cell))}: {cell[:60]!r} is neither a label, a list "
                 'of labels, nor an object of 0s and 1s such as {"good": 1, "bad": 0}. '
                 f"Write one of those{remedy if content else ''}."
@@ -164,6 +165,7 @@ def _from_objects(rows: UnparsedRows) -> UnparsedRows:
     return dataclasses.replace(rows, cells=cells, keys=[keys[key] for key in sorted(keys)])
 
 
+@formats.taking(*layouts.FORMATS)
 def read_labelled(source: TextTable, skip_labels: str | None = None) -> UnparsedRows:
     """`skip_labels` are separated by commas, and may name the empty label."""
     rows, path, skipped = UnparsedRows(source, [], [], []), source.table.path, 0

@@ -190,6 +190,7 @@ def _held_out_questions(table: Table) -> Dataset[Question]:
         questions.append(
             Question(f"{passage} {question}".strip(), choices, right, row.line, passage)
         )
+    log_read(table.path, {"questions": len(questions)}, format="held-out rows")
     return Dataset(questions, table.path, table)
 
 
