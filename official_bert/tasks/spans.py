@@ -17,9 +17,9 @@ def nearest(text: str, part: str, stated: int) -> int | None:
 
 def marked(text: str, start: int, end: int) -> str:
     """Such as `to ⟦Port El⟧m last`."""
-    inner = text[start:end] if end - start <= 60 else f"{text[start:][:28]}…{text[:end][-28:]}"
-    before, after = text[max(start - _CHARACTERS_AROUND, 0) : start], text[end:]
-    return f"{before}⟦{inner}⟧{after[:_CHARACTERS_AROUND]}"
+    before, inner = text[max(start - _CHARACTERS_AROUND, 0) : start], text[start:end]
+    inner = inner if len(inner) <= 60 else f"{inner[:28]}…{inner[-28:]}"
+    return f"{before}⟦{inner}⟧{text[end : end + _CHARACTERS_AROUND]}"
 
 
 class Faults:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from official_bert.errors import BertError, require
 from official_bert.io import files, formats, sources, text_files
 from official_bert.io.sources import Dataset
-from official_bert.io.tables import Row, Table, as_value
+from official_bert.io.tables import Row, Table, as_value, numbers
 from official_bert.settings import Source
 from official_bert.tasks import spans
 from official_bert.tokenization.words import IDEOGRAPH
@@ -25,7 +25,6 @@ _COLUMNS = {
     "unanswerable": ("is_impossible",),
 }
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "": False}
-_WHOLE_NUMBER = re.compile(r"(-?\d{1,9}|\d{1,3}(?:[,.'\s]\d{3})+?)(?:[.,]0{1,2})?")
 _NEEDS_VERSION_2 = "has no answer, as in SQuAD 2.0. Add --version_2_with_negative."
 
 
@@ -85,10 +84,11 @@ def _nested_entries(path: str, items: list[Any]) -> Iterator[_Entry]:
 
 
 def _offset(value: Any) -> Any:
-    """A cell's text as a number. Anything else is left for `_field` to refuse."""
-    if isinstance(value, float | str) and (found := _WHOLE_NUMBER.fullmatch(str(value).strip())):
-        return int(re.sub(r"[^\d-]", "", found[1]))
-    return None if value == "" else value
+    """A whole number however it is written. Anything else is left for `_field` to refuse."""
+    found = numbers.readings(str(value)).values() if isinstance(value, float | str) else ()
+    # 1,000 is a thousand sooner than it is one.
+    whole = max((int(number) for number in found if number.is_integer()), default=value)
+    return None if whole == "" else whole
 
 
 def _answers(cell: str, offsets: str, context: str, where: str) -> list[Any]:
@@ -105,7 +105,7 @@ def _answers(cell: str, offsets: str, context: str, where: str) -> list[Any]:
         starts = [None] * len(texts)
     require(len(texts) == len(starts), f"{where}: each answer needs one answer_start.")
     return [
-        text if isinstance(text, dict) else {"text": text, "answer_start": _offset(start)}
+        text if isinstance(text, dict) else {"text": text, "answer_start": start}
         for text, start in zip(texts, starts, strict=True)
         if text != ""
     ]
@@ -115,6 +115,9 @@ def _table_entry(table: Table, columns: dict[str, int | None], row: Row) -> _Ent
     cells = {role: row.cells[index] for role, index in columns.items() if index is not None}
     where, fields = table.where(row), dict[str, Any](question=cells["question"])
     if "answers" in cells:
+        require(
+            cells["question"].strip(), f"{where}: the question is empty. Add it, or drop the row."
+        )
         offsets = cells.get("offsets", "")
         fields["answers"] = _answers(cells["answers"], offsets, cells["context"], where)
     impossible = cells.get("unanswerable", "").strip()
@@ -179,7 +182,11 @@ def _cuts_a_word(text: str, start: int, end: int) -> bool:
 def _locate(entry: _Entry, answer: dict[str, Any], faults: spans.Faults) -> tuple[int, int] | None:
     """The occurrence nearest to `answer_start`. Without that, the first that is whole words."""
     context, text = entry.context, answer["text"].strip()
-    if not text or text not in context:
+    if text not in context:
+        alike = re.search(r"\s+".join(map(re.escape, text.split())), context, re.IGNORECASE)
+        if text := alike[0] if alike else "":
+            faults.add("found {} answer(s) with other spaces or capitals", entry.where, text)
+    if not text:
         return None
     if isinstance(stated := answer.get("answer_start"), int):
         stated += len(answer["text"]) - len(answer["text"].lstrip())
@@ -226,7 +233,8 @@ def _given_answers(fields: Any, name: str, allow_no_answer: bool, training: bool
     answers = [{"text": answer} if isinstance(answer, str) else answer for answer in answers]
     for answer in answers:
         _field(answer, "text", str, name)
-        if training and answer.get("answer_start") is not None:
+        answer["answer_start"] = _offset(answer.get("answer_start"))
+        if training and answer["answer_start"] is not None:
             _field(answer, "answer_start", int, name)
     return answers
 

@@ -8,7 +8,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from official_bert.errors import BertError, require
+from official_bert.errors import BertError, log, require
 from official_bert.io import formats, text_files
 from official_bert.io.tables import Table, name_key
 from official_bert.tokenization.words import word_texts
@@ -227,7 +227,7 @@ def _width(path: str, rows: Sequence[_Row], stated: int) -> int:
         raise formats.WrongFormat(
             f"{path}, line {odd.line_number}: {len(odd.cells)} columns, where "
             f"{'each line must' if stated else 'most lines'} have {width}. Put one word on each "
-            "line, and separate its columns with spaces or tabs."
+            "line, and separate its columns with spaces or tabs, or give --delimiter."
         )
     return width
 
@@ -254,16 +254,18 @@ def read_conll(
     conllu, names = tuple(names) == CONLLU_FIELDS, names if len(names) == width else []
     text_column = text_column or _usual_words(path, rows, width, names)
     word = _column(path, "text_column", text_column, width, names)
-    if not any(row.cells[word] for row in rows):
+    if 2 * sum(not row.cells[word] for row in rows) > len(rows):
         raise BertError(f"{path}: column {word + 1} has no words. Name theirs with --text_column.")
     tag = width - 1
     if tagged or conllu:
         if recorded and (recorded.isdigit() or name_key(recorded) in map(name_key, names)):
             label_column = label_column or recorded
-        label_column = label_column or _usual_tags(path, width, names)
-        tag = _column(path, "label_column", label_column, width, names)
+        usual = label_column or _usual_tags(path, width, names)
+        tag = _column(path, "label_column", usual, width, names)
     if tagged:
         _check_tags(path, rows, word, tag, names[tag : tag + 1] == ["upos"])
+        if not label_column:
+            _warn_of_other_entities(path, rows, word, tag)
     sentences = [
         Sentence(
             words=[row.cells[word] for row in group],
@@ -275,6 +277,16 @@ def read_conll(
     ]
     columns = names or [str(number) for number in range(1, width + 1)]
     return ConllFile(path, lines, sentences, conllu, tag, word, columns)
+
+
+def _warn_of_other_entities(path: str, rows: Sequence[_Row], word: int, tag: int) -> None:
+    columns = enumerate(zip(*(row.cells for row in rows[:2000]), strict=True))
+    marked = [i for i, own in columns if "O" in own and any(c[:2] in ("B-", "I-") for c in own)]
+    if marked and tag not in marked and word not in marked:
+        log.warning(
+            f"{path}: the tags are read from column {tag + 1}, but column {marked[-1] + 1} marks "
+            f"entities. To learn those, give --label_column={marked[-1] + 1}."
+        )
 
 
 def _check_tags(path: str, rows: Sequence[_Row], word: int, tag: int, is_upos: bool) -> None:

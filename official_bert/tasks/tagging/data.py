@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import json
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -35,6 +36,7 @@ _NAMES = (*WORD_COLUMNS, *TEXT_COLUMNS, *_TAG_COLUMNS, *_SENTENCE_COLUMNS)
 
 _TABLE_SUFFIXES = (".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".xls")
 _JSON_START = re.compile(r'\s*(\{\s*"[^\t]*":|\[\s*[\[{]\s*"|\["[^\t]*",)')
+_LIST_OF_TEXTS = re.compile(r"""\[(['"])[^'"]*\1,\s?['"]""")
 _LINES_SNIFFED = 500
 
 
@@ -70,12 +72,12 @@ def head_of(path: str, encoding: str | None) -> list[str]:
     return list(itertools.islice(text_files.read_lines(path, encoding=encoding), _LINES_SNIFFED))
 
 
-def _items(cell: str, count: int | None = None) -> list[str]:
+def _items(cell: str, count: int = 0) -> list[str]:
     """A list, or text with spaces between its items. `count` tags may have commas instead."""
     if (items := as_list(cell)) is not None:
         return items
     items = cell.split()
-    if count and (len(items) != count or all(item[-1] == "," for item in items[:-1])):
+    if count > 1 and (len(items) != count or all(item[-1] == "," for item in items[:-1])):
         with_commas = [item.strip() for item in cell.split(",")]
         return with_commas if len(with_commas) == count else items
     return items
@@ -103,6 +105,31 @@ def has_table_header(lines: Sequence[str]) -> bool:
     return False
 
 
+def _inline_mark(lines: Sequence[str]) -> str | None:
+    """What joins every word to its tag, as in `Paris/B-LOC` or spaCy's `Paris|NNP|B-LOC`."""
+    words = [word for line in lines for word in line.split(" ") if word]
+    is_inline = len(words) > len(lines) and not any("\t" in word for word in words)
+    return next((m for m in "|/" if is_inline and all(m in word[1:-1] for word in words)), None)
+
+
+def _inline_table(source: Source, encoding: str | None) -> Table | None:
+    if sources.is_table(source) or formats.binary_format(path := str(source)):
+        return None
+    if not (mark := _inline_mark([line for line in head_of(path, encoding) if line.strip()])):
+        return None
+
+    def rows() -> Iterator[Row]:
+        for number, line in enumerate(text_files.read_lines(path, encoding=encoding), start=1):
+            parts = [word.rpartition(mark) for word in line.split()]
+            words = [
+                word.partition("|")[0] or word if mark == "|" else word for word, _, _ in parts
+            ]
+            tags = [tag for word, _, tag in parts if word]
+            yield Row(number, [json.dumps(words), json.dumps(tags)])
+
+    return Table(path, ["words", "tags"], rows, format=f"lines of word{mark}tag")
+
+
 def is_table(source: Source, settings: TaggingSettings) -> bool:
     """Any other file of tagged words is CoNLL, whatever it is called."""
     if not isinstance(source, str) or sources.is_table(source, _TABLE_SUFFIXES):
@@ -116,7 +143,7 @@ def is_table(source: Source, settings: TaggingSettings) -> bool:
     if formats.binary_format(source):
         return True
     lines = [line for line in head_of(source, settings.encoding) if line.strip()]
-    if _JSON_START.match("".join(lines[:5])) or has_table_header(lines):
+    if _JSON_START.match("".join(lines[:5])) or has_table_header(lines) or _inline_mark(lines):
         return True
     mark = delimited.named(settings.delimiter) or "\t"
     rows = [line.rstrip().split(mark) for line in lines]
@@ -126,11 +153,12 @@ def is_table(source: Source, settings: TaggingSettings) -> bool:
         return 2 * sum("," in line or ";" in line for line in lines) > len(lines)
     rows = [cells for cells in rows if not cells[0].startswith("#")]
     rows = rows if rows and _is_a_sentence(rows[0]) else rows[1:]  # the first may be a header
-    return 2 * sum(map(_is_a_sentence, rows)) > len(rows)
+    return 2 * sum(map(_is_a_sentence, rows)) >= len(rows) > 0
 
 
 def open_table(source: Source, settings: TaggingSettings) -> Table:
-    names = [*filter(None, (settings.text_column, settings.label_column)), *_NAMES]
+    flags = settings.text_column, settings.label_column
+    names = [*(name for name in flags if name and not name.isdigit()), *_NAMES]
     table = sources.open_source(source, names, settings.encoding, settings.delimiter)
     if not table.has_header or table.find(*names) is not None:
         return table
@@ -166,6 +194,10 @@ def _in_documents(pairs: Iterator[tuple[Row, Sentence]], column: int | None) -> 
 
 def _sentence_rows(table: Table, columns: Columns) -> Iterator[tuple[Row, Sentence]]:
     for row in table:
+        if _LIST_OF_TEXTS.search(cell := row.cells[columns.words]) and as_list(cell) is None:
+            raise BertError(
+                f'{table.where(row)}: {cell[:40]!r} is a broken list. Write it as ["In", "Paris"].'
+            )
         words = _items(row.cells[columns.words])
         tags = [tag.strip() for tag in _items(row.cells[columns.tags or 0], len(words))]
         if len(words) != len(tags) or not all(tags):
@@ -251,37 +283,43 @@ def _words_column(table: Table, given: str | None, tags: int, usual: Sequence[st
     return table.choose_column(given, usual, "text_column")
 
 
+def _layout(
+    table: Table, text: str | None, tags: int, tokenizer: Tokenizer
+) -> tuple[Iterator[tuple[Row, Sentence]], Columns]:
+    """The first cell of tags that is not empty shows what a row is. Only spans may all be empty."""
+    first = next((row.cells[tags] for row in table if row.cells[tags].strip(" []")), "[[]]")
+    documents = table.find(*_DOCUMENT_COLUMNS)
+    if span_exports.are_spans(as_value(first)):
+        texts = _words_column(table, text, tags, TEXT_COLUMNS)
+        _refuse_objects(table, texts)
+        columns = Columns(texts, tags, documents=documents)
+        return span_exports.read(table, (texts, tags), tokenizer), columns
+    words = _words_column(table, text, tags, (*WORD_COLUMNS, *TEXT_COLUMNS))
+    if _has_a_word_a_row(table, words) and _has_a_word_a_row(table, tags):
+        columns = Columns(words, tags, _sentence_column(table, words), documents)
+        return _word_rows(table, columns), columns
+    _refuse_one_label_a_text(table, tags)
+    columns = Columns(words, tags, documents=documents)
+    return _sentence_rows(table, columns), columns
+
+
 def read_tagged(
     source: Source, settings: TaggingSettings, tokenizer: Tokenizer
 ) -> tuple[Dataset[Sentence], Columns]:
-    table = open_table(source, settings)
-    text, label, recorded = settings.text_column, settings.given("label_column"), None
-    if not (settings.label_column or "").isdigit():  # a number was recorded from a CoNLL file
-        recorded = settings.label_column
-    documents = table.find(*_DOCUMENT_COLUMNS)
+    table = _inline_table(source, settings.encoding) or open_table(source, settings)
+    given = settings.given("label_column")
+    require(next(iter(table), None), f"{table.path} has no rows below its header. Add some.")
+    # A number that the model recorded was for a CoNLL file.
+    recorded = None if (settings.label_column or "").isdigit() else settings.label_column
     if (nested := table.find("paragraphs")) is not None:
         columns = Columns(nested, nested)
-        pairs = _spacy_sentences(table, nested, label or recorded or "ner")
+        pairs = _spacy_sentences(table, nested, given or recorded or "ner")
     else:
-        tags = _tags_column(table, label, recorded)
-        values = (as_value(row.cells[tags]) for row in table if row.cells[tags].strip(" []"))
-        first = next(values, [[]])  # only spans may be empty in every row
-        if span_exports.are_spans(first):
-            words = _words_column(table, text, tags, TEXT_COLUMNS)
-            _refuse_objects(table, words)
-            columns = Columns(words, tags, documents=documents)
-            pairs = span_exports.read(table, (words, tags), tokenizer)
-        else:
-            words = _words_column(table, text, tags, (*WORD_COLUMNS, *TEXT_COLUMNS))
-            columns = Columns(words, tags, documents=documents)
-            if first is None and _has_a_word_a_row(table, words):
-                columns = columns._replace(sentences=_sentence_column(table, words))
-                pairs = _word_rows(table, columns)
-            else:
-                _refuse_one_label_a_text(table, tags)
-                pairs = _sentence_rows(table, columns)
+        tags = _tags_column(table, given, recorded)
+        pairs, columns = _layout(table, settings.text_column, tags, tokenizer)
     sentences = _in_documents(pairs, columns.documents)
-    require(sentences, f"{table.path} has no words. Check --text_column.")
+    has_words = any(word for sentence in sentences for word in sentence.words)
+    require(has_words, f"{table.path} has no words. Check --text_column.")
     return Dataset(sentences, table.path, table), columns
 
 

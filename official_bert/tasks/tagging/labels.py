@@ -3,10 +3,11 @@
 import collections
 import dataclasses
 import re
+import unicodedata
 from collections.abc import Callable, Collection, Sequence
 
 from official_bert.errors import BertError, first_few, log, require
-from official_bert.io import files, text_files
+from official_bert.io import text_files
 from official_bert.io.sources import Dataset
 from official_bert.tasks.tagging import entities
 from official_bert.tasks.tagging.conll import Sentence
@@ -22,6 +23,11 @@ _SPELLINGS = (
     re.compile(r"(?P<prefix>[BIES])(?P<kind>[A-Za-z]{3,})"),
 )
 _FOR_OUTSIDE = ("0", "_", "-", "*", "other", "out", "outside", "none")
+
+
+def key(tag: str) -> str:
+    """Equal for the spellings of an entity's tag that differ in case, width or a final period."""
+    return unicodedata.normalize("NFKC", tag).casefold().removesuffix(".")
 
 
 def _tidied(tag: str) -> str:
@@ -86,8 +92,12 @@ def _with_tags(
 
 def _names(flag: str) -> list[str]:
     """The value of `--labels`. A file may also be a JSON list, or map each name to its number."""
-    if "," in flag and not files.exists(flag[:255]):
-        return [name.strip() for name in flag.split(",")]
+    if "," in flag:
+        listed = [name.strip() for name in flag.split(",")]
+        require(
+            all(listed), "--labels has an empty name. If a tag is a comma, list them in a file."
+        )
+        return listed
     if not flag.lower().endswith(".json"):
         return [name.strip() for name in text_files.read_lines(flag) if name.strip()]
     names = text_files.read_json(flag)
@@ -125,9 +135,9 @@ def _of_kinds(kinds: Collection[str]) -> list[str]:
 
 
 def _kinds(tags: Sequence[str]) -> dict[str, str]:
-    """By their case-folded names. The first spelling wins."""
+    """By their keys. The first spelling wins."""
     kinds = (entities.role(_entity_tag(tag)).label for tag in reversed(tags))
-    return {kind.casefold(): kind for kind in kinds if kind is not None}
+    return {key(kind): kind for kind in kinds if kind is not None}
 
 
 def _refuse_tags_as_words(file: Dataset[Sentence]) -> None:
@@ -175,7 +185,7 @@ def beside(found: list[str], known: list[str], keep: bool) -> list[str]:
         )
     elif marks_entities:
         old, new = _kinds(known), _kinds(found)
-        found = _of_kinds([kind for key, kind in (new | old).items() if keep or key in new])
+        found = _of_kinds([kind for name, kind in (new | old).items() if keep or name in new])
     elif keep:
         found = sorted({*found, *known})
     # A stored head keeps its order if it has just these tags.
@@ -188,14 +198,14 @@ def in_model_spelling(file: Dataset[Sentence], labels: Sequence[str]) -> Dataset
     spelled = {label: label for label in labels}
     if marks_entities:
         known = {
-            (tag := entities.prefixed(prefix, kind)).casefold(): tag
+            key(tag := entities.prefixed(prefix, kind)): tag
             for kind in _kinds(labels).values()
             for prefix in "BIESLUM"
         }
         spelled = dict.fromkeys((OUTSIDE, "o", _outside(tags)), OUTSIDE)
         for tag in tags.keys() - {OUTSIDE, "o"}:
             readings = [_entity_tag(tag), *filter(None, (_respelled(tag, s) for s in _SPELLINGS))]
-            if found := next((known[r.casefold()] for r in readings if r.casefold() in known), ""):
+            if found := next((known[key(r)] for r in readings if key(r) in known), ""):
                 spelled[tag] = found
     remedy = "Correct it, or train on a file that has it."
     if all(map(str.isdecimal, tags)):

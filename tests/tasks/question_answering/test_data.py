@@ -79,6 +79,17 @@ def test_without_an_offset_the_first_whole_words_are_learnt(said):
     assert "1 answer(s) have no answer_start and occur more than once" in said.text
 
 
+@pytest.mark.parametrize("start", [1026, 1026.0, "1026", "1,026", "1.026", "1.026E+03"])
+def test_an_offset_however_it_is_written(start):
+    row = ASKED | {"context": " " * 1000 + CONTEXT, "answer": "cat", "answer_start": start}
+    assert read([row])[0].span == (1026, 1029)
+
+
+def test_an_answer_is_found_with_other_spaces_and_capitals(said):
+    assert read([ASKED | {"answer": "a\u00a0Bobcat"}])[0].span == (0, 8)
+    assert "found 1 answer(s) with other spaces or capitals: row 0, 'A bobcat'" in said.text
+
+
 def test_answers_that_cut_words_or_overlap_are_counted_and_shown(said):
     answers = [["bob"], ["a cat [1]", "[1] and"], ["dog"], ["bobcat", "bobcat"]]
     rows = [ASKED | {"id": n, "answers": own} for n, own in enumerate(answers)]
@@ -103,6 +114,11 @@ def test_a_row_may_say_that_its_answer_is_only_plausible():
             "a.txt",
             "It rained.\nThen the sun came out.\n",
             "This task takes SQuAD's JSON, or a table",
+        ),
+        (
+            "a.csv",
+            "id,question,context,answer\n1,a,b,b\nTotal,,,\n",
+            "line 3: the question is empty",
         ),
         ("a.pdf", "%PDF-1.4", "is a PDF.* This task takes"),
         ("a.json", '{"data": [{"paragraphs": [', "line 1, column 27: not valid JSON"),

@@ -114,6 +114,12 @@ def test_bare_names_that_look_marked_stay_whole(tmp_path):
     assert read(saved(tmp_path, "a O\nb O\nc HEP_B\nd BANK\n"))[1][1::2] == ["B-BANK", "B-HEP_B"]
 
 
+def test_spellings_of_one_kind_are_one():
+    kinds = ["Café", "Café", "Cafe\u0301", "CAFÉ.", "\uff23afé"]
+    rows = [{"text": TEXT, "label": [[0, 4, kind]]} for kind in kinds]
+    assert read(rows)[1] == ["O", "B-Café", "I-Café"]
+
+
 def test_a_model_that_learnt_a_prefix_as_a_name_is_still_scored(tmp_path):
     task = tagger(["O", "B-B_PER", "I-B_PER"])
     assert task.read(str(saved(tmp_path, "a B_PER\n")), "dev").records[0].tags == ["B-B_PER"]
@@ -124,6 +130,11 @@ def test_a_model_that_learnt_a_prefix_as_a_name_is_still_scored(tmp_path):
 )
 def test_a_comment_is_skipped_and_a_word_that_is_a_hash_stays(tmp_path, comment):
     assert_the_rows(saved(tmp_path, comment + CONLL.replace("\n\n", f"\n\n{comment}")))
+
+
+def test_entities_in_a_column_that_is_not_read_are_pointed_out(tmp_path, said):
+    assert read(saved(tmp_path, "in O yes\nElm B-LOC no\n"))[1] == ["no", "yes"]
+    assert "column 2 marks entities. To learn those, give --label_column=2" in said.text
 
 
 def joined(separator, tags=" "):
@@ -146,6 +157,8 @@ SPACY_2 = [
         ("a.tsv", "text\tlabels\n" + joined("\t", ",")),
         ("a.tsv", "text\ttags\tsource\n" + joined("\t").replace("\n", "\tweb\n")),
         ("a.csv", joined(";")),
+        ("a.txt", "\n".join(" ".join(map("/".join, zip(*r.values(), strict=True))) for r in ROWS)),
+        ("a.iob", CONLL.replace("\t", "|X|").replace("\n", " ").replace("  ", "\n")),
         ("a.json", ROWS),
         ("a", "".join(json.dumps(row) + "\n" for row in ROWS)),
         ("a.csv", pd.DataFrame(ROWS).to_csv()),
@@ -263,6 +276,9 @@ def test_of_annotators_who_differ_the_ground_truth_is_used(said):
         ("a.tsv", BY_WORD.to_csv(sep="\t", header=False, index=False), "only numbers.*sentence_id"),
         ("a.txt", "O\tto\nB-LOC\tElm\n", "the column of words has tags"),
         ("a.txt", "It rained.\nThen the sun came out.\n", "This task takes CoNLL .* a table"),
+        ("a.tsv", joined("\t") + "北京\tB-LOC I-LOC\n", "line 3: 1 words, but 2 tags"),
+        ("a.csv", "tokens,tags\n\"['a', 'b' ...\",O O O\n", "line 2: .* is a broken list"),
+        ("a.csv", "word,tag\n,O\n,B-X\n", "has no words"),
         ("a.pdf", "%PDF-1.4", "is a PDF.* This task takes CoNLL"),
         ("a.spacy", "x", "Doc.to_json"),
     ],
