@@ -57,10 +57,11 @@ class _Text:
     def from_utf16(self) -> "_Text":
         """JavaScript counts an emoji as two characters, and so do some tools' offsets."""
         wide = [found.start() + n for n, found in enumerate(_TWO_UTF16_UNITS.finditer(self.text))]
-        moved = [
-            _Span(*(offset - bisect.bisect_left(wide, offset) for offset in span[:2]), *span[2:])
-            for span in self.spans
-        ]
+
+        def offset(units: int) -> int:
+            return units - bisect.bisect_left(wide, units)
+
+        moved = [s._replace(start=offset(s.start), end=offset(s.end)) for s in self.spans]
         return dataclasses.replace(self, spans=moved)
 
 

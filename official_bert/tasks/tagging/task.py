@@ -91,7 +91,7 @@ class TaggingTask(Task):
         """In the model's spelling. A training file sets the labels, before any is held out."""
         settings = self.settings
         if any(sources.open_held_out(source, own) for own in data.ROW_COLUMNS):
-            settings = TaggingSettings(encoding="utf-8")  # flags describe the user's own files
+            settings = TaggingSettings.of({"encoding": "utf-8"})  # flags are for the user's files
         if data.is_table(source, settings):
             file, columns = data.read_tagged(source, settings, self.tokenizer)
             table = file.table
