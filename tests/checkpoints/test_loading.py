@@ -3,11 +3,14 @@
 import json
 import logging
 import shutil
+from unittest import mock
 
+import huggingface_hub
 import ml_dtypes
 import numpy as np
 import pytest
 import safetensors.numpy
+from huggingface_hub.errors import RepositoryNotFoundError
 
 import official_bert
 from official_bert import BertError
@@ -136,3 +139,26 @@ def test_a_newer_format_is_refused(mini):
 def test_a_path_without_a_model_is_refused(tmp_path, name, message):
     with pytest.raises(BertError, match=message):
         open_model(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["model.ckpt", "bert_model", "model.ckpt-100.index"])
+def test_a_wrong_prefix_names_the_checkpoint_beside_it(mini, name):
+    with pytest.raises(BertError, match=f"Did you mean {mini}/bert_model.ckpt"):
+        open_model(mini / name)
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        ConnectionError(),
+        RepositoryNotFoundError("", response=mock.MagicMock(headers={})),
+    ],
+    ids=["offline", "online"],
+)
+def test_a_missing_folder_is_not_blamed_on_the_network(mini, monkeypatch, answer):
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", mock.Mock(side_effect=answer))
+    monkeypatch.chdir(mini.parent)
+    for name in ("minni", "./minni/"):
+        with pytest.raises(BertError, match=r"or folder \S*minni/?. Did you mean \S*mini") as error:
+            open_model(name)
+        assert "network" not in str(error.value)

@@ -62,6 +62,13 @@ def test_a_scaled_regressor_gives_transformers_its_real_scores(tmp_path):
     assert official_bert.load(tmp_path / "copy")("The city") == pytest.approx(50 + 7 * unscaled)
 
 
+def test_a_format_that_cannot_abstain_says_so(tmp_path):
+    folder = shutil.copytree(model("classifier"), tmp_path / "model")
+    open_model(folder).metadata.updated(abstain_below=0.7).save(f"{folder}/official_bert.json")
+    result = run("export_model", init_checkpoint=folder, format="tf1", export_dir=tmp_path / "out")
+    assert "cannot abstain" in result.err + result.out
+
+
 def test_the_2018_gelu_is_named_for_transformers():
     config = json.loads((exported("classifier", "huggingface") / "config.json").read_text())
     assert (config["hidden_act"], config["pad_token_id"]) == ("gelu_pytorch_tanh", 311)

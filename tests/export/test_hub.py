@@ -102,6 +102,13 @@ def test_the_encoder_gives_the_models_outputs(xla):
     np.testing.assert_allclose(*np.array(layers)[:, :, real], atol=1e-5)
 
 
+def test_the_encoder_takes_the_arguments_of_googles():
+    encoder, inputs = loaded("encoder"), loaded("preprocess")(TEXTS[:1])
+    expected = encoder(inputs)["default"]
+    for found in (encoder(inputs, False, None), encoder(inputs, training=False, mask=None)):
+        np.testing.assert_array_equal(found["default"], expected)
+
+
 def test_masked_lm_logits():
     encoder, (the,) = loaded("encoder"), in_python().tokenizer.encode("the")
     ids = tf.constant([[CLS, the, MASK, SEP]])

@@ -12,6 +12,7 @@ import official_bert
 from official_bert.export.serving import WARMUP_FILE
 from official_bert.export.signatures import MAX_TEXT_BYTES
 from tests.export_support import portability
+from tests.export_support.batching import assert_batching_changes_nothing, ids_request
 from tests.export_support.models import exported, model, saved_models
 from tests.export_support.session_loader import ServerError, Session
 from tests.support import MINI_BERT, REFERENCE, needs_shared, refusal, run
@@ -132,6 +133,14 @@ def test_ids_give_what_their_text_gives():
     inputs = ids_of([tokenizer.cls_id, *tokenizer.encode("the city"), tokenizer.sep_id, 0])
     inputs["input_mask"][0, -1] = 0
     assert_same(served("regressor")("ids", **inputs), served("regressor")(text=["the city"]))
+
+
+@every_task
+def test_the_servers_own_padding_changes_no_result(name):
+    tokenizer = official_bert.load(model(name)).tokenizer
+    groups = ["the"], ["the city was founded in 1850.", ""], ["the people", "the"]
+    requests = [ids_request(tokenizer, texts) for texts in groups]
+    assert_batching_changes_nothing(functools.partial(served(name), "ids"), requests)
 
 
 def test_an_answerer_gives_logits_for_ids():

@@ -179,6 +179,9 @@ def test_what_would_give_other_ids_is_refused(tmp_path):
     [
         ("bert", "tokenizer_config.json", {"word_tokenizer_type": "mecab"}, "mecab"),
         ("roberta", "tokenizer_config.json", {"tokenizer_class": "XLMTokenizer"}, "XLMTokenizer"),
+        ("bert", "tokenizer_config.json", {"tokenizer_class": "KoBertTokenizer"}, "KoBert"),
+        ("bert", "tokenizer_config.json", {"tokenizer_class": "BertJapaneseTokenizer"}, "Japan"),
+        ("bert", "tokenizer_config.json", {"auto_map": {"AutoTokenizer": ["a.Own", None]}}, "Own"),
         ("roberta", "tokenizer.json", {"added_tokens": [3]}, "not as transformers writes"),
         ("roberta, bare", "vocab.json", {"a": 10**9}, "do not count up"),
         ("modernbert", "tokenizer.json", {"normalizer": {"type": "X"}}, "not a usable tokenizer"),
@@ -189,6 +192,12 @@ def test_faulty_files_are_refused(tmp_path, name, file, keys, message):
     change(build(name, tmp_path) / file, **keys)
     with pytest.raises(BertError, match=message):
         read(tmp_path)
+
+
+def test_sentencepieces_in_a_vocab_txt_are_refused(tmp_path):
+    (tmp_path / "vocab.txt").write_text("[UNK]\n[CLS]\n[SEP]\n▁the\n▁fox\nes\n")
+    with pytest.raises(BertError, match="holds SentencePiece's pieces"):
+        read_tokenizer(str(tmp_path), None)
 
 
 def test_too_few_merges_get_a_warning(tmp_path, caplog):

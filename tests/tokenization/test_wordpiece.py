@@ -1,11 +1,14 @@
 import pickle
+import unicodedata
+from unittest import mock
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from official_bert import BertError
-from official_bert.tokenization import FullTokenizer
+from official_bert.tokenization import FullTokenizer, words
 from official_bert.tokenization.vocabulary import Vocabulary, resolve_casing
 from tests.support import MINI_BERT
 
@@ -81,3 +84,23 @@ def test_casing_comes_from_the_record_and_else_from_the_vocabulary():
 
 def test_a_tokenizer_can_be_sent_to_another_process():
     assert pickle.loads(pickle.dumps(CASED)).tokenize("Café") == ["Café"]
+
+
+@given(st.text("eéΣ한\u0301\u0323\u034f\u0f73\u302e\U0001d165\U0001d16d", max_size=12))
+def test_a_long_word_is_folded_as_by_pythons_nfd(end):
+    decomposed = unicodedata.normalize("NFD", (text := "a" * 300 + end).lower())
+    assert words.fold(text) == "".join(c for c in decomposed if unicodedata.category(c) != "Mn")
+
+
+def test_a_long_run_of_marks_never_reaches_pythons_quadratic_sort():
+    with mock.patch.object(unicodedata, "normalize", wraps=unicodedata.normalize) as normalize:
+        assert UNCASED.tokenize("a" + "\u0301\u0323" * 500) == ["a"]
+    assert max(len(call.args[1]) for call in normalize.call_args_list) <= 256
+
+
+def test_short_inputs_add_up_to_a_warning_only_if_many_pieces_are_unknown(caplog):
+    tokenizer = FullTokenizer(VOCABULARY)
+    for text, warns in (("the " * 19 + "x", False), ("the x x", True)):
+        for _ in range(50):
+            tokenizer.warn_of_unknown(np.array(tokenizer.encode(text)))
+        assert caplog.text.count("are [UNK]") == warns

@@ -5,7 +5,7 @@ import pytest
 from official_bert.errors import BertError
 from official_bert.tasks.classification import glue
 from official_bert.tasks.classification.glue_tasks import find_task
-from tests.support import DATA, needs_shared
+from tests.support import DATA, FIXTURES, needs_shared, run
 
 SST = 'sentence\tlabel\n"It starts\t1\nun café\t0\nit ends"\t1\n'
 
@@ -63,6 +63,23 @@ def test_a_total_is_not_read_as_a_score(tmp_path, title):
 def test_a_test_file_keeps_its_first_row(tmp_path, header):
     rows = read(tmp_path, f"{header}0\ttext\n1\tsecond\n", part="test")
     assert rows.texts == [("text", None), ("second", None)]
+
+
+@pytest.mark.parametrize(
+    "place", ["MNLI/diagnostic.tsv", "MNLI/AX.tsv", "diagnostic/diagnostic.tsv"]
+)
+def test_the_diagnostic_set_is_predicted_like_mnli(tmp_path, place, eager_steps):
+    pairs = ["a b\tc", "y\tx w v", "k k k\tk"]
+    for name, gap in (("MNLI/test_matched.tsv", "\t" * 8), (place, "\t")):
+        (path := tmp_path / name).parent.mkdir(exist_ok=True)
+        rows = [f"{index}{gap}{pair}" for index, pair in enumerate(pairs)]
+        path.write_text("\n".join([f"index{gap}sentence1\tsentence2", *rows]))
+    flags = {"init_checkpoint": FIXTURES / "transformers" / "classifier", "max_seq_length": 16}
+    flags |= {"task_name": "MNLI", "data_dir": tmp_path / "MNLI", "output_dir": tmp_path / "out"}
+    run("run_classifier", "--do_predict", **flags)
+    read = {path.stem: path.read_text() for path in flags["output_dir"].glob("*.tsv")}
+    assert read["AX"] == read["MNLI-m"] and len(read["AX"].splitlines()) == 4
+    assert read["test_results_diagnostic"] == read["test_results"]
 
 
 @needs_shared

@@ -64,11 +64,54 @@ def test_a_step_that_we_lack_is_refused_and_not_skipped(tmp_path):
         model.embed("a")
 
 
+@pytest.fixture
+def shortened(tmp_path):
+    """The embedder, cut to the first five values of each vector."""
+    folder = shutil.copytree(PEERS / "embedder", tmp_path / "model")
+    (folder / "config_sentence_transformers.json").write_text('{"truncate_dim": 5}')
+    return folder, np.array(RECORDED["embedder"])[:, :5]
+
+
 @pytest.mark.slow
-def test_the_server_gives_the_same_vectors(tmp_path):
-    run("export_model", init_checkpoint=PEERS / "embedder", export_dir=tmp_path, format="serving")
-    served = Session(tmp_path / "1")(text=TEXTS)["vector"]
-    np.testing.assert_allclose(served, RECORDED["embedder"], atol=1e-5)
+def test_the_server_gives_the_same_vectors(tmp_path, shortened):
+    folder, expected = shortened
+    run("export_model", init_checkpoint=folder, export_dir=tmp_path / "out", format="serving")
+    served = Session(tmp_path / "out" / "1")(text=TEXTS)["vector"]
+    np.testing.assert_allclose(served, expected, atol=1e-5)
+    predicted = [row["vector"] for row in official_bert.predict(folder, TEXTS)]
+    np.testing.assert_allclose(predicted, expected, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_a_fine_tuned_model_makes_vectors_as_it_did(tmp_path, shortened, eager_steps):
+    folder, expected = shortened
+    rows = [{"text": "a", "label": "no"}, {"text": "b", "label": "yes"}] * 2
+    # The weights stay as they are, so that the recorded vectors hold.
+    still = {"learning_rate": 1e-12, "train_batch_size": 4, "num_train_epochs": 1}
+    for length in (8, 16):  # its own, and then another
+        start, folder = folder, tmp_path / str(length)
+        settings = still | {"init_checkpoint": start, "max_seq_length": length}
+        official_bert.train("classification", rows, output_dir=folder, **settings)
+        np.testing.assert_allclose(official_bert.load(folder).embed(TEXTS), expected, atol=1e-5)
+    (tmp_path / "texts.txt").write_text("\n".join(TEXTS) + "\n")
+    files = {"input_file": tmp_path / "texts.txt", "output_file": tmp_path / "vectors.npy"}
+    run("extract_features", init_checkpoint=folder, **files)
+    np.testing.assert_allclose(np.load(files["output_file"]), expected, atol=1e-5)
+    longer = official_bert.load(folder, max_seq_length=16).embed(TEXTS)
+    assert np.abs(longer - expected).max() > 1e-3
+
+
+@pytest.mark.parametrize("subfolder", ["", "0_Transformer"])
+def test_the_oldest_layouts_are_read(tmp_path, subfolder, eager_steps):
+    folder = older_layout(tmp_path, "max_tokens")
+    (folder / "sentence_bert_config.json").rename(folder / "sentence_distilbert_config.json")
+    modules = json.loads((folder / "modules.json").read_text())
+    modules[0]["path"] = subfolder
+    (folder / subfolder).mkdir(exist_ok=True)
+    for path in folder.glob("*.*"):
+        path.rename(folder / subfolder / path.name)
+    (folder / "modules.json").write_text(json.dumps(modules))
+    np.testing.assert_allclose(official_bert.load(folder)(TEXTS), RECORDED["max"], atol=1e-5)
 
 
 def test_a_cached_model_is_used_in_silence_when_the_hub_fails(tmp_path, monkeypatch):
