@@ -90,8 +90,8 @@ class Tokenizer(abc.ABC):
         """Warns once if many pieces of a model's input are `[UNK]`. Short inputs add up."""
         if (tally := self._tally) is None:
             return
-        unknown = tally[0] + np.count_nonzero(ids == self.unk_id)
-        pieces = tally[1] + np.count_nonzero((ids != self.cls_id) & (ids != self.sep_id))
+        unknown = tally[0] + int((ids == self.unk_id).sum())
+        pieces = tally[1] + int(((ids != self.cls_id) & (ids != self.sep_id)).sum())
         self._tally = (unknown, pieces) if pieces < _PIECES_TO_JUDGE else (0, 0)
         if unknown > _UNKNOWN_SHARE_TO_WARN * max(pieces, _PIECES_TO_JUDGE):
             self._tally = None

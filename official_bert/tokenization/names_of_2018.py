@@ -11,7 +11,8 @@ from official_bert.errors import BertError
 from official_bert.tokenization import words
 from official_bert.tokenization.vocabulary import read_tokens
 
-Key, Value = TypeVar("Key"), TypeVar("Value")
+Key = TypeVar("Key")
+Value = TypeVar("Value")
 
 # Whether each model of the 2018 release is uncased, by the name of its folder.
 _RELEASED = {

@@ -92,6 +92,8 @@ def test_a_served_model_truncates_on_the_same_side(tmp_path):
         list(a["probabilities"].values()) for a in official_bert.load(folder)(first, second)
     ]
     np.testing.assert_allclose(found, expected, atol=1e-6)
+    its_end = official_bert.load(CLASSIFIER)(LONG[-27:])["probabilities"]  # the last 14 pieces
+    np.testing.assert_allclose(found[0], list(its_end.values()), atol=1e-6)
 
 
 @pytest.mark.parametrize("source", [CLASSIFIER, PEERS / "tagger", PEERS / "chooser"])

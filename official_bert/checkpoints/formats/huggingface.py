@@ -88,7 +88,7 @@ def _from_json(content: Json) -> BertConfig:
     head = _declared_head(content, family)
     if head and head.task != metadata.PRETRAINING:  # only a masked-LM head has anything to tie
         content = {key: value for key, value in content.items() if key != "tie_word_embeddings"}
-    dropout = {"classifier_dropout": content.get(family.classifier_dropout_key or "")}
+    dropout: Json = {"classifier_dropout": content.get(family.classifier_dropout_key or "")}
     if family.model_type == "bert":
         config = BertConfig.from_dict(content)
         find_family(config.family, "family")
