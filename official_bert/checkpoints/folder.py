@@ -24,6 +24,13 @@ def tokenizer_files(vocabulary: Vocabulary | None) -> tuple[str, ...]:
     return PIPELINE_FILES if isinstance(vocabulary, Pipeline) else (VOCAB_FILE,)
 
 
+def _version_for(config: BertConfig) -> int:
+    """The oldest version of a model folder whose readers know the config's fields."""
+    if "classifier_pooling" in config.to_dict():
+        return 3
+    return 1 if config.is_plain else 2
+
+
 class ModelFolder:
     def __init__(self, path: str) -> None:
         self.path = path
@@ -60,7 +67,7 @@ class ModelFolder:
             else:
                 vocabulary.save(self.file(name))
         metadata = metadata.updated(tokenizer=None if name == VOCAB_FILE else name)
-        metadata.save(self.file(METADATA_FILE), config.is_plain)
+        metadata.save(self.file(METADATA_FILE), _version_for(config))
 
     def save_weights(self, weights: Mapping[str, Any], step: int) -> None:
         bundle.write_bundle(self.prefix(step), {**weights, "global_step": np.int64(step)})

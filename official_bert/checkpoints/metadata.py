@@ -85,11 +85,11 @@ class Metadata:
         settings = {k: v for k, v in {**self.settings, **own}.items() if v is not None}
         return dataclasses.replace(self, **values, settings=settings)
 
-    def save(self, path: str, plain_bert: bool = True) -> None:
+    def save(self, path: str, least_version: int = 1) -> None:
         """In the oldest version that can describe the model, so that older releases read it."""
         content = self.to_dict()
         needed = (_KEY_VERSIONS.get(key, FORMAT_VERSION) for key in content)
-        version = max([1 if plain_bert else 2, *needed])
+        version = max([least_version, *needed])
         text_files.write_json(path, {"format_version": version, **content})
 
     @classmethod
