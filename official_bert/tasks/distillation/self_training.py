@@ -6,6 +6,7 @@ its copy, and learns its sharpened predictions on all rows. The student is the r
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -37,8 +38,7 @@ from official_bert.training.run import Run
 TEACHER_FOLDER = "teacher"
 
 _RECIPE = Recipe(soft_target_weight=1, label_weight=1)
-# A copy of the teacher already gives its predictions. Only surer ones have anything to teach.
-_SHARPENING = 4.0
+_SHARPENING = 4.0  # multiplies the logits, so that a text pulls towards its likeliest label
 
 
 class SelfTraining(ClassificationTask):
@@ -69,13 +69,13 @@ class SelfTraining(ClassificationTask):
 
     def described_model(self) -> ModelSource:
         """Every input has been read by now, so the teacher is trained here."""
-        model, path = super().described_model(), self._folder.file(TEACHER_FOLDER)
-        if not self._folder.resuming:  # a student that has begun keeps its teacher as it is
-            self._train_teacher(model, path)
-        self._teacher = open_model(path).resolved(Overrides())
-        if not self._folder.resuming:
-            self.model = self._teacher
-        log.info("Self-training: the student learns from the teacher, on all rows.")
+        if not hasattr(self, "_teacher"):
+            model, path = super().described_model(), self._folder.file(TEACHER_FOLDER)
+            if not self._folder.resuming:  # a student that has begun keeps its teacher as it is
+                self._train_teacher(model, path)
+            self._teacher = open_model(path).resolved(Overrides())
+            self.model = self.model if self._folder.resuming else self._teacher
+            log.info("Self-training: the student learns from the teacher, on all rows.")
         return super().described_model()
 
     def _train_teacher(self, model: ModelSource, path: str) -> None:
@@ -89,6 +89,16 @@ class SelfTraining(ClassificationTask):
             with self._folder.lock():  # or an interruption would leave the old student to resume
                 self._folder.prepare(model, self.result_files)
         run.execute()
+
+    def chosen_settings(self, records: Any) -> dict[str, Any]:
+        """The teacher's rate, and epochs for as many steps as it took, or the usual number."""
+        chosen = super().chosen_settings(records)
+        if epochs := chosen.get("num_train_epochs"):
+            labelled = len(records.texts)
+            share = labelled / (labelled + sum(len(rows.texts) for rows in self._unlabelled))
+            usual = int(self.settings.num_train_epochs)
+            chosen["num_train_epochs"] = max(math.ceil(epochs * share), usual)
+        return chosen
 
     def build(self, encoder: BertModel) -> Network:
         self._teacher_network = load_network(self._teacher, super().build)
