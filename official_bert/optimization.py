@@ -157,7 +157,8 @@ class AdamWeightDecayOptimizer(keras.optimizers.Optimizer):
 
         def on_each_device(strategy: tf.distribute.Strategy, gradients: Any, scale: Any) -> Any:
             def update_copies(_: Any, *arguments: Any) -> tf.Tensor:
-                return (self._built_on.compiled_step or self._step)(*arguments, decays)
+                step: Callable[..., tf.Tensor] = self._built_on.compiled_step or self._step
+                return step(*arguments, decays)
 
             number = tf.cast(self.iterations, tf.float32) + 1
             rate = tf.cast(self.learning_rate, tf.float32)

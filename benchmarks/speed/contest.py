@@ -62,8 +62,9 @@ def hold(
             processes[name] = stack.enter_context(process)
         records = {name: Record(reply(name)) for name in entries}
         expected, *others = (r.output for r in records.values() if r.output is not None)
-        for output in others if tolerance is not None else ():
-            np.testing.assert_allclose(output, expected, atol=tolerance, rtol=0)
+        for output in others:
+            if tolerance is not None:
+                np.testing.assert_allclose(output, expected, atol=tolerance, rtol=0)
         for index in range(len(next(iter(entries.values())).workload["rounds"])):
             for name in list(entries)[:: -1 if index % 2 else 1]:
                 processes[name].stdin.write(f"{index}\n")

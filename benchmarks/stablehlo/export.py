@@ -71,10 +71,10 @@ def _write_state(
     path: Path, trainer: loop.Trainer, variables: list[tf.Variable], random_weights: bool
 ) -> list[dict[str, Any]]:
     names = {id(weight.value): name for name, weight in named_weights(trainer.network).items()}
-    listed, stored = [], {}
+    listed, stored = [], dict[str, Any]()
     for index, variable in enumerate(variables):
         values = np.asarray(variable.numpy())
-        facts = {
+        facts: dict[str, Any] = {
             "weight": names.get(id(variable)),
             "shape": values.shape,
             "dtype": values.dtype.name,

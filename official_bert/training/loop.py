@@ -90,7 +90,8 @@ class Trainer:
             accumulating = options.accumulation_steps > 1
             self._sums = [_replica_zeros(v.shape) for v in self._variables if accumulating]
         self._gradients = hardware.compiled(self._compute_gradients)
-        self._add, self._clear = map(hardware.compiled, (self._add_to_sums, self._clear_sums))
+        self._add = hardware.compiled(self._add_to_sums)
+        self._clear = hardware.compiled(self._clear_sums)
         self._run_steps = hardware.host_function(self._steps)
 
     @property
