@@ -247,7 +247,7 @@ class _Stages:
             stream.write(b"".join(record for _, _, record in sorted(records)))
         return (split, shard), [number]
 
-    def join_parts(self, shard: tuple[tuple[str, int], Iterable[list[int]]]) -> None:
+    def join_parts(self, shard: tuple[tuple[str, int], Iterable[Any]]) -> None:
         with files.writing(self.path(*shard[0]), binary=True) as stream:
             for number in sorted(itertools.chain.from_iterable(shard[1])):
                 with files.open_binary(self.path(*shard[0], number)) as part:
@@ -277,7 +277,7 @@ def _records_pipeline(
         | beam.FlatMap(stages.make_records, AsSingleton(totals), tokenizer).with_outputs(_ASIDE)
     )
     parts = records[None] | "By part" >> beam.GroupByKey() | beam.Map(stages.write_part)
-    every_shard = [((split, i), []) for split, n in stages.num_shards.items() for i in range(n)]
+    every_shard = [((split, i), ()) for split, n in stages.num_shards.items() for i in range(n)]
     shards = (
         (parts, root | "A shard may get no record" >> beam.Create(every_shard))
         | "Parts" >> beam.Flatten()
@@ -300,7 +300,7 @@ def create_records(
         result = job.run(functools.partial(_records_pipeline, corpus, stages, tokenizer), folder)
         pipeline.check_documents(counts := collections.Counter(_found(result)), corpus, options)
         summary.warn_of_corpus(counts, options)
-        finished = {}
+        finished: dict[str, str] = {}
         for split, paths in targets.items():
             pipeline.check_plans(counts, split)
             finished |= {path: stages.path(split, shard) for shard, path in enumerate(paths)}

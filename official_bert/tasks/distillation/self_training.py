@@ -89,6 +89,7 @@ class SelfTraining(ClassificationTask):
             with self._folder.lock():  # or an interruption would leave the old student to resume
                 self._folder.prepare(model, self.result_files)
         run.execute()
+        run.hardware.wait_for_workers()
 
     def chosen_settings(self, records: Any) -> dict[str, Any]:
         """The teacher's rate, and epochs for as many steps as it took, or the usual number."""
