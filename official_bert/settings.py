@@ -81,6 +81,8 @@ def unknown_setting(name: str, names: Iterable[str], noun: str = "setting") -> B
     names = list(names)
     close = [n for n in names if n.startswith(name)] + difflib.get_close_matches(name, names, n=1)
     remedy = f"Did you mean --{close[0]}?" if close else "See --help."
+    if "gpu" in name or "cuda" in name:
+        remedy = "Every GPU that TensorFlow can see is used, with no flag."
     return BertError(f"There is no {noun} --{name}. {remedy}")
 
 

@@ -18,12 +18,12 @@ from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any, Literal, TypedDict, Unpack, overload
 
-from official_bert.api import evaluate, load, predict
+from official_bert.api import audit, evaluate, load, predict, select_to_label
 from official_bert.errors import BertError
 from official_bert.tasks.model import Model
 
 __version__: str
-__all__ = ["BertError", "evaluate", "load", "predict", "train"]
+__all__ = ["BertError", "audit", "evaluate", "load", "predict", "select_to_label", "train"]
 
 _Path = str | PathLike[str]
 _Text = str | int | Sequence[str] | Mapping[str, float]

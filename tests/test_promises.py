@@ -12,8 +12,12 @@ from official_bert import api, tasks
 from tests.support import FIXTURES, ROOT, run
 
 PUBLIC = {
-    "": "load train evaluate predict",
-    ".tokenization": "FullTokenizer",
+    "": "load train evaluate predict audit select_to_label",
+    ".tokenization": (
+        "FullTokenizer BasicTokenizer WordpieceTokenizer load_vocab convert_by_vocab "
+        "convert_tokens_to_ids convert_ids_to_tokens convert_to_unicode printable_text "
+        "whitespace_tokenize validate_case_matches_checkpoint"
+    ),
     ".tokenization.FullTokenizer": (
         "tokenize encode encode_with_offsets convert_tokens_to_ids convert_ids_to_tokens"
     ),

@@ -244,10 +244,21 @@ class BertModel(keras.Model):
 
     def pooled_output(self, layout: GridLayout, last_hidden: tf.Tensor) -> tf.Tensor:
         """The last block's output, [T, hidden], to a vector for each sequence, [B, hidden]."""
-        return self.pool(tf.gather(last_hidden, self._summary_tokens(layout)))
+        return self.pool(self.summaries(layout, last_hidden))
+
+    def summaries(self, layout: GridLayout, last_hidden: tf.Tensor) -> tf.Tensor:
+        """What the pooler reads, [B, hidden]. A mean is normalised, like a token's own output."""
+        if self.config.classifier_pooling == "cls":
+            return tf.gather(last_hidden, self._summary_tokens(layout))
+        sums = tf.reduce_sum(layout.per_sequence(tf.cast(last_hidden, tf.float32)), axis=1)
+        centred = sums - tf.reduce_mean(sums, -1, keepdims=True)
+        scale = tf.math.rsqrt(tf.reduce_mean(tf.square(centred), -1, keepdims=True) + 1e-12)
+        return tf.cast(centred * scale, last_hidden.dtype)
 
     def encode_and_pool(self, layout: GridLayout, seed: Seed = None) -> tf.Tensor:
         """`pooled_output`, with no work in the last block on tokens that it does not read."""
+        if self.config.classifier_pooling != "cls":
+            return self.pooled_output(layout, self.encode(layout, seed)[-1])
         return self.pool(self.encode(layout, seed, only=self._summary_tokens(layout))[-1])
 
     def for_token_heads(self, last_hidden: tf.Tensor) -> tf.Tensor:

@@ -68,6 +68,7 @@ class BertConfig:
     pooled_act: str = checked_field("tanh", choices=ACTIVATIONS)
     left_to_right: bool = False
     classifier_dropout: float | None = None  # before a task's head, in place of its usual rate
+    classifier_pooling: str = checked_field("cls", choices=("cls", "mean"))  # what the pooler reads
 
     has_biases: ClassVar[bool] = True
 
@@ -149,8 +150,9 @@ class BertConfig:
 
     def to_dict(self) -> dict[str, Any]:
         values, bert = dataclasses.asdict(self), dataclasses.asdict(BertConfig(self.vocab_size))
-        if self.classifier_dropout is None:  # in every family, so that earlier releases read it
-            del values["classifier_dropout"]
+        for key in ("classifier_dropout", "classifier_pooling"):
+            if values[key] == bert[key]:  # in every family, so that earlier releases read it
+                del values[key]
         return {
             key: value
             for key, value in values.items()

@@ -21,6 +21,7 @@ from official_bert.checkpoints.metadata import METADATA_FILE, Metadata
 from official_bert.checkpoints.source import ModelSource, Overrides
 from official_bert.errors import BertError, log, require
 from official_bert.io import files, sources
+from official_bert.io.sources import HELD_OUT_FILE
 from official_bert.io.tables import Row, Table
 from official_bert.modeling import BertModel
 from official_bert.modeling.heads import Network
@@ -32,7 +33,7 @@ from official_bert.settings import FineTuningSettings, Source
 from official_bert.tokenization import Tokenizer
 from official_bert.training import defaults, intervals, splits
 from official_bert.training.hardware import Hardware
-from official_bert.training.output_dir import HELD_OUT_FILE, OutputDir
+from official_bert.training.output_dir import OutputDir
 from official_bert.training.predictor import Predictor, Runtime
 
 if TYPE_CHECKING:
@@ -77,6 +78,7 @@ class Task:
     text_columns: Sequence[str] = sources.TEXT_COLUMNS  # where `read` looks for raw text
     takes_pairs = False
     best_metric = "eval_accuracy"  # the default of `--best_metric`
+    rate_factor = 1  # on few examples, its best learning rate over a classifier's
     subset_size = 250  # the most records in one of the subsets that give intervals
     label_key: Callable[[str], str] = staticmethod(str.casefold)  # equal for a label's spellings
     held_out: Any = None  # the dev records, if they were taken from the training file
@@ -86,6 +88,7 @@ class Task:
         self.length: int = self.settings.max_seq_length
         self.metadata = Metadata(self.names[0]).updated(**self.settings.stored())
         self._warned_of_truncation = False
+        self._examples: Examples | None = None  # the training set, once it is tokenized
 
     @classmethod
     def create(cls, settings: Any, model: ModelSource) -> "Task":
@@ -229,13 +232,20 @@ class Task:
         return inputs if isinstance(inputs, Examples) else inputs.examples
 
     def training_set(self, records: Any, network: Network) -> TrainingSet:
-        examples, seed = self.training_examples(records), self.settings.seed
+        examples, seed = self._examples or self.training_examples(records), self.settings.seed
         stream = functools.partial(ShuffledStream.in_memory, examples, seed)
         return TrainingSet(len(examples), examples.digest(), stream)
 
-    def chosen_settings(self, examples: int) -> dict[str, Any]:
-        """Values in place of defaults, for a new run on this many examples."""
-        return defaults.chosen(self.settings, self.model, examples)
+    def chosen_settings(self, records: Any) -> dict[str, Any]:
+        """Values in place of defaults, for a new run on these training records."""
+        settings, chosen = self.settings, {}
+        if defaults.may_choose(settings, self.model):
+            self._examples = self.training_examples(records)
+            config = self.model.require_config()
+            chosen = defaults.for_few_examples(
+                settings, config, len(self._examples), self.rate_factor
+            )
+        return defaults.for_lora(chosen) if settings.lora_rank else chosen
 
     def identity(self) -> dict[str, Any]:
         """What a resumed run may not change, beside the model, the data and the optimizer.
@@ -312,7 +322,10 @@ class Task:
     def write(self, records: Any, run: "Run") -> None:
         """Predicts the `TEST` records, and writes the answers to files."""
         found = self._row_answers(records, run.predictor("predict"))
-        objects = (sources.with_columns(records.table, row, answer) for row, answer in found)
+        objects = (
+            sources.with_columns(records.table, row, answer, records.column)
+            for row, answer in found
+        )
         run.stream("predictions.jsonl", sources.write_json_lines, objects)
 
     def finish(self, run: "Run") -> None:

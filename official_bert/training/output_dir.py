@@ -25,7 +25,6 @@ from official_bert.settings import TrainingSettings
 from official_bert.tokenization.tokenizer_files import PIPELINE_FILES, VOCAB_FILE, read_vocab_file
 
 FORMAT_VERSION = 1  # of the resume state
-HELD_OUT_FILE = "held_out.jsonl"
 
 _START_AFRESH = "Use another --output_dir, or add --overwrite_output_dir to start afresh."
 _STATES_KEPT = 2

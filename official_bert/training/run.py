@@ -12,6 +12,7 @@ import numpy as np
 from official_bert.checkpoints.formats.bundle import Bundle
 from official_bert.errors import log, require
 from official_bert.io import text_files
+from official_bert.io.sources import HELD_OUT_FILE
 from official_bert.modeling import BertModel, lora
 from official_bert.modeling.heads import Network
 from official_bert.modeling.layers import named_weights
@@ -21,7 +22,7 @@ from official_bert.report.content import History
 from official_bert.settings import TrainingSettings
 from official_bert.training import loop, saved_outputs
 from official_bert.training.hardware import Hardware
-from official_bert.training.output_dir import HELD_OUT_FILE, OutputDir, RunRecord
+from official_bert.training.output_dir import OutputDir, RunRecord
 
 if TYPE_CHECKING:
     from official_bert.tasks.base import Task
@@ -77,6 +78,8 @@ class Run:
         test = task.read(settings.predict_file, "test") if predicts else None
 
         self.model = task.described_model()
+        if settings.do_train:
+            self._choose_settings(train)
         self.network = self._build()
         self.evaluation = Evaluation(task, dev, self.predictor("eval"))
         if settings.do_train:
@@ -91,6 +94,20 @@ class Run:
         if predicts:
             self._predict(test)
         task.finish(self)
+
+    def _choose_settings(self, records: Any) -> None:
+        """Fits the defaults to the data. A resumed run keeps those that it began with."""
+        task, folder = self.task, self.folder
+        if not self.settings.overwrite_output_dir and (earlier := folder.newest_record()):
+            chosen = earlier.settings.get(_CHOSEN, {})
+        else:
+            chosen = {} if folder.resuming else task.chosen_settings(records)
+        self._chosen = {n: v for n, v in chosen.items() if n not in self.settings.given_names}
+        if self._chosen:
+            flags = " ".join(f"--{name}={value}" for name, value in self._chosen.items())
+            log.info(f"Chosen for this model and data: {flags}")
+            self.settings = task.settings = dataclasses.replace(task.settings, **self._chosen)
+            self.model = task.described_model()
 
     def _build(self) -> Network:
         """With the model's weights. Without training, none of them may be new."""
@@ -116,7 +133,7 @@ class Run:
         if not (self._work_folder and self.model.weights):
             return predictor
         key = f"{self.model.weights.fingerprint()} {self.model.config} {self.model.metadata}"
-        key += f" {self.settings.dtype}"
+        key += f" {self.settings.dtype} {self.settings.given('ensemble_checkpoints')}"
         return saved_outputs.SavingPredictor(predictor, self._work_folder, key)
 
     def _predict(self, records: Any) -> None:
@@ -136,11 +153,10 @@ class Run:
         folder, hardware, fresh = self.folder, self.hardware, self.settings.overwrite_output_dir
         training_set = self.task.training_set(records, self.network)
         earlier = None if fresh else folder.newest_record()
-        chosen = self._choose_settings(training_set.size, earlier)
         options = self._options(training_set.size)
         identity = self._identity(training_set.digest)
         if not earlier:
-            identity |= {_CHOSEN: chosen, _CALIBRATES: self.settings.calibrates}
+            identity |= {_CHOSEN: self._chosen, _CALIBRATES: self.settings.calibrates}
         record = RunRecord(options.num_steps, identity, History())
         if earlier:
             folder.refuse_changes(earlier, record)
@@ -207,19 +223,6 @@ class Run:
         self.folder.save_state(trainer.state(), step, record)
         if best is None:
             self.folder.save_weights(self._model_weights(record) | calibrated, step)
-
-    def _choose_settings(self, examples: int, earlier: RunRecord | None) -> dict[str, Any]:
-        """Fits the defaults to the data. A resumed run keeps what it began with."""
-        if earlier:
-            chosen = earlier.settings.get(_CHOSEN, {})
-        else:
-            chosen = {} if self.folder.resuming else self.task.chosen_settings(examples)
-        chosen = {n: value for n, value in chosen.items() if n not in self.settings.given_names}
-        if chosen:
-            flags = " ".join(f"--{name}={value}" for name, value in chosen.items())
-            log.info(f"Chosen for this model and {examples:,} examples: {flags}")
-            self.settings = self.task.settings = dataclasses.replace(self.task.settings, **chosen)
-        return chosen
 
     def _options(self, examples: int) -> loop.TrainingOptions:
         settings = self.settings

@@ -34,7 +34,8 @@ class Classification(Network):
         return self.outputs_of(self.bert.encode_and_pool(layout, encoder_seed), head_seed)
 
     def outputs_of(self, pooled: tf.Tensor, seed: Seed = None) -> Tensors:
-        return {"logits": self.head(dropout(pooled, _POOLED_DROPOUT, seed))}
+        rate = self.bert.config.head_dropout(_POOLED_DROPOUT)
+        return {"logits": self.head(dropout(pooled, rate, seed))}
 
     def losses_of(self, outputs: Tensors, batch: Batch) -> Tensors:
         return {"loss": cross_entropy(batch.targets["labels"], outputs["logits"])}

@@ -77,7 +77,7 @@ def signatures(task: Any, served: Served) -> Signatures:
         if text_b is not None:
             segments.append(served.segment(text_b).absent_if_empty())
         if not served.metadata.doc_stride:
-            segments = sequences.truncate(segments, served.max_seq_length)
+            segments = served.truncate(segments)
             return respond(served.segment_outputs(segments, shapes)["logits"])
         segments, windows = _windows(served, segments)
         logits = served.segment_outputs(segments, shapes)["logits"]

@@ -10,7 +10,7 @@ GLUE_CONFLICT = "--task_name and --data_dir are for GLUE and XNLI. Drop them to 
 class LabelledTextSettings(FineTuningSettings):
     result_files = (
         *("predictions.csv", "test_results.tsv", "test_results_mismatched.tsv"),
-        *SUBMISSION_FILES,
+        *("test_results_diagnostic.tsv", *SUBMISSION_FILES),
     )
 
     text_column: str | None = setting(
@@ -60,7 +60,7 @@ class ClassificationSettings(LabelledTextSettings):
     train_file: Source = setting(
         None,
         "Texts with labels, to train on.",
-        section="Your own data (CSV, TSV, JSON Lines, Parquet or xlsx)",
+        section="Your own data (CSV, TSV, JSON, Parquet, Excel, fastText or a folder a label)",
     )
     eval_file: Source = setting(None, "Texts with labels, to score. Default: rows held out.")
     predict_file: Source = setting(None, "Texts to label. They come back in predictions.csv.")
@@ -83,6 +83,16 @@ class ClassificationSettings(LabelledTextSettings):
     )
     class_weights: str | None = setting(
         None, "balanced, or weights for the loss such as spam=5,ham=1."
+    )
+    classifier_pooling: str | None = setting(
+        None,
+        "What the head reads: the [CLS] token, or the mean of all. A model knows its own.",
+        choices=("cls", "mean"),
+    )
+    head_init: str = setting(
+        "random",
+        "How a new head starts: at random, or as a linear probe on the frozen encoder.",
+        choices=("random", "probe"),
     )
     keep_labels: bool = setting(False, "Keep the initial model's labels that train_file lacks.")
     calibrate: bool = setting(
@@ -112,6 +122,9 @@ class ClassificationSettings(LabelledTextSettings):
         return self.calibrate and not self.names_glue
 
     def check_actions(self) -> None:
+        require(
+            self.do_train or not self.classifier_pooling, "--classifier_pooling needs --do_train."
+        )
         require(self.train_file or not self.do_audit, "--do_audit needs --train_file.")
         require(
             self.unlabeled_file or not self.num_to_label, "--num_to_label needs --unlabeled_file."

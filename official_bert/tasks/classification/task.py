@@ -6,16 +6,19 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import scipy.special
 
 from official_bert.batching.examples import Examples
-from official_bert.batching.windows import TextWindows, check_windows, encode_windows
+from official_bert.batching.windows import TextWindows, check_windows, encode_texts, encode_windows
 from official_bert.checkpoints.formats.bundle import Bundle
 from official_bert.checkpoints.metadata import TEXT_TASKS, Metadata
 from official_bert.checkpoints.source import ModelSource
 from official_bert.errors import log, require
+from official_bert.export import mean_pooling
 from official_bert.modeling import BertModel
 from official_bert.modeling.heads import Network
 from official_bert.report import Report
+from official_bert.report.content import History
 from official_bert.settings import Source
 from official_bert.tasks.base import DEV, TEST, TRAIN, Annotated, Scores, Task, in_chunks
 from official_bert.tasks.classification import (
@@ -23,6 +26,7 @@ from official_bert.tasks.classification import (
     calibration,
     data,
     explanation,
+    head_start,
     labels,
     results,
     serving,
@@ -37,6 +41,7 @@ from official_bert.training.predictor import Runtime
 from official_bert.training.run import Run
 
 _LENGTH_IN_2018 = 128
+_CANNOT_PROBE = "--head_init=probe is for a model that gives each text one label. Drop it."
 _CANNOT_ABSTAIN = "--abstain_below is for a model that gives each text one label. Drop it."
 
 
@@ -88,9 +93,14 @@ class Classifier(_TextScorer):
 
 
 class Regressor(_TextScorer):
-    def score(self, text: Texts, text_b: Texts | None = None) -> Any:
-        """A float, or a list of them."""
-        return for_each(lambda *both: self._logits(*both)[:, 0].tolist(), text=text, text_b=text_b)
+    def score(self, text: Texts, text_b: Texts | None = None, *, sigmoid: bool = False) -> Any:
+        """A float, or a list of them. `sigmoid` maps a cross-encoder's scores to 0 to 1."""
+
+        def answer(texts: list[str], texts_b: list[str | None]) -> list[float]:
+            scores = self._logits(texts, texts_b)[:, 0]
+            return (scipy.special.expit(scores) if sigmoid else scores).tolist()
+
+        return for_each(answer, text=text, text_b=text_b)
 
     __call__ = score
 
@@ -157,7 +167,7 @@ class ClassificationTask(Task):
         problem: Any = labels.discover_problem(train, self.settings.problem_type, stored)
         if not self.settings.keep_labels:
             return problem
-        is_classifier = stored and self.model.classifier_outputs and problem.labels
+        is_classifier = stored and self.model.metadata.task in TEXT_TASKS and problem.labels
         require(is_classifier, "--keep_labels needs a trained classifier, and labels to add to it.")
         names = {label_key(name): name for name in (*(stored or ()), *problem.labels)}
         return dataclasses.replace(problem, labels=list(names.values()))
@@ -168,6 +178,7 @@ class ClassificationTask(Task):
         self.model_type = Regressor if isinstance(self.problem, Score) else Classifier
         if not isinstance(self.problem, SingleLabel):
             require(not self.settings.given("abstain_below"), _CANNOT_ABSTAIN)
+            require(self.settings.given("head_init") != "probe", _CANNOT_PROBE)
             self.threshold = None
         if self.settings.given_names:  # a model that is only loaded has no run to describe
             log.info(self.problem.describe())
@@ -225,7 +236,34 @@ class ClassificationTask(Task):
         metadata = labels.with_problem(self.metadata, self.problem)
         self.metadata = metadata.updated(doc_stride=self.stride, abstain_below=self.threshold)
         check_windows(self.length, self.stride)
-        return super().described_model()
+        model = super().described_model()
+        if not (pooling := getattr(self.settings, "classifier_pooling", None)):
+            return model
+        config = dataclasses.replace(model.require_config(), classifier_pooling=pooling)
+        return dataclasses.replace(model, config=config)
+
+    def chosen_settings(self, records: Rows) -> dict[str, Any]:
+        """A frozen encoder can tell single texts apart, but cannot compare the two of a pair."""
+        chosen, model = super().chosen_settings(records), self.model
+        if "num_train_epochs" not in chosen or self.takes_pairs or "output_weights" in model.shapes:
+            return chosen
+        if model.metadata.pooling == "mean" and mean_pooling.is_exportable(model.require_config()):
+            chosen["classifier_pooling"] = "mean"
+        if isinstance(self.problem, SingleLabel):
+            chosen["head_init"] = "probe"
+        return chosen
+
+    def before_first_step(self, run: Run, history: History) -> None:
+        if getattr(self.settings, "head_init", None) != "probe":
+            return
+        examples: Any = self.train_examples
+        if not self.takes_pairs and (names := head_start.names_as_texts(self.problem.labels)):
+            texts = [(name, None) for name in names.values()]
+            named = encode_texts(self.tokenizer, texts, self.length)[0]
+            named = dataclasses.replace(named, targets={"labels": np.array([*names], np.int32)})
+            examples = Examples.concatenate([examples, named])
+        runtime_for = functools.partial(self.predictor, hardware=run.hardware, use="eval")
+        head_start.start_head(run.network, examples, self._class_weights, runtime_for)
 
     @functools.cached_property
     def train_examples(self) -> Examples | None:
@@ -267,6 +305,7 @@ class ClassificationTask(Task):
     def identity(self) -> dict[str, Any]:
         held_out = len(self.held_out.texts) if self.held_out else 0
         return super().identity() | {
+            "head_init": getattr(self.settings, "head_init", None),
             "class_weights": self._class_weights or "none",
             "the number of rows held out for evaluation": held_out,
         }
@@ -306,7 +345,14 @@ class ClassificationTask(Task):
         table, count = records
         chunks = self._logits_by_chunk(table, count, run.predictor("predict"))
         columns = table.table.columns
-        run.stream("predictions.csv", results.write_predictions, chunks, columns, self.problem)
+        run.stream(
+            "predictions.csv",
+            results.write_predictions,
+            chunks,
+            columns,
+            self.problem,
+            self.threshold,
+        )
 
     def annotate(self, records: Any, runtime: Runtime) -> Annotated:
         (table, count), problem = records, self.problem
