@@ -351,7 +351,6 @@ class ClassificationTask(Task):
             chunks,
             columns,
             self.problem,
-            self.threshold,
         )
 
     def annotate(self, records: Any, runtime: Runtime) -> Annotated:

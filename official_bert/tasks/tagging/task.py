@@ -256,9 +256,7 @@ class TaggingTask(Task):
 
     def write(self, records: Any, run: Run) -> None:
         if isinstance(records, sources.Texts):
-            found = self._row_answers(records, run.predictor("predict"))
-            objects = (sources.with_columns(records.table, *pair, records.column) for pair in found)
-            run.stream("predictions.jsonl", sources.write_json_lines, objects)
+            super().write(records, run)
         elif isinstance(records, ConllFile):
             lines = records.with_tags(self._tags(records.sentences, predicting(run)))
             run.write("predictions.conll", text_files.write_lines, lines)
