@@ -1,5 +1,6 @@
 """What `--init_checkpoint` and `load` accept, and how they say what they found."""
 
+import dataclasses
 import json
 import logging
 import shutil
@@ -14,6 +15,7 @@ from huggingface_hub.errors import RepositoryNotFoundError
 
 import official_bert
 from official_bert import BertError
+from official_bert.checkpoints.folder import ModelFolder
 from official_bert.checkpoints.formats.bundle import write_bundle
 from official_bert.checkpoints.source import Overrides, open_model
 from official_bert.modeling import BertModel
@@ -162,3 +164,9 @@ def test_a_missing_folder_is_not_blamed_on_the_network(mini, monkeypatch, answer
         with pytest.raises(BertError, match=r"or folder \S*minni/?. Did you mean \S*mini") as error:
             open_model(name)
         assert "network" not in str(error.value)
+
+
+def test_a_model_that_pools_the_mean_tells_older_releases_to_upgrade(mini):
+    config = dataclasses.replace(MINI.config, classifier_pooling="mean")
+    ModelFolder(str(mini)).describe(config, MINI.vocabulary, MINI.metadata)
+    assert json.loads((mini / "official_bert.json").read_text())["format_version"] == 3
