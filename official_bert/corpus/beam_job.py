@@ -79,9 +79,11 @@ class Job:
 
     def run(self, build: Callable[[beam.Pipeline], beam.PCollection], folder: str) -> Any:
         """Returns the one element of the collection that `build` makes, by way of JSON."""
+        signals: list[int] = []
 
         def stop(number: int) -> None:
-            raise Interrupted("Interrupted. No output was written.", number)
+            signals.append(number)
+            raise KeyboardInterrupt  # in a stage, Beam would take another error for the stage's own
 
         try:
             pipeline = beam.Pipeline(self._runner, PipelineOptions(self._flags))
@@ -94,11 +96,11 @@ class Job:
         try:
             with on_stop_signals(stop):
                 (running := pipeline.run()).wait_until_finish()
-        except Interrupted:
-            if running:
-                running.cancel()
-            raise
-        except Exception as error:  # each runner has errors of its own
+        except (KeyboardInterrupt, Exception) as error:  # each runner has errors of its own
+            if signals:
+                if running:
+                    running.cancel()
+                raise Interrupted("Interrupted. No output was written.", signals[0]) from None
             raise BertError(
                 f"The Beam job failed, and wrote no output: {_last_line(error)}."
             ) from error
