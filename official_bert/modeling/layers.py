@@ -68,7 +68,7 @@ def cross_entropy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
     return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
 
 
-# Training uses the next three. Their hand-written gradients make fewer passes over memory and keep
+# Training uses the next four. Their hand-written gradients make fewer passes over memory and keep
 # fewer tensors. Prediction uses the plain forms, which converters recognise.
 _TANH_SCALE, _TANH_CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715
 
@@ -92,6 +92,25 @@ def _training_gelu_tanh(values: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any
     gate = tf.sigmoid((tf.square(values) * (_TANH_SCALE * _TANH_CUBIC) + _TANH_SCALE) * values)
     inner = (values * values * (3 * _TANH_SCALE * _TANH_CUBIC) + _TANH_SCALE) * values
     return _gated(values, gate, tf.raw_ops.SigmoidGrad(y=gate, dy=inner) + gate)
+
+
+def softmax_dropout(scores: tf.Tensor, dtype: Any, rate: float, seed: Seed) -> tf.Tensor:
+    """Attention's float32 logits to its probabilities as `dtype`, after dropout."""
+    if seed is None or not rate:
+        return tf.cast(tf.nn.softmax(scores), dtype)
+
+    @custom_gradient
+    def fused(scores: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
+        probabilities = tf.nn.softmax(scores)
+        dropped = dropout(tf.cast(probabilities, dtype), rate, seed)
+
+        def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, None]:
+            weighted = tf.cast(dropped * upstream, tf.float32)  # `dropped` stands in for the mask
+            return weighted - probabilities * tf.reduce_sum(weighted, -1, keepdims=True), None
+
+        return dropped, gradient
+
+    return fused(scores, seed)
 
 
 def _column_sums(matrix: tf.Tensor) -> tf.Tensor:
