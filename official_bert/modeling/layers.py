@@ -33,15 +33,25 @@ def fold_seed(seed: tf.Tensor, number: Any) -> tf.Tensor:
         return tf.random.fold_in(seed, number)
 
 
-def dropout(values: tf.Tensor, rate: float, seed: Seed) -> tf.Tensor:
-    if seed is None or not rate:
-        return values
+def _kept(values: tf.Tensor, rate: float, seed: tf.Tensor) -> tf.Tensor:
     # Random numbers are most of the cost, so each one is cut into two of 16 bits.
     count = tf.size(values)
     bits = tf.random.stateless_uniform([(count + 1) // 2], seed, None, None, tf.int32)
     draws = tf.reshape(tf.reshape(tf.bitcast(bits, tf.int16), [-1])[:count], tf.shape(values))
-    kept = draws >= int(rate * 2**16) - 2**15
-    return values * (tf.cast(kept, values.dtype) * (1 / (1 - rate)))
+    return draws >= int(rate * 2**16) - 2**15
+
+
+def dropout(values: tf.Tensor, rate: float, seed: Seed) -> tf.Tensor:
+    if seed is None or not rate:
+        return values
+    return values * (tf.cast(_kept(values, rate, seed), values.dtype) * (1 / (1 - rate)))
+
+
+def _lean_dropout(values: tf.Tensor, rate: float, seed: Seed) -> tf.Tensor:
+    """`dropout`, a little slower, whose gradient keeps a byte for each value and not a float."""
+    if seed is None or not rate:
+        return values
+    return tf.where(_kept(values, rate, seed), values * (1 / (1 - rate)), tf.cast(0, values.dtype))
 
 
 def gelu_erf(values: tf.Tensor) -> tf.Tensor:
@@ -226,7 +236,9 @@ class ResidualOutput(Part):
         return {"dense": self.dense, "LayerNorm": self.norm}
 
     def call(self, values: tf.Tensor, residual: tf.Tensor, *, seed: Seed) -> tf.Tensor:
-        dropped = dropout(self.dense(values), self.dropout_rate, seed)
+        # Under LoRA, activations are most of the memory.
+        drop = dropout if self.dense.kernel.trainable else _lean_dropout
+        dropped = drop(self.dense(values), self.dropout_rate, seed)
         return self.norm(dropped + residual, seed=seed)
 
 
