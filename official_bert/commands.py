@@ -1,35 +1,68 @@
 """A whole run or export, from its settings. The scripts and the Python API both end here."""
 
-import dataclasses
+from typing import Any
 
 from official_bert import tasks
 from official_bert.checkpoints.source import ModelSource, Overrides, open_model
 from official_bert.errors import log, require
 from official_bert.export import hub, huggingface, litert, serving, tf1
 from official_bert.export.settings import ExportSettings, FormatSettings
-from official_bert.report import write_report
-from official_bert.report.content import History
 from official_bert.settings import TrainingSettings
-from official_bert.tasks.classification import glue_tasks
+from official_bert.tasks.classification import glue_tasks, labelling
 from official_bert.tasks.classification.labels import head_labels
 from official_bert.tasks.model import stored_task
+from official_bert.training import assessment, repeats
+from official_bert.training.output_dir import OutputDir
 from official_bert.training.run import Run
 
 
-def run_task(settings: TrainingSettings) -> Run:
+def run_task(settings: TrainingSettings) -> Any:
+    """Returns the run, unless the settings ask only for rows to check or to label."""
+    with assessment.collecting_warnings() as warnings:
+        lists = {
+            labelling.AUDIT_FILE: settings.given("do_audit") and labelling.audit,
+            labelling.TO_LABEL_FILE: settings.given("num_to_label") and labelling.select,
+        }
+        folder = OutputDir(settings)
+        folder.refuse_to_overwrite_inputs([name for name, wanted in lists.items() if wanted])
+        for name, choose in lists.items():
+            if choose and not settings.given("num_folds"):  # the folds' models audit better
+                choose(settings).write(folder.file(name))
+        has_run = any(map(settings.given, ("do_train", "do_eval", "do_predict", "export_dir")))
+        return _run_and_assess(settings, warnings) if has_run or not any(lists.values()) else None
+
+
+def label_rows(settings: Any) -> labelling.Listing:
+    return labelling.audit(settings) if settings.do_audit else labelling.select(settings)
+
+
+def _execute(settings: TrainingSettings) -> Run:
     name = next(name for name in tasks.FOLDERS if tasks.settings_type(name) is type(settings))
     run = Run(tasks.task_type(name), settings)
     run.execute()
-    if (report := getattr(run, "report", None)) and run.hardware.is_chief:
-        step, record = run.folder.step, run.folder.newest_record()
-        model = run.folder.prefix(step) if step else settings.init_checkpoint
-        history = record.history if step and record else History()
-        facts = {**report.facts, "Model": model}
-        report = dataclasses.replace(report, history=history, step=step, facts=facts)
-        run.write("report.html", write_report, report)
-    if (export_dir := settings.given("export_dir")) and run.hardware.is_chief:
+    return run
+
+
+def _run_and_assess(settings: Any, warnings: list[str]) -> Run:
+    """The run in `output_dir` comes first, since it checks every input."""
+    if has_seeds := settings.given("num_seeds", 1) > 1:
+        settings = repeats.evaluating(settings)
+    run = _execute(settings)
+    is_chief, further = run.hardware.is_chief, {}
+    if settings.overwrite_output_dir and is_chief:
+        repeats.discard(settings.output_dir)
+    if (export_dir := settings.given("export_dir")) and is_chief:
         # Loaded again, because the network in use may be distributed or in half precision.
         log.info(f"Exported {serving.export_serving(stored_task(run.model), export_dir)[0]}")
+    report = assessment.assess(run) if is_chief else None
+    if has_seeds:
+        further["seeds"] = repeats.over_seeds(settings, run, _execute)
+    if settings.given("num_folds"):
+        further["folds"], out_of_fold = repeats.over_folds(settings, _execute)
+        if out_of_fold and is_chief:
+            labelling.audit(settings, out_of_fold).write(run.folder.file(labelling.AUDIT_FILE))
+    if report:
+        assessment.publish(run, report, further, warnings)
     return run
 
 

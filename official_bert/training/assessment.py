@@ -111,27 +111,29 @@ def _settings_of(run: Run) -> dict[str, Any]:
     return found | {"max_seq_length": run.task.length}
 
 
-def assess(run: Run, repeats: Mapping[str, Repeats], warnings: list[str]) -> None:
-    """`warnings` are being collected, so they gain those that are given here."""
-    if not (run.scores or run.report or repeats):
-        return
+def assess(run: Run) -> Report:
+    """The task's report, with what every task has."""
     step, record = run.folder.step, run.folder.newest_record()
-    report = run.report or Report("Scores", run.scores)
+    report = run.report or Report("Evaluation", run.scores)
     model = run.folder.prefix(step) if step else run.settings.init_checkpoint
     report = dataclasses.replace(
         report,
         step=step,
         history=record.history if step and record else History(),
         facts={**report.facts, "Model": model},
-        base_model=run.settings.init_checkpoint if run.settings.do_train or not step else None,
+        base_model=run.settings.init_checkpoint if run.settings.do_train else None,
         settings=_settings_of(run),
-        repeats=repeats,
-        warnings=warnings,
     )
-    if run.scores and run.evaluation.answers:
-        found = _intervals_of(run)
-        report = dataclasses.replace(report, intervals=found, baselines=baselines_of(run))
-        report = run.task.explained(report, run.network)
+    if not (run.scores and run.evaluation.answers):
+        return report
+    report = dataclasses.replace(report, intervals=_intervals_of(run), baselines=baselines_of(run))
+    # A TPU runs only what was compiled for it.
+    return report if run.settings.strategy == "tpu" else run.task.explained(report, run.network)
+
+
+def publish(run: Run, report: Report, repeats: Mapping[str, Repeats], warnings: list[str]) -> None:
+    """`warnings` are being collected, so they gain those that are given here."""
+    report = dataclasses.replace(report, repeats=repeats, warnings=warnings)
     if report.scores or repeats:
         log.info("\n".join(_summary(report)))
     lowest = {name: low for name, (low, _) in report.intervals.items()}

@@ -39,8 +39,13 @@ def result_lines(outputs: np.ndarray) -> Iterator[str]:
     return ("\t".join(map(str, row)) for row in outputs)
 
 
-def write_predictions(path: str, chunks: Chunks, columns: list[str], problem: Problem) -> None:
-    """The user's rows with `prediction` and `confidence`, and `test_results.tsv` beside them."""
+def write_predictions(
+    path: str, chunks: Chunks, columns: list[str], problem: Problem, threshold: float | None = None
+) -> None:
+    """The user's rows with `prediction` and `confidence`, and `test_results.tsv` beside them.
+
+    A prediction with a confidence below `threshold` is left empty.
+    """
     added = ["prediction"] if isinstance(problem, Score) else ["prediction", "confidence"]
     results_path = os.path.join(os.path.dirname(path), "test_results.tsv")
     with writing_csv(path) as write_row, files.writing(results_path) as results:
@@ -49,6 +54,8 @@ def write_predictions(path: str, chunks: Chunks, columns: list[str], problem: Pr
             results.write("".join(f"{line}\n" for line in result_lines(problem.outputs(logits))))
             answers = [[problem.name(target) for target in problem.decide(logits)]]
             if (confidences := problem.confidences(logits)) is not None:
+                for index in np.flatnonzero(confidences < (threshold or 0)):
+                    answers[0][index] = ""
                 answers.append([f"{value:.4f}" for value in confidences])
             for row, *answer in zip(rows, *answers, strict=True):
                 write_row([*row.cells, *answer])
