@@ -14,9 +14,10 @@ from sklearn.decomposition import TruncatedSVD
 from sklearn.preprocessing import normalize
 
 from official_bert.batching.windows import TextPair
+from official_bert.checkpoints.metadata import METADATA_FILE
 from official_bert.checkpoints.source import ModelSource, Overrides
 from official_bert.errors import BertError, log, require
-from official_bert.io import frames
+from official_bert.io import files, frames
 from official_bert.io.tables import Row, Table
 from official_bert.io.tables.table import listed
 from official_bert.io.tables.writing import writing_csv
@@ -82,11 +83,8 @@ class Listing(NamedTuple):
 def _model(settings: ClassificationSettings, trained: bool) -> ModelSource:
     """The one in `output_dir` if that is wanted and there, else the initial one, if any."""
     folder = OutputDir(dataclasses.replace(settings, do_train=False))
-    model = (
-        folder.model()
-        if trained and settings.output_dir and folder.checkpoints()
-        else folder.initial
-    )
+    has_model = settings.output_dir and files.exists(folder.file(METADATA_FILE))
+    model = folder.model() if trained and has_model else folder.initial
     return model.resolved(Overrides.of(settings)) if model.weights else ModelSource()
 
 
@@ -259,7 +257,7 @@ def _spread_out(vectors: np.ndarray, uncertainty: np.ndarray, count: int) -> np.
 
 
 def select(settings: ClassificationSettings) -> Listing:
-    """Uncertainty is a probe's on `train_file`, else a trained head's. With neither, there is none."""
+    """Uncertainty is that of a probe on `train_file`, or else that of a trained head."""
     count = settings.num_to_label
     require(count <= _MOST_TO_LABEL, f"--num_to_label is over the limit of {_MOST_TO_LABEL:,}.")
     task = _task(settings, _model(settings, trained=True))

@@ -42,7 +42,7 @@ def _features(views: Sequence[Any], labelled: int) -> np.ndarray:
 def logits(problem: Problem, views: Sequence[Any], targets: np.ndarray) -> np.ndarray:
     """For each row. The first have the `targets`, and each of them is left out of its own fit.
 
-    `views` are matrices with a vector of length 1 for each row, such as sentence vectors and TF-IDF.
+    Each of the `views`, such as sentence vectors or TF-IDF, has a unit vector for each row.
     """
     count, features = len(targets), _features(views, len(targets))
     wanted = np.c_[targets] == np.arange(problem.size) if type(problem) is SingleLabel else targets
