@@ -10,9 +10,14 @@ import numpy as np
 import pytest
 
 from official_bert.report import ClassScores, Confusion, Mistake, Report, write_report
-from official_bert.report.content import History
+from official_bert.report.content import Baseline, Coverage, History, Repeats, WeightedWord
 from official_bert.tasks.classification.data import Rows
-from official_bert.tasks.classification.metrics import MultiLabel, Score, SingleLabel
+from official_bert.tasks.classification.metrics import (
+    MultiLabel,
+    Score,
+    SingleLabel,
+    calibration_error,
+)
 from official_bert.tasks.classification.results import with_predictions
 from tests import support
 
@@ -131,3 +136,28 @@ def test_mistakes_of_label_sets_and_scores():
     assert report.classes == [ClassScores("a", 1, 1, 1, 2), ClassScores("b", 0, 0, 0, 1)]
     report = predicted(Score(), [[1], [2], [3.5]], [1.5, 2, 1])
     assert [(m.expected, m.predicted) for m in report.mistakes] == [("1", "3.5"), ("1.5", "1")]
+
+
+def test_users_text_stays_text_in_shading_warnings_and_settings(tmp_path):
+    def page(text):
+        mistake = Mistake(text * 3, "a", "b", words=[WeightedWord(len(text), 2 * len(text), -2)])
+        more = {"warnings": [text], "base_model": text, "settings": {"label_column": text}}
+        more |= {"baselines": [Baseline(text, {"eval_f1": 0.25}, [], note=text)]}
+        more |= {"repeats": {"seeds": Repeats("Seeds", {"a": {text: 1.0}, "b": {text: 2.0}})}}
+        return Page(tmp_path, Report("", {"eval_f1": 0.5}, mistakes=[mistake], **more))
+
+    found = page(MARKUP)
+    assert found.tags == page("a").tags and found.texts.count(MARKUP) == 7
+    assert found.named("mark")[-1] == {"title": "-2", "style": "background:rgb(var(--right)/0.60)"}
+    assert {"0.2500", "1.5000", "0.7071"} <= set(found.texts)
+
+
+def test_accuracy_is_plotted_against_coverage_with_the_threshold(tmp_path):
+    confidences, is_right = np.array([0.55, 0.9, 0.7, 0.9]), np.array([False, True, False, True])
+    error = calibration_error(confidences, is_right)
+    assert error == pytest.approx((0.55 + 0.7 + 0.2) / 4)
+    coverage = Coverage(confidences, is_right, error, threshold=0.7)
+    assert np.array(coverage.at([0, 0.9, 1])).tolist() == [[1, 0.5, 0], [0.5, 1, 1]]
+    page = Page(tmp_path, Report("", {}, coverage=coverage))
+    assert "75.0% of the texts, 66.7% of them rightly" in "".join(page.texts)
+    assert sum("dasharray" in path.get("style", "") for path in page.named("path")) == 1

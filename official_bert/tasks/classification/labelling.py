@@ -202,7 +202,11 @@ def _text_key(pair: TextPair) -> tuple[str, ...]:
 
 def _open_unlabelled(task: ClassificationTask) -> TextTable:
     known = [name for name in (task.metadata.text_column, task.metadata.text_b_column) if name]
-    source = task.open_table(task.settings.unlabeled_file, labelled=False)
+    try:
+        source = task.open_table(task.settings.unlabeled_file, labelled=False)
+    except BertError as error:
+        hint = f" The labelled texts are in {listed(known)}. Use that name in both files."
+        raise BertError(f"{error}{hint * bool(known and 'column' in str(error))}") from None
     used, table = source.names_of(source.texts), source.table
     if table.has_header and table.columns[1:] and any(table.find(n) is None for n in known):
         log.warning(
