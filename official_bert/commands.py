@@ -5,11 +5,13 @@ from typing import Any
 from official_bert import tasks
 from official_bert.checkpoints.source import ModelSource, Overrides, open_model
 from official_bert.errors import log, require
-from official_bert.export import hub, huggingface, litert, serving, tf1
+from official_bert.export import hub, huggingface, litert, mean_pooling, serving, tf1
 from official_bert.export.settings import ExportSettings, FormatSettings
 from official_bert.settings import TrainingSettings
 from official_bert.tasks.classification import glue_tasks, labelling
 from official_bert.tasks.classification.labels import head_labels
+from official_bert.tasks.classification.settings import ClassificationSettings
+from official_bert.tasks.distillation.self_training import SelfTraining
 from official_bert.tasks.model import stored_task
 from official_bert.training import assessment, repeats
 from official_bert.training.output_dir import OutputDir
@@ -38,7 +40,10 @@ def label_rows(settings: Any) -> labelling.Listing:
 
 def _execute(settings: TrainingSettings) -> Run:
     name = next(name for name in tasks.FOLDERS if tasks.settings_type(name) is type(settings))
-    run = Run(tasks.task_type(name), settings)
+    self_trains = isinstance(settings, ClassificationSettings) and settings.unlabeled_file
+    run = Run(
+        SelfTraining if self_trains and settings.do_train else tasks.task_type(name), settings
+    )
     run.execute()
     return run
 
@@ -104,6 +109,8 @@ def export(model: ModelSource, settings: FormatSettings) -> list[str]:
         )
         model = model.with_metadata(**{name: settings.given(name) for name in names})
     folder, length = settings.export_dir, settings.max_seq_length
+    if settings.format in ("huggingface", "tf1"):
+        model = mean_pooling.reading_cls(model)
     match settings.format:
         case "hub":
             written = hub.export_hub(model, folder, length, settings.archive)

@@ -103,7 +103,7 @@ def test_the_baselines_of_each_kind_of_problem(monkeypatch):
     assert compared(Score(), pairs, 1.0 * is_good)["TF-IDF"].scores["eval_pearson"] > 0.5
     assert "TF-IDF" in compared(SingleLabel("ab"), [("", None)] * 60, np.int32(is_good))
     monkeypatch.setattr(baselines, "_MOST_CHARACTERS", 80)
-    note = compared(Score(), [("12345678", None)] * 60, 1.0 * is_good)["TF-IDF"].note
+    note = compared(Score(), [("1234567", None)] * 60, 1.0 * is_good)["TF-IDF"].note
     assert note == "fitted on 10 of 30 rows and scored on 10 of 30 rows"
 
 

@@ -43,7 +43,7 @@ class _Paths:
         ids = np.array(
             [0, *(i for both in self._pieces for own in both for i in own.ids)], np.int32
         )
-        # The texts are cut into windows as ever, but with -1, -2, ... in place of their pieces' ids.
+        # Windows are cut as usual, but with -1, -2, ... in place of the pieces' ids.
         numbers, stand_in = itertools.count(-1, -1), copy.copy(tokenizer)
         numbered: Any = [
             [[next(numbers) for _ in own.ids] for own in both] for both in self._pieces
