@@ -1,196 +1,123 @@
-"""Pretrains BERT-Tiny with each objective for the same processor time, then fine-tunes on SST-2.
+"""Pretrains tiny models from scratch with each objective, then fine-tunes them on parts of speech.
 
   python -m benchmarks.objectives --wikipedia='../shared/data/wikipedia/AA/wiki_*' \\
-      --sst2=../shared/data/glue/SST-2 --work_dir=/tmp/objectives --chart=docs/objectives.png
+      --ud_ewt=../shared/data/ud_ewt --work_dir=/tmp/objectives
 
-Every script runs alone, on one thread, and its time is read from Linux's /proc. Results are kept
-in --work_dir, so the same command goes on after a stop.
+Name some rows to run only those. Results are kept in --work_dir, so the command goes on after a
+stop. Processor minutes are least with TF_NUM_INTRAOP_THREADS and TF_NUM_INTEROP_THREADS at 1.
 """
 
 import argparse
+import importlib
 import json
-import os
-import re
 import statistics
-import subprocess
 import sys
-from collections.abc import Callable
+import time
 from pathlib import Path
 from typing import Any
 
-from matplotlib.figure import Figure
+from official_bert.settings import located
 
-ROOT = Path(__file__).resolve().parent.parent
-OBJECTIVES = ("bert", "roberta", "albert", "spanbert", "electra")
-NO_PRETRAINING = "none"
-VOCAB_SIZE, LENGTH, PREDICTIONS = 8000, 64, 10
-WARMUP_STEPS = 250  # with 100, the model learns the tokens' frequencies and stays there
-POINTS_ON_A_CURVE = 10
-CALIBRATION_STEPS = 20  # three times over; the first part, which traces the step, is not timed
-SEEDS = (1, 2, 3)
-ONE_THREAD = dict.fromkeys(
-    ("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS"), "1"
-)
-PANELS = {
-    "Masked-LM loss (electra: its generator's)": ("masked_lm_loss",),
-    "Loss of the pair's label": ("next_sentence_loss", "sentence_order_loss"),
-    "Span boundary loss": ("span_boundary_loss",),
-    "Replaced-token loss": ("replaced_token_loss",),
+VOCAB_SIZE, SEEDS = 8000, (1, 2, 3)
+FAST = {"flagfile": "configs/fast_tiny.flags"}
+PLAIN = {"objective": "roberta", "bert_config_file": "tiny", "learning_rate": 1e-3}
+PLAIN |= {"num_train_steps": 4000, "num_warmup_steps": 250}
+SHORT = {"bert_config_file": "no_dropout", "initializer": "structured", "optimizer": "muon"}
+SHORT |= {"learning_rate": 3e-3, "lr_schedule": "wsd", "decay_proportion": 0.6, "adam_beta2": 0.99}
+SHORT |= {"num_train_steps": 1500, "num_warmup_steps": 100, "softmax_samples": 1024}
+ROWS: dict[str, dict[str, Any]] = {
+    "fast_tiny": FAST | {"objective": "roberta"},
+    "normal": PLAIN,
+    "structured": PLAIN | {"initializer": "structured"},
+    "random": {"bert_config_file": "no_dropout"},
+    **{name: SHORT | {"objective": name} for name in ("bert", "roberta", "albert", "spanbert")},
+    "electra": SHORT | {"objective": "electra", "softmax_samples": 0},
 }
 
-Scores = dict[str, float]
 
-
-def processor_seconds(pid: int) -> float:
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-
-def run(script: str, **flags: Any) -> list[Scores]:
-    """Returns each evaluation in training, with its `step` and the processor `seconds` so far."""
-    command = [sys.executable, "-u", f"{script}.py", *(f"--{k}={v}" for k, v in flags.items())]
-    evaluations = []
-    with subprocess.Popen(
-        command, cwd=ROOT, env=os.environ | ONE_THREAD, stdout=subprocess.PIPE, text=True
-    ) as process:
-        for line in process.stdout or ():
-            print(line, end="", flush=True)
-            if found := re.match(r"Evaluation at step (\d+): (.*)", line):
-                scores = {k: float(v) for k, v in map(str.split, found[2].split(", "))}
-                when = {"step": int(found[1]), "seconds": processor_seconds(process.pid)}
-                evaluations.append(scores | when)
-    if process.returncode:
+def run(script: str, **flags: Any) -> None:
+    if importlib.import_module(script).main([f"--{name}={v}" for name, v in flags.items()]):
         sys.exit(f"{script}.py failed.")
-    return evaluations
+
+
+def train(script: str, output_dir: Path, **flags: Any) -> dict[str, float]:
+    """The scores and the processor minutes, which are read back if the run was made before."""
+    kept = output_dir.with_suffix(".json")
+    if not kept.exists():
+        actions = dict.fromkeys(("do_train", "do_eval", "overwrite_output_dir"), True)
+        start = time.process_time()
+        run(script, **flags, **actions, output_dir=output_dir)
+        scores = {"minutes": (time.process_time() - start) / 60}
+        for line in (output_dir / "eval_results.txt").read_text().splitlines():
+            name, value = line.split(" = ")
+            scores[name] = float(value)
+        kept.write_text(json.dumps(scores))
+    return json.loads(kept.read_text())
 
 
 class Experiment:
-    def __init__(self, wikipedia: str, sst2: Path, folder: Path, seconds: float) -> None:
-        self.sst2, self.folder, self.seconds = sst2, folder, seconds
+    def __init__(self, wikipedia: str, ud_ewt: Path, folder: Path) -> None:
+        self.ud_ewt, self.folder, self.vocab = ud_ewt, folder, folder / "vocab.txt"
         self.corpus = {"input_file": wikipedia, "num_workers": 1}
-        self.vocab, config = folder / "vocab.txt", folder / "config.json"
-        self.from_scratch = {"bert_config_file": config, "vocab_file": self.vocab}
         folder.mkdir(parents=True, exist_ok=True)
-        tiny = json.loads((ROOT / "configs" / "tiny.json").read_text())
-        config.write_text(json.dumps(tiny | {"vocab_size": VOCAB_SIZE}))
+        tiny = json.loads(Path(located("configs/tiny.json")).read_text())
+        tiny["vocab_size"] = VOCAB_SIZE
+        no_dropout = tiny | {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
+        for name, config in (("tiny", tiny), ("no_dropout", no_dropout)):
+            (folder / f"{name}.json").write_text(json.dumps(config))
         if not self.vocab.exists():
             run("create_vocab", **self.corpus, output_file=self.vocab, vocab_size=VOCAB_SIZE)
 
-    def _kept(self, name: str, compute: Callable[[], Any]) -> Any:
-        path = self.folder / f"{name}.json"
-        if not path.exists():
-            path.write_text(json.dumps(compute()))
-        return json.loads(path.read_text())
-
-    def _records(self, objective: str) -> dict[str, Path]:
-        train, held_out = (self.folder / f"{objective}.{part}" for part in ("train", "held_out"))
-        if not train.exists():
+    def _records(self, objective: str) -> dict[str, Any]:
+        records, held_out = (self.folder / f"{objective}.{part}" for part in ("train", "held_out"))
+        if not records.exists():
             run(
                 "create_pretraining_data",
                 **self.corpus,
                 objective=objective,
                 vocab_file=self.vocab,
-                max_seq_length=LENGTH,
-                max_predictions_per_seq=PREDICTIONS,
+                max_seq_length=64,
+                max_predictions_per_seq=10,
                 dupe_factor=2 if objective in ("bert", "albert") else 1,
-                output_file=train,
+                output_file=records,
                 held_out_file=held_out,
                 held_out_fraction=0.02,
             )
-        return {"input_file": train, "eval_file": held_out}
+        return {"input_file": records, "eval_file": held_out}
 
-    def _pretrain(self, objective: str, steps: int, **flags: Any) -> list[Scores]:
-        return run(
-            "run_pretraining",
-            **self.from_scratch,
-            **self._records(objective),
-            objective=objective,
-            do_train=True,
-            overwrite_output_dir=True,
-            output_dir=self.folder / objective,
-            learning_rate=1e-3,
-            num_train_steps=steps,
-            num_warmup_steps=min(WARMUP_STEPS, steps),
-            **flags,
-        )
-
-    def curve(self, objective: str) -> list[Scores]:
-        """A short run finds how many steps fit in the time. `seconds` counts from step 0."""
-
-        def measure() -> list[Scores]:
-            first, _, last = self._pretrain(
-                objective, 3 * CALIBRATION_STEPS, eval_steps=CALIBRATION_STEPS, max_eval_steps=1
-            )
-            a_step = (last["seconds"] - first["seconds"]) / (last["step"] - first["step"])
-            period = max(1, round(self.seconds / a_step / POINTS_ON_A_CURVE))
-            evaluating = {"eval_steps": period, "eval_batch_size": 32, "max_eval_steps": 25}
-            points = self._pretrain(objective, period * POINTS_ON_A_CURVE, **evaluating)
-            # Start-up is left out, by taking the first stretch to be as long as the second.
-            start = 2 * points[0]["seconds"] - points[1]["seconds"]
-            return [point | {"seconds": point["seconds"] - start} for point in points]
-
-        return self._kept(f"{objective}-curve", measure)
-
-    def accuracy(self, objective: str, seed: int) -> float:
-        def measure() -> float:
-            pretrained = {"init_checkpoint": self.folder / objective}
-            run(
-                "run_classifier",
-                **(self.from_scratch if objective == NO_PRETRAINING else pretrained),
-                task_name="SST-2",
-                data_dir=self.sst2,
-                do_train=True,
-                do_eval=True,
-                overwrite_output_dir=True,
-                output_dir=self.folder / "sst2",
-                max_seq_length=LENGTH,
-                train_batch_size=64,
-                learning_rate=3e-4,
-                num_train_epochs=0.5,
-                seed=seed,
-            )
-            lines = (self.folder / "sst2" / "eval_results.txt").read_text().splitlines()
-            return float(dict(line.split(" = ") for line in lines)["eval_accuracy"])
-
-        return self._kept(f"{objective}-sst2-{seed}", measure)
-
-
-def draw(curves: dict[str, list[Scores]], path: Path) -> None:
-    figure = Figure((8, 5), layout="constrained")
-    for axes, (title, keys) in zip(figure.subplots(2, 2).flat, PANELS.items(), strict=True):
-        for number, (objective, points) in enumerate(curves.items()):
-            minutes = [point["seconds"] / 60 for point in points]
-            for key in points[0].keys() & keys:
-                axes.plot(minutes, [p[key] for p in points], f"C{number}.-", label=objective)
-        axes.set_title(title, fontsize=10)
-        axes.legend(fontsize=8, frameon=False)
-    figure.supxlabel("Processor minutes", fontsize=10)
-    figure.savefig(path, dpi=90)
+    def row(self, name: str) -> str:
+        start, scores = ROWS[name] | {"vocab_file": self.vocab}, {}
+        if config := start.get("bert_config_file"):
+            start["bert_config_file"] = self.folder / f"{config}.json"
+        if "objective" in start:
+            flags = start | self._records(start["objective"])
+            flags |= {"eval_batch_size": 32, "max_eval_steps": 25}
+            scores = train("run_pretraining", self.folder / name, **flags)
+            start = {"init_checkpoint": self.folder / name}
+        tagging = start | {"num_train_epochs": 5, "learning_rate": 5e-4, "train_batch_size": 32}
+        tagging["train_file"] = self.ud_ewt / "en_ewt-ud-dev.conllu"
+        tagging["eval_file"] = self.ud_ewt / "en_ewt-ud-test.conllu"
+        runs = [train("run_tagger", self.folder / f"{name}-{s}", **tagging, seed=s) for s in SEEDS]
+        tagged = [own["eval_accuracy"] for own in runs]
+        listed = ", ".join(f"{key} {value:.4g}" for key, value in scores.items())
+        by_seed = ", ".join(f"{accuracy:.3f}" for accuracy in tagged)
+        return f"| {name} | {listed} | {by_seed} | {statistics.mean(tagged):.3f} |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--wikipedia", type=os.path.abspath, required=True)
-    for name in ("--sst2", "--work_dir", "--chart"):
-        parser.add_argument(name, type=lambda path: Path(path).resolve(), required=True)
-    parser.add_argument("--minutes", type=float, default=3, help="for each objective")
+    parser.add_argument("--wikipedia", required=True)
+    for name in ("--ud_ewt", "--work_dir"):
+        parser.add_argument(name, type=Path, required=True)
+    parser.add_argument("rows", nargs="*", help=f"of {', '.join(ROWS)}")
     given = parser.parse_args()
-
-    experiment = Experiment(given.wikipedia, given.sst2, given.work_dir, 60 * given.minutes)
-    curves = {objective: experiment.curve(objective) for objective in OBJECTIVES}
-    draw(curves, given.chart)
-    lines = ["| Pretraining | Steps | Minutes | SST-2 dev by seed | Mean |", "|---" * 5 + "|"]
-    for objective in (NO_PRETRAINING, *OBJECTIVES):
-        scores = [100 * experiment.accuracy(objective, seed) for seed in SEEDS]
-        last = curves[objective][-1] if objective in curves else {"step": 0, "seconds": 0}
-        lines.append(
-            f"| {objective} | {last['step']:,} | {last['seconds'] / 60:.1f} | "
-            f"{', '.join(f'{score:.1f}' for score in scores)} | {statistics.mean(scores):.1f} |"
-        )
-    lines += [f"{objective}, held out: {points[-1]}" for objective, points in curves.items()]
-    print("\n".join(lines))
+    if unknown := set(given.rows) - set(ROWS):
+        parser.error(f"There is no row {min(unknown)}.")
+    experiment = Experiment(given.wikipedia, given.ud_ewt, given.work_dir)
+    lines = [experiment.row(name) for name in given.rows or ROWS]
+    print("| Row | Held out | Parts of speech by seed | Mean |", "|---" * 4 + "|", *lines, sep="\n")
 
 
 if __name__ == "__main__":

@@ -78,9 +78,13 @@ class MaskedLMHead(Part):
             "output_bias": self.bias,
         }
 
+    def transform(self, hidden: tf.Tensor) -> tf.Tensor:
+        """[N, hidden] to [N, the word embeddings' size]."""
+        return self.norm(self.activation(self.dense(hidden)))
+
     def call(self, hidden: tf.Tensor, *, word_embeddings: keras.Variable) -> tf.Tensor:
         """[N, hidden] to [N, vocabulary]."""
-        hidden = self.norm(self.activation(self.dense(hidden)))
+        hidden = self.transform(hidden)
         product = tf.matmul(hidden, tf.cast(word_embeddings, hidden.dtype), transpose_b=True)
         return tf.nn.bias_add(tf.cast(product, tf.float32), self.bias)
 

@@ -69,9 +69,11 @@ class RecordFiles:
         values = {"max_seq_length": length, "encoding": settings.encoding}
         values["max_predictions_per_seq"] = settings.given("max_predictions_per_seq", most)
         self.from_texts = True
-        if sources.is_table(source):  # each row is a document
-            encoding = values.pop("encoding")
-            texts = sources.Texts(source, settings.text_column, sources.TEXT_COLUMNS, encoding)
+        if isinstance(source, str):
+            values |= {"text_column": settings.text_column, "delimiter": settings.delimiter}
+        else:  # each row is a document
+            del values["encoding"]
+            texts = sources.Texts(source, settings.text_column, sources.TEXT_COLUMNS, None)
             source = os.path.join(folder, f"{os.path.basename(texts.table.path)}.jsonl")
             sources.write_json_lines(source, ({"text": r.cells[texts.column]} for r in texts.table))
         values |= {"input_file": source, "output_file": os.path.join(folder, "records")}

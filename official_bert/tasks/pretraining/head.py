@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 
@@ -13,6 +12,7 @@ from official_bert.modeling import BertConfig, BertModel, layers
 from official_bert.modeling.heads import MaskedLMHead, Network, Tensors
 from official_bert.modeling.layers import Part, Projection, Seed, cross_entropy
 from official_bert.tasks.pretraining.masking import LEFT_BOUNDARIES, RIGHT_BOUNDARIES
+from official_bert.tasks.pretraining.sampled_softmax import SampledSoftmax
 
 _SPAN_POSITION_SIZE = 200
 _SPAN_POSITIONS = 64  # any later token of a span shares the last one's vector
@@ -49,6 +49,8 @@ class Slots:
 class Pretraining(Network):
     """The targets are a pretraining record's. Outputs are losses and best guesses, not logits."""
 
+    sampled_softmax: SampledSoftmax | None = None  # for training only
+
     def __init__(self, bert: BertModel, max_seq_length: int, next_sentence: bool = True) -> None:
         super().__init__(bert, max_seq_length)
         size, stddev = bert.config.hidden_size, bert.config.initializer_range
@@ -64,13 +66,21 @@ class Pretraining(Network):
             "cls/seq_relationship": self.next_sentence_head,
         }
 
+    def _predict(
+        self, name: str, head: MaskedLMHead, hidden: tf.Tensor, slots: Slots, seed: Seed
+    ) -> Tensors:
+        words = self.bert.embeddings.words
+        if seed is None or self.sampled_softmax is None:
+            return slots.outputs(name, head(hidden, word_embeddings=words), seed is not None)
+        losses = self.sampled_softmax.losses(head, hidden, words, slots.labels, seed)
+        return {f"{name}_loss": slots.spread(losses)}
+
     def call(self, batch: Batch, *, layout_type: LayoutType, seed: Seed = None) -> Tensors:
         layout = self.bert.lay_out(batch.tokens, layout_type)
         slots, first_tokens = Slots(layout, batch.targets), layout.first_tokens()
         hidden = self.bert.encode(layout, seed, only=tf.concat([first_tokens, slots.tokens], 0))[-1]
         first, masked = tf.split(hidden, [tf.size(first_tokens), tf.size(slots.tokens)], num=2)
-        logits = self.masked_lm_head(masked, word_embeddings=self.bert.embeddings.words)
-        outputs = slots.outputs("masked_lm", logits, training=seed is not None)
+        outputs = self._predict("masked_lm", self.masked_lm_head, masked, slots, seed)
         if self.next_sentence:
             logits = self.next_sentence_head(self.bert.pool(first))
             labels = batch.targets["next_sentence_labels"]
@@ -106,14 +116,11 @@ class _SpanBoundaryHead(Part):
             "": self.second_layer,
         }
 
-    def call(
-        self, left: tf.Tensor, right: tf.Tensor, offsets: tf.Tensor, *, words: keras.Variable
-    ) -> tf.Tensor:
-        """Two of [N, hidden], and [N] offsets in the span from 0, to [N, vocabulary]."""
+    def call(self, left: tf.Tensor, right: tf.Tensor, offsets: tf.Tensor) -> tf.Tensor:
+        """Two of [N, hidden], and [N] offsets in the span from 0, to `second_layer`'s input."""
         rows = tf.clip_by_value(offsets, 0, _SPAN_POSITIONS - 1)
         vectors = tf.cast(tf.gather(tf.convert_to_tensor(self.positions), rows), left.dtype)
-        hidden = self.norm(self.activation(self.dense(tf.concat([left, right, vectors], -1))))
-        return self.second_layer(hidden, word_embeddings=words)
+        return self.norm(self.activation(self.dense(tf.concat([left, right, vectors], -1))))
 
 
 class SpanPretraining(Pretraining):
@@ -128,16 +135,14 @@ class SpanPretraining(Pretraining):
 
     def call(self, batch: Batch, *, layout_type: LayoutType, seed: Seed = None) -> Tensors:
         layout, targets = self.bert.lay_out(batch.tokens, layout_type), batch.targets
-        slots, words = Slots(layout, targets), self.bert.embeddings.words
-        training = seed is not None
+        slots, head = Slots(layout, targets), self.boundary_head
         around = [slots.take(layout.index(targets[n])) for n in (LEFT_BOUNDARIES, RIGHT_BOUNDARIES)]
         hidden = self.bert.encode(layout, seed, only=tf.concat([slots.tokens, *around], 0))[-1]
         masked, left, right = tf.split(hidden, 3)
         offsets = slots.take(targets["masked_lm_positions"] - targets[LEFT_BOUNDARIES] - 1)
-        from_inside = self.masked_lm_head(masked, word_embeddings=words)
-        from_around = self.boundary_head(left, right, offsets, words=words)
-        outputs = slots.outputs("masked_lm", from_inside, training)
-        return outputs | slots.outputs("span_boundary", from_around, training)
+        outputs = self._predict("masked_lm", self.masked_lm_head, masked, slots, seed)
+        from_around = head(left, right, offsets)
+        return outputs | self._predict("span_boundary", head.second_layer, from_around, slots, seed)
 
     def weights_of(self, examples: Examples) -> dict[str, np.ndarray]:
         weights = examples.targets["masked_lm_weights"]

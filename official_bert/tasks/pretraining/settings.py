@@ -25,6 +25,24 @@ class PretrainingSettings(TrainingSettings):
     max_eval_steps: int = setting(100, "Batches to evaluate, from the first record on.")
     num_train_steps: int = setting(100000, "The step at which training ends.", section="Training")
     num_warmup_steps: int = setting(10000, "Steps of rising learning rate.", least=0)
+    initializer: str = setting(
+        "normal",
+        "Of a model from scratch. normal is as in 2018; structured learns to use context sooner.",
+        choices=("normal", "structured"),
+    )
+    masked_lm_prob: float | None = setting(
+        None, "The share of unmasked records to mask in training. Evaluation keeps theirs.", most=1
+    )
+    softmax_samples: int = setting(
+        0, "Train against a sample of this many pieces, which is faster; 0 for all.", least=0
+    )
+
+    @property
+    def needs_dev(self) -> bool:
+        """A run also checks its last loss unasked, if it is long enough for that to cost little."""
+        evaluated = self.max_eval_steps * self.eval_batch_size
+        is_long = self.num_train_steps * self.train_batch_size >= 10 * evaluated
+        return super().needs_dev or bool(self.eval_file) or is_long
 
     def steps(self, examples: int) -> tuple[int, int]:
         return self.num_train_steps, self.num_warmup_steps
@@ -32,5 +50,6 @@ class PretrainingSettings(TrainingSettings):
     def check(self) -> None:
         super().check()
         require(self.generator_size > 0, "--generator_size must be above 0.")
+        require(self.masked_lm_prob != 0, "--masked_lm_prob must be above 0.")
         require(self.do_train or self.do_eval, "Nothing to do. Add --do_train or --do_eval.")
         require(self.input_file or (self.eval_file and not self.do_train), "Missing --input_file.")

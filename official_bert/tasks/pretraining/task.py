@@ -17,18 +17,23 @@ from official_bert.corpus.objectives import ALBERT, BERT, ELECTRA, LEFT_TO_RIGHT
 from official_bert.errors import BertError, log, require
 from official_bert.modeling import BertModel
 from official_bert.modeling.heads import Network
+from official_bert.report.content import History
 from official_bert.settings import Source
 from official_bert.tasks.base import Scores, Task
 from official_bert.tasks.model import Model, Texts, for_each
 from official_bert.tasks.pretraining.data import RecordFiles
 from official_bert.tasks.pretraining.electra import ReplacedTokenDetection
 from official_bert.tasks.pretraining.head import MaskFilling, Pretraining, SpanPretraining
+from official_bert.tasks.pretraining.initialization import initialize
 from official_bert.tasks.pretraining.metrics import score_pretraining
+from official_bert.tasks.pretraining.plateau import Plateau
 from official_bert.tasks.pretraining.records import PretrainingRecords, RecordShape
+from official_bert.tasks.pretraining.sampled_softmax import SampledSoftmax
 from official_bert.tasks.pretraining.settings import PretrainingSettings
 from official_bert.tokenization.vocabulary import CONTINUATION, MASK
 from official_bert.training.output_dir import OutputDir
 from official_bert.training.predictor import Runtime
+from official_bert.training.run import Run
 
 # These train BERT's heads on other targets, and name their scores so.
 _RENAMED = {ALBERT: ("next_sentence", "sentence_order"), LEFT_TO_RIGHT: ("masked_lm", "next_token")}
@@ -73,6 +78,10 @@ class PretrainingTask(Task):
         )
         self.objective = objective = OBJECTIVES[name]
         self._check_objective(shape)
+        require(
+            settings.initializer == "normal" or not (is_new_run and model.weights),
+            "--initializer is for a model from scratch. Drop it, or drop --init_checkpoint.",
+        )
         if objective.left_to_right != left_to_right:
             self.model = model.resolved(Overrides(left_to_right=objective.left_to_right))
             way = "from left to right" if objective.left_to_right else "both ways"
@@ -104,10 +113,21 @@ class PretrainingTask(Task):
                 f"but this run's is {objective.name}.\nGive one of those, or make the records with "
                 f"create_pretraining_data.py --objective={objective.name}."
             )
+        settings = self.settings
         if shape.header:
-            refuse_crowded_spans(objective, shape.header.masked_lm_prob)
+            most = max(shape.header.masked_lm_prob, settings.masked_lm_prob or 0)
+            refuse_crowded_spans(objective, most)
         require(
-            objective is ELECTRA or not self.settings.given("generator_size"),
+            settings.masked_lm_prob is None or (shape.header and objective.masking),
+            f"--objective={objective.name} draws no masks in training. Drop --masked_lm_prob, "
+            "or use --objective=roberta.",
+        )
+        require(
+            objective is not ELECTRA or not settings.softmax_samples,
+            "electra's generator needs every piece's probability. Give --softmax_samples=0.",
+        )
+        require(
+            objective is ELECTRA or not settings.given("generator_size"),
             f"--generator_size is for --objective={ELECTRA.name}. Drop it.",
         )
 
@@ -115,9 +135,10 @@ class PretrainingTask(Task):
         return self._files.training_records(self.objective)
 
     def read_dev(self) -> dict[str, Any]:
-        if self.settings.do_train and self._files.overlap:
+        settings = self.settings
+        if settings.do_train and (settings.do_eval or settings.eval_steps) and self._files.overlap:
             log.warning("Evaluating on the training files. Give held-out records as --eval_file.")
-        elif not self.settings.eval_file:
+        elif not settings.do_train and not settings.eval_file:
             log.info("Evaluating on --input_file. If those are training files, give --eval_file.")
         return {"": self._files.dev_examples(self.objective)}
 
@@ -140,13 +161,60 @@ class PretrainingTask(Task):
         index = records.index()
         epochs = settings.num_train_steps * settings.train_batch_size / len(index)
         log.info(f"{len(index):,} records ({records.shape}); the run has {epochs:.3g} epochs.")
-        stream = functools.partial(records.shuffled, index, settings.seed)
+        counts = index.piece_counts
+        self._plateau = plateau = Plateau.of(counts, self.objective.masking)
+        log.info(
+            f"Their unigram entropy is {plateau.entropy:.2f}. A model that ignores context "
+            f"reaches a {self._loss_name} of {plateau.loss:.2f}."
+        )
+        if settings.initializer == "structured" and self.model.weights is None:
+            initialize(network, counts, settings.seed)
+        if 0 < settings.softmax_samples < len(counts):
+            network.sampled_softmax = SampledSoftmax(counts, settings.softmax_samples)
+        stream = functools.partial(records.shuffled, index, settings.seed, settings.masked_lm_prob)
         return TrainingSet(len(index), index.digest, stream)
 
     def identity(self) -> dict[str, Any]:
-        own, kept = self.metadata, {"num_warmup_steps": self.settings.num_warmup_steps}
-        other = {"task": f"{own.objective} pretraining", "generator_size": own.generator_size}
-        return kept | other if own.objective else kept
+        own, settings = self.metadata, self.settings
+        kept: dict[str, Any] = {"num_warmup_steps": settings.num_warmup_steps}
+        # These join the task's name, so that a release which lacks them refuses the state.
+        changed = ", ".join(
+            f"{name}={getattr(settings, name)}"
+            for name in ("initializer", "masked_lm_prob", "softmax_samples")
+            if getattr(settings, name) != getattr(PretrainingSettings, name)
+        )
+        task = f"{self.objective.name} pretraining" + (changed and f" ({changed})")
+        other = {"task": task, "generator_size": own.generator_size}
+        return kept | other if own.objective or changed else kept
+
+    @property
+    def _loss_name(self) -> str:
+        return "next_token_loss" if self.objective.left_to_right else "masked_lm_loss"
+
+    def before_first_step(self, run: Run, history: History) -> None:
+        if self.model.has_masked_lm_head and run.evaluation.records:
+            history.evaluations[0] = scores = run.evaluation()
+            log.info(f"Before training, {self._loss_name} is {scores[self._loss_name]:.3f}.")
+
+    def finish(self, run: Run) -> None:
+        """Says how far the run has come, from its start and from the plateau."""
+        if not (self.settings.do_train and run.evaluation.records):
+            return
+        name, plateau, record = self._loss_name, self._plateau, run.folder.newest_record()
+        loss = (run.scores or run.evaluation())[name]
+        before = record.history.evaluations.get(0) if record else None
+        change = f"went from {before[name]:.3f} to" if before else "is"
+        where = "On training records" if self._files.overlap else "On held-out records"
+        log.info(
+            f"{where}, {name} {change} {loss:.3f}. The unigram entropy is {plateau.entropy:.2f}."
+        )
+        if plateau.holds(loss):
+            log.warning(
+                f"The run ended near the unigram entropy: a model that ignores context reaches "
+                f"{plateau.loss:.2f}, so this one is probably no better than a random start. "
+                "Train for longer, start a new run with --initializer=structured, or use "
+                "--flagfile=configs/fast_tiny.flags."
+            )
 
     def score(self, records: Examples, answers: dict[str, np.ndarray]) -> Scores:
         settings, count = self.settings, len(records)
