@@ -59,11 +59,11 @@ def main() -> None:
         full, lora = (
             pool.apply(measure, [[*flags, f"--lora_rank={r}"]]) for r in (0, arguments.rank)
         )
-    for name, *times in zip(("Seconds", "Processor seconds"), full, lora, strict=False):
+    for name, times in ("Seconds", (full[0], lora[0])), ("Processor seconds", (full[1], lora[1])):
         ratios = [slow / fast for slow, fast in zip(*times, strict=True)]
+        slow, fast, ratio = map(statistics.median, (*times, ratios))
         print(
-            f"{name} a step: full {statistics.median(times[0]):.2f}, "
-            f"LoRA {statistics.median(times[1]):.2f}, {statistics.median(ratios):.2f} times as fast "
+            f"{name} a step: full {slow:.2f}, LoRA {fast:.2f}, {ratio:.2f} times as fast "
             f"({min(ratios):.2f} to {max(ratios):.2f})"
         )
     print(f"Peak memory: full {full[2]:.2f} GB, LoRA {lora[2]:.2f} GB, {lora[2] / full[2]:.0%}")
