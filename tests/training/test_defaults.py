@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -66,7 +67,9 @@ def test_the_printed_flags_give_the_same_model_which_every_format_runs(tmp_path,
     monkeypatch.setattr(defaults, "_MOST_EPOCHS", 3)
     rows = [(f"{word} {other} {word}", word) for word in (GOOD, BAD) for other in FILLER[:5]]
     table = write_table(tmp_path / "a.csv", ["text", "label"], rows)
-    flags = {"init_checkpoint": SENTENCE_MODEL, "train_file": table, "max_seq_length": 12}
+    base = shutil.copytree(SENTENCE_MODEL, tmp_path / "base")
+    (base / "1_Pooling" / "config.json").write_text('{"pooling_mode": "mean"}')
+    flags = {"init_checkpoint": base, "train_file": table, "max_seq_length": 12}
     first, second = tmp_path / "first", tmp_path / "second"
     with untraced():
         shown = run("run_classifier", "--do_train", **flags, output_dir=first).out

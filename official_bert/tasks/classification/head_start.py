@@ -20,7 +20,7 @@ from official_bert.tasks.classification.head import Classification
 from official_bert.training.predictor import Runtime
 
 _MOST_EXAMPLES = 10_000
-_INVERSE_PENALTY = 10  # for features whose rows have length 1
+_INVERSE_PENALTY = 1  # for features whose rows have length 1
 _POOLER_GAIN = 0.5  # keeps tanh near its linear range
 _NO_EXAMPLES = -10.0  # the bias of a class that has none
 

@@ -351,6 +351,7 @@ class ClassificationTask(Task):
             chunks,
             columns,
             self.problem,
+            self.threshold,
         )
 
     def annotate(self, records: Any, runtime: Runtime) -> Annotated:
