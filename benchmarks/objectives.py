@@ -20,9 +20,10 @@ from official_bert.settings import located
 
 VOCAB_SIZE, SEEDS = 8000, (1, 2, 3)
 FAST = {"flagfile": "configs/fast_tiny.flags"}
-PLAIN = {"objective": "roberta", "bert_config_file": "tiny", "learning_rate": 1e-3}
+PLAIN: dict[str, Any] = {"objective": "roberta", "bert_config_file": "tiny", "learning_rate": 1e-3}
 PLAIN |= {"num_train_steps": 4000, "num_warmup_steps": 250}
-SHORT = {"bert_config_file": "no_dropout", "initializer": "structured", "optimizer": "muon"}
+SHORT: dict[str, Any] = {"bert_config_file": "no_dropout", "initializer": "structured"}
+SHORT |= {"optimizer": "muon"}
 SHORT |= {"learning_rate": 3e-3, "lr_schedule": "wsd", "decay_proportion": 0.6, "adam_beta2": 0.99}
 SHORT |= {"num_train_steps": 1500, "num_warmup_steps": 100, "softmax_samples": 1024}
 ROWS: dict[str, dict[str, Any]] = {
@@ -86,7 +87,8 @@ class Experiment:
         return {"input_file": records, "eval_file": held_out}
 
     def row(self, name: str) -> str:
-        start, scores = ROWS[name] | {"vocab_file": self.vocab}, {}
+        start: dict[str, Any] = ROWS[name] | {"vocab_file": self.vocab}
+        scores = {}
         if config := start.get("bert_config_file"):
             start["bert_config_file"] = self.folder / f"{config}.json"
         if "objective" in start:

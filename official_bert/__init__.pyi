@@ -3,12 +3,12 @@ from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any, Literal, TypedDict, Unpack, overload
 
-from official_bert.api import evaluate, load, predict
+from official_bert.api import audit, evaluate, load, predict, select_to_label
 from official_bert.errors import BertError
 from official_bert.tasks.model import Model
 
 __version__: str
-__all__ = ["BertError", "evaluate", "load", "predict", "train"]
+__all__ = ["BertError", "audit", "evaluate", "load", "predict", "select_to_label", "train"]
 
 _Path = str | PathLike[str]
 _Text = str | int | Sequence[str] | Mapping[str, float]
@@ -26,6 +26,7 @@ class _Training(TypedDict, total=False):
     grow_embeddings: bool
     gradient_accumulation_steps: int
     recompute_activations: bool
+    lora_rank: int
     tpu_name: str
     tpu_zone: str
     gcp_project: str
@@ -37,7 +38,14 @@ class _Training(TypedDict, total=False):
     use_tpu: bool
     master: str
     num_tpu_cores: int
-    optimizer: Literal["adamw", "lamb"]
+    optimizer: Literal["adamw", "lamb", "muon"]
+    lr_schedule: Literal["linear", "wsd"]
+    decay_proportion: float
+    adam_beta1: float
+    adam_beta2: float
+    adam_epsilon: float
+    weight_decay: float
+    max_grad_norm: float
     init_checkpoint: _Path
     bert_config_file: _Path
     vocab_file: _Path
@@ -52,6 +60,8 @@ class _FineTuning(_Training, total=False):
     predict_file: Any
     do_eval: bool
     do_predict: bool
+    held_out_fraction: float
+    predict_dir: _Path
     eval_batch_size: int
     predict_batch_size: int
     num_train_epochs: float
@@ -59,7 +69,8 @@ class _FineTuning(_Training, total=False):
     keep_best: bool
     best_metric: str
     early_stopping_patience: int
-    lora_rank: int
+    num_folds: int
+    num_seeds: int
     export_dir: _Path
 
 class _Classification(_FineTuning, total=False):
@@ -67,10 +78,18 @@ class _Classification(_FineTuning, total=False):
     max_seq_length: int
     doc_stride: int
     class_weights: _Text
+    classifier_pooling: Literal["cls", "mean"]
+    head_init: Literal["random", "probe"]
+    keep_labels: _Text
+    calibrate: bool
+    abstain_below: float
+    do_audit: bool
+    num_to_label: int
+    unlabeled_file: Any
     text_column: _Text
     text_b_column: _Text
     label_column: _Text
-    held_out_fraction: float
+    skip_labels: _Text
     task_name: str
     data_dir: _Path
     xnli_language: str
@@ -90,6 +109,8 @@ class _QuestionAnswering(_FineTuning, total=False):
 class _Tagging(_FineTuning, total=False):
     predict_format: Literal["auto", "conll", "text"]
     text_column: _Text
+    labels: str
+    keep_labels: _Text
     label_column: _Text
     max_seq_length: int
     document_context: bool
@@ -122,6 +143,9 @@ class _Pretraining(_Training, total=False):
     max_eval_steps: int
     num_train_steps: int
     num_warmup_steps: int
+    initializer: Literal["normal", "structured"]
+    masked_lm_prob: float
+    softmax_samples: int
 
 class _Distillation(_FineTuning, total=False):
     teacher_checkpoint: _Path
@@ -139,6 +163,8 @@ class _Distillation(_FineTuning, total=False):
     input_file: Any
     max_eval_steps: int
     unlabeled_file: Any
+    augment_factor: int
+    augment_checkpoint: _Path
     max_seq_length: int
     doc_stride: int
     num_train_steps: int
@@ -146,7 +172,7 @@ class _Distillation(_FineTuning, total=False):
     text_column: _Text
     text_b_column: _Text
     label_column: _Text
-    held_out_fraction: float
+    skip_labels: _Text
     task_name: str
     data_dir: _Path
     xnli_language: str

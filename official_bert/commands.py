@@ -18,7 +18,7 @@ from official_bert.training.output_dir import OutputDir
 from official_bert.training.run import Run
 
 
-def run_task(settings: TrainingSettings) -> Any:
+def run_task(settings: Any) -> Any:
     """Returns the run, unless the settings ask only for rows to check or to label."""
     with assessment.collecting_warnings() as warnings:
         lists = {

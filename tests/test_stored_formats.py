@@ -26,6 +26,7 @@ LATER = FIXTURES / "formats" / "version_2"
 SAMPLES = FIXTURES / "formats" / "every_task"
 RECORDED = json.loads((SAMPLES / "expected" / "recorded.json").read_text())
 RUNS = RECORDED["runs"]
+LATER_SETTINGS = {"lora_rank", "chosen settings", "calibrates", "head_init"}
 KERAS_BATCH = {name: np.int32(rows) for name, rows in RECORDED["keras_batch"].items()}
 
 
@@ -85,7 +86,9 @@ def test_a_fresh_run_stores_the_recorded_settings_and_names(name, in_a_copy):
     state = "resume/state-2"
     fresh, recorded = stored_run(f"fresh/{state}"), stored_run(f"{name}/{state}")
     assert fresh.pop("history").keys() == recorded.pop("history").keys()
-    assert fresh == recorded
+    added = fresh["settings"].keys() - recorded["settings"].keys()
+    assert added <= LATER_SETTINGS
+    assert fresh | {"settings": {n: fresh["settings"][n] for n in recorded["settings"]}} == recorded
     for file in ("official_bert.json", "bert_config.json"):
         assert read_json(f"fresh/{file}") == read_json(f"{name}/{file}")
     assert tensor_types(f"fresh/{state}") == tensor_types(f"{name}/{state}")

@@ -37,7 +37,7 @@ class HeadByLabel:
             return
         if not stored_labels or list(stored_labels) == [f"LABEL_{row}" for row in numbers]:
             stored_labels = (
-                list(stored_labels) if set(labels) & {*(stored_labels or ())} else numbers
+                stored_labels if stored_labels and {*labels} & {*stored_labels} else numbers
             )
         found = {key(label): row for row, label in enumerate(stored_labels[: len(numbers)])}
         self.rows = {row: found[key(name)] for row, name in enumerate(labels) if key(name) in found}

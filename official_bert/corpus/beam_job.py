@@ -24,7 +24,7 @@ from official_bert.settings import unknown_setting
 _RESULT_FILE = "result.json"
 
 
-def _last_line(error: Exception) -> str:
+def _last_line(error: BaseException) -> str:
     """Beam's messages end with the cause, after a worker's traceback."""
     return (str(error).strip() or repr(error)).splitlines()[-1].rstrip(".")
 
@@ -33,7 +33,7 @@ class Job:
     """The options are checked when it is made, before any work."""
 
     def __init__(self, settings: CorpusSettings) -> None:
-        self._name = settings.runner
+        self._name = str(settings.runner)
         try:
             runner = create_runner(self._name)
         except (ValueError, ImportError, AttributeError) as error:

@@ -61,7 +61,8 @@ def add_adapters(network: Network, rank: int) -> None:
         weight.trainable &= not name.startswith(_FROZEN)
     for name, dense in _dense_layers(network):
         if name.startswith("bert/encoder/layer_") and name.split("/", 3)[3] != "output/dense":
-            dense.adapter = Adapter(*dense.kernel.shape, rank)
+            inputs, outputs = dense.kernel.shape
+            dense.adapter = Adapter(inputs, outputs, rank)
     sizes = [(w.value.shape.num_elements(), w.trainable) for w in named_weights(network).values()]
     trained, total = sum(n for n, trainable in sizes if trainable), sum(n for n, _ in sizes)
     log.info(f"LoRA of rank {rank} trains {trained:,} of {total:,} parameters.")

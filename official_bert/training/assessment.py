@@ -62,7 +62,7 @@ def baselines_of(run: Run) -> list[Baseline]:
 
 
 def _intervals_of(run: Run) -> dict[str, Interval]:
-    task, found = run.task, {}
+    task, found = run.task, dict[str, Interval]()
     for suffix, answers in run.evaluation.answers.items() if task.subset_size else ():
         records, size = run.evaluation.records[suffix], task.subset_size
         if isinstance(answers, np.ndarray):  # of thousands of labels, perhaps

@@ -47,7 +47,7 @@ class SavingPredictor:
         count = len(examples)
         progress = Progress(title, count, "examples") if title else contextlib.nullcontext()
         with progress as shown:
-            on_batch = shown.update if title else lambda size: None
+            on_batch = shown.update if shown is not None else lambda size: None
             chunks = np.split(np.arange(count), range(_CHUNK_SIZE, count, _CHUNK_SIZE))
             parts = [self._outputs(examples.take(chunk), on_batch) for chunk in chunks]
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

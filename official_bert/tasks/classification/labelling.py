@@ -80,7 +80,7 @@ class Listing(NamedTuple):
         return frames.with_answers(data, self.table, self._numbered())
 
 
-def _model(settings: ClassificationSettings, trained: bool) -> ModelSource:
+def _model(settings: Any, trained: bool) -> ModelSource:
     """The one in `output_dir` if that is wanted and there, else the initial one, if any."""
     folder = OutputDir(dataclasses.replace(settings, do_train=False))
     has_model = settings.output_dir and files.exists(folder.file(METADATA_FILE))
@@ -88,7 +88,7 @@ def _model(settings: ClassificationSettings, trained: bool) -> ModelSource:
     return model.resolved(Overrides.of(settings)) if model.weights else ModelSource()
 
 
-def _task(settings: ClassificationSettings, model: ModelSource) -> ClassificationTask:
+def _task(settings: Any, model: ModelSource) -> ClassificationTask:
     """It holds no rows out."""
     plain = dataclasses.replace(settings, num_folds=0, do_train=False, do_eval=False)
     return ClassificationTask(plain, model)
@@ -142,7 +142,7 @@ def _suggestions(problem: Problem, logits: np.ndarray) -> list[dict[str, Any]]:
 def _warn_of_lone_rows(problem: Problem, rows: Rows) -> None:
     targets = np.asarray(rows.labels)
     counts = np.bincount(targets) if isinstance(problem, SingleLabel) else targets.sum(axis=0)
-    if lone := [problem.labels[index] for index in np.flatnonzero(counts == 1)]:
+    if lone := [problem.labels[index] for index in np.flatnonzero(counts == 1).tolist()]:
         log.warning(
             f"{rows.path}: only one row has {'each of ' * (len(lone) > 1)}{listed(lone)}, so no "
             "other row can confirm it, and it is listed as doubtful. Add rows of that label."
