@@ -2,7 +2,7 @@
 
   python examples/beam_predict.py MODEL 'texts/*.txt' predictions/part
 
-Other flags go to Beam. It needs `pip install 'official_bert[beam]'`, on the workers too.
+Other flags go to Beam. It needs `pip install '.[beam]'`, on the workers too.
 """
 
 import json

@@ -83,6 +83,9 @@ def _write_state(
         if not values.any() or (random_weights and values.size >= _LEAST_DRAWN_SIZE):
             facts |= {"mean": float(values.mean()), "std": float(values.std())}
             variable.assign(folder.drawn(index, facts))
+        elif values.size >= _LEAST_DRAWN_SIZE:  # rounded, so that the folder is half the size
+            stored[str(index)] = values.astype(np.float16)
+            variable.assign(stored[str(index)].astype(values.dtype))
         else:
             stored[str(index)] = values
         listed.append(facts)

@@ -55,8 +55,8 @@ class ExportedStep:
     def state(self) -> list[np.ndarray]:
         stored = np.load(self.path / "state.npz")
         return [
-            drawn(index, variable) if "std" in variable else stored[str(index)]
-            for index, variable in enumerate(self.facts["variables"])
+            drawn(index, own) if "std" in own else stored[str(index)].astype(own["dtype"])
+            for index, own in enumerate(self.facts["variables"])
         ]
 
     def first_batches(self) -> list[np.ndarray]:

@@ -40,7 +40,7 @@ def _beam_job(settings: CorpusSettings) -> "Job | None":
         return None
     require(
         importlib.util.find_spec("apache_beam"),
-        "--runner needs Apache Beam. Install it with: pip install 'official_bert[beam]'",
+        "--runner needs Apache Beam. In this project's folder, run: pip install '.[beam]'",
     )
     disabled = logging.root.manager.disable
     logging.disable(logging.WARNING)  # on import, Beam warns of cloud clients that it lacks
