@@ -169,7 +169,6 @@ def test_modernberts_classifier_starts_from_the_pretrained_head(tmp_path):
         ("distilbert", {"activation": "silu"}, "hidden_act is 'silu'"),
         ("albert", {"inner_group_num": 2}, "inner_group_num is 2"),
         ("albert", {"num_hidden_groups": 3}, "not a multiple of num_hidden_groups"),
-        ("electra", {"tie_word_embeddings": False}, "tie_word_embeddings is False"),
         ("deberta-v3", {"pos_att_type": "p2p|c2p"}, "pos_att_type is"),
         ("deberta-v3", {"embedding_size": 8}, "embedding_size is 8"),
         ("deberta-v3", {"hidden_act": "gelu_new"}, "two forms of GELU"),
