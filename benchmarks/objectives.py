@@ -28,6 +28,7 @@ SHORT |= {"learning_rate": 3e-3, "lr_schedule": "wsd", "decay_proportion": 0.6, 
 SHORT |= {"num_train_steps": 1500, "num_warmup_steps": 100, "softmax_samples": 1024}
 ROWS: dict[str, dict[str, Any]] = {
     "fast_tiny": FAST | {"objective": "roberta"},
+    "fast_mini": FAST | {"objective": "roberta", "bert_config_file": "fast_mini"},
     "normal": PLAIN,
     "structured": PLAIN | {"initializer": "structured"},
     "random": {"bert_config_file": "no_dropout"},
@@ -64,7 +65,10 @@ class Experiment:
         tiny = json.loads(Path(located("configs/tiny.json")).read_text())
         tiny["vocab_size"] = VOCAB_SIZE
         no_dropout = tiny | {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
-        for name, config in (("tiny", tiny), ("no_dropout", no_dropout)):
+        mini = json.loads(Path(located("configs/fast_tiny.json")).read_text())
+        mini |= {"num_hidden_layers": 4, "num_attention_heads": 4}
+        mini |= {"hidden_size": 256, "intermediate_size": 768}
+        for name, config in {"tiny": tiny, "no_dropout": no_dropout, "fast_mini": mini}.items():
             (folder / f"{name}.json").write_text(json.dumps(config))
         if not self.vocab.exists():
             run("create_vocab", **self.corpus, output_file=self.vocab, vocab_size=VOCAB_SIZE)

@@ -220,7 +220,7 @@ def test_an_encoder_gives_vectors_and_no_scores():
         ({"eval_data": [{"text": "a", "label": "odd"}]}, "^eval_data, row 0: the label 'odd'"),
         ({"eval_file": [{"text": "a", "label": "odd"}]}, "^eval_file, row 0: the label 'odd'"),
         ({"train_file": "rows.csv"}, "^Give data or train_file, but not both"),
-        ({"text_column": "body"}, "no column 'body'.* Check text_column.$"),
+        ({"text_column": "body"}, "no column 'body'.* Check text_column. This task takes"),
         ({"class_weights": {"odd": 2}}, "^class_weights names 'odd'"),
         ({"max_seq_length": 9999}, "Use max_seq_length=160 or less"),
         ({"task": "regression"}, "^data, row 0: the score 'good' is not a number"),

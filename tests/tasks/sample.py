@@ -74,10 +74,13 @@ class Sample:
         raise NotImplementedError
 
     def written(self, output_dir):
-        return [
-            {key: value for key, value in row.items() if key != "line"}
-            for row in read_predictions(output_dir)
-        ]
+        """The answers, without the line and the row's own columns, which must be there."""
+        answers = read_predictions(output_dir)
+        for answer, given in zip(answers, self.test, strict=True):
+            del answer["line"]
+            for name in self.test[0]:
+                assert answer.pop(f"{name}_2" if f"{name}_2" in answer else name) == given.get(name)
+        return answers
 
     def predicted(self, rows):
         """`rows` are what `official_bert.predict` returned."""

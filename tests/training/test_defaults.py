@@ -14,7 +14,7 @@ from official_bert.tasks import settings_type
 from official_bert.tasks.classification.head_start import names_as_texts
 from official_bert.training import defaults
 from tests.support import FIXTURES, MINI_BERT, refusal, run, untraced
-from tests.tasks.classification.sample import BAD, FILLER, GOOD, write_table
+from tests.tasks.classification.sample import write_table
 from tests.tasks.sample import largest_difference, weights_in
 
 SENTENCE_MODEL = FIXTURES / "peer_heads" / "embedder"
@@ -65,7 +65,7 @@ def test_only_names_that_are_words_count_as_examples():
 @pytest.mark.slow
 def test_the_printed_flags_give_the_same_model_which_every_format_runs(tmp_path, monkeypatch):
     monkeypatch.setattr(defaults, "_MOST_EPOCHS", 3)
-    rows = [(f"{word} {other} {word}", word) for word in (GOOD, BAD) for other in FILLER[:5]]
+    rows = [(f"{word} " * 8 + other, word) for word in "ab" for other in "cdefg"]
     table = write_table(tmp_path / "a.csv", ["text", "label"], rows)
     base = shutil.copytree(SENTENCE_MODEL, tmp_path / "base")
     (base / "1_Pooling" / "config.json").write_text('{"pooling_mode": "mean"}')

@@ -57,6 +57,11 @@ class GeneralDistillation(StudentTask):
     def read(self, source: Source, split: str) -> PretrainingRecords:
         return self._files.training_records()
 
+    def prepare(self, records: Any) -> Any:
+        """Records are streamed, so none can be held out here."""
+        require(not self.settings.num_folds, "--num_folds needs labelled rows, not --input_file.")
+        return records
+
     def read_dev(self) -> dict[str, Any]:
         if self._files.overlap:
             log.warning("Evaluating on --input_file. Give held-out records as --eval_file.")

@@ -56,7 +56,7 @@ def test_structured_weights_attend_to_neighbours(changes, offsets):
     assert favourite_offsets(bert) == offsets
     assert favourite_offsets(network.generator.encoder) == offsets[:2]
     guess = softmax(network.generator.head.bias.numpy())
-    np.testing.assert_allclose(guess, COUNTS / COUNTS.sum(), atol=1e-3)
+    np.testing.assert_allclose(guess, (COUNTS + 1) / (COUNTS + 1).sum(), rtol=1e-4)
 
 
 def test_the_sampled_sum_under_the_softmax_is_unbiased():
@@ -111,7 +111,8 @@ def test_a_run_says_whether_it_left_the_plateau_and_what_adaptation_gained(tmp_p
     first = run("run_pretraining", **scratch)
     assert "unigram entropy is 1.39" in first.out  # four words, as frequent as each other
     assert "ended near the unigram entropy" in first.err
-    assert json.loads((tmp_path / "first/official_bert.json").read_text())["format_version"] == 1
+    stored = json.loads((tmp_path / "first/official_bert.json").read_text())
+    assert stored["format_version"] == 2  # for the objective; the recipe adds nothing newer
     assert "masked_lm_prob=0.4" in refusal("run_pretraining", **scratch, masked_lm_prob=0.4)
 
     flags |= {"init_checkpoint": tmp_path / "first", "output_dir": tmp_path / "second"}

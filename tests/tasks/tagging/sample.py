@@ -75,7 +75,7 @@ class Tagging(Sample):
         return [{"text": t, "spans": s} for t, s in zip(self.texts, model(self.texts), strict=True)]
 
     def written(self, output_dir):
-        return [{key: row[key] for key in ("text", "spans")} for row in super().written(output_dir)]
+        return [{"spans": row["spans"]} for row in super().written(output_dir)]
 
     def predicted(self, rows):
         return [{"spans": row["prediction"]} for row in rows]
