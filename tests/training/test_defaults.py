@@ -65,6 +65,7 @@ def test_only_names_that_are_words_count_as_examples():
 @pytest.mark.slow
 def test_the_printed_flags_give_the_same_model_which_every_format_runs(tmp_path, monkeypatch):
     monkeypatch.setattr(defaults, "_MOST_EPOCHS", 3)
+    monkeypatch.setattr(defaults, "_MOST_RATE", 1e-5)  # this random model's vectors barely differ
     rows = [(f"{word} " * 8 + other, word) for word in "ab" for other in "cdefg"]
     table = write_table(tmp_path / "a.csv", ["text", "label"], rows)
     base = shutil.copytree(SENTENCE_MODEL, tmp_path / "base")
