@@ -28,12 +28,13 @@ SHORT |= {"learning_rate": 3e-3, "lr_schedule": "wsd", "decay_proportion": 0.6, 
 SHORT |= {"num_train_steps": 1500, "num_warmup_steps": 100, "softmax_samples": 1024}
 ROWS: dict[str, dict[str, Any]] = {
     "fast_tiny": FAST | {"objective": "roberta"},
-    "fast_mini": FAST | {"objective": "roberta", "bert_config_file": "fast_mini"},
+    "fast_mini": FAST | {"objective": "roberta", "bert_config_file": "mini"},
     "normal": PLAIN,
     "structured": PLAIN | {"initializer": "structured"},
     "random": {"bert_config_file": "no_dropout"},
     **{name: SHORT | {"objective": name} for name in ("bert", "roberta", "albert", "spanbert")},
     "electra": SHORT | {"objective": "electra", "softmax_samples": 0},
+    "albert_long": SHORT | {"objective": "albert", "num_train_steps": 6000, "max_eval_steps": 150},
 }
 
 
@@ -68,7 +69,7 @@ class Experiment:
         mini = json.loads(Path(located("configs/fast_tiny.json")).read_text())
         mini |= {"num_hidden_layers": 4, "num_attention_heads": 4}
         mini |= {"hidden_size": 256, "intermediate_size": 768}
-        for name, config in {"tiny": tiny, "no_dropout": no_dropout, "fast_mini": mini}.items():
+        for name, config in {"tiny": tiny, "no_dropout": no_dropout, "mini": mini}.items():
             (folder / f"{name}.json").write_text(json.dumps(config))
         if not self.vocab.exists():
             run("create_vocab", **self.corpus, output_file=self.vocab, vocab_size=VOCAB_SIZE)
@@ -96,8 +97,8 @@ class Experiment:
         if config := start.get("bert_config_file"):
             start["bert_config_file"] = self.folder / f"{config}.json"
         if "objective" in start:
-            flags = start | self._records(start["objective"])
-            flags |= {"eval_batch_size": 32, "max_eval_steps": 25}
+            flags = {"eval_batch_size": 32, "max_eval_steps": 25}
+            flags |= start | self._records(start["objective"])
             scores = train("run_pretraining", self.folder / name, **flags)
             start = {"init_checkpoint": self.folder / name}
         tagging = start | {"num_train_epochs": 5, "learning_rate": 5e-4, "train_batch_size": 32}

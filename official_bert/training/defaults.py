@@ -1,4 +1,4 @@
-"""A learning rate and a number of epochs that fit the data and the model.
+"""A learning rate, a warm-up and a number of epochs that fit the data and the model.
 
 The 2018 defaults suit BERT-Base on thousands of examples. On a few hundred they end after a few
 dozen steps, before a new head has learnt anything, and a narrow model needs a higher rate.
@@ -14,6 +14,9 @@ from official_bert.settings import FineTuningSettings
 _LARGE = 5000  # examples, from which the 2018 defaults stay
 _STEPS = 150
 _MOST_EPOCHS = 30
+# The optimizer has no bias correction, so its steps are largest, 6.6 times the rate, near step 12.
+# A tenth of a short run would end its warm-up just there.
+_WARMUP_STEPS = 75
 _BASE_WIDTH, _BASE_RATE = 768, 5e-5
 _WIDE_RATE = 2e-5  # BERT-Large often diverges at more
 _MOST_RATE = 6e-4
@@ -38,10 +41,13 @@ def for_few_examples(
         chosen["train_batch_size"] = max(examples, settings.gradient_accumulation_steps)
     batch_size = chosen.get("train_batch_size", settings.train_batch_size)
     epochs = min(math.ceil(_STEPS * batch_size / examples), _MOST_EPOCHS)
+    epochs = max(epochs, int(settings.num_train_epochs))
+    warmup = round(min(_WARMUP_STEPS * batch_size / (epochs * examples), 0.5), 2)
     rate = min(_BASE_RATE * rate_factor * _BASE_WIDTH / config.hidden_size, _MOST_RATE)
     return chosen | {
         "learning_rate": float(f"{rate:.2g}") if config.hidden_size <= _BASE_WIDTH else _WIDE_RATE,
-        "num_train_epochs": max(epochs, int(settings.num_train_epochs)),
+        "num_train_epochs": epochs,
+        "warmup_proportion": max(warmup, settings.warmup_proportion),
     }
 
 

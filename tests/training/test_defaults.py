@@ -52,6 +52,10 @@ def test_fewer_examples_get_more_epochs_and_narrower_models_a_higher_rate():
     assert rates == sorted(set(rates), reverse=True)
 
 
+def test_a_short_run_warms_up_for_longer():
+    assert [chosen(count)["warmup_proportion"] for count in (20, 480, 4000)] == [0.5, 0.5, 0.2]
+
+
 def test_a_batch_is_no_larger_than_the_training_set_unless_it_is_given():
     assert chosen(7)["train_batch_size"] == 7
     assert "train_batch_size" not in chosen(7, train_batch_size=32)
