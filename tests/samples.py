@@ -5,6 +5,8 @@ import json
 import random
 
 import numpy as np
+import pytest
+import tensorflow as tf
 
 from official_bert.batching.examples import Examples
 from official_bert.batching.records import write_records
@@ -14,6 +16,10 @@ from tests.support import MINI_BERT
 
 MINI = open_model(MINI_BERT)
 WORDS = [w for w in MINI.vocabulary.tokens if w.isalpha() and w.isascii() and len(w) > 3][:60]
+
+frees_graphs = pytest.mark.skipif(
+    tf.__version__.startswith("2.20."), reason="2.20's tf.custom_gradient keeps every graph alive"
+)
 
 
 def mini_bert(recompute=False, **changes):

@@ -71,6 +71,8 @@ class Bucket:
         monkeypatch.setattr(tf.data, "TFRecordDataset", scanned)
 
     def put(self, path, data):
+        if path in self.content:
+            tf.io.gfile.remove(path)  # TensorFlow 2.20's ram:// would append
         self.content[path] = data
         with self._gfile(path, "wb") as stream:
             stream.write(data)

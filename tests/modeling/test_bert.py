@@ -24,7 +24,7 @@ from official_bert.tasks.attention import attention_maps
 from official_bert.tasks.classification.head import Classification
 from official_bert.tasks.pretraining.head import MaskFilling, Pretraining
 from official_bert.tasks.question_answering.head import SpanExtraction
-from tests.samples import MINI, mini_bert, random_examples, write_config
+from tests.samples import MINI, frees_graphs, mini_bert, random_examples, write_config
 from tests.support import FIXTURES
 
 RECORDED = dict(np.load(FIXTURES / "transformers" / "outputs.npz"))
@@ -202,6 +202,7 @@ def test_under_xla_the_model_trains_in_static_shapes(monkeypatch):
 
 
 # The update of the large table is compiled.
+@frees_graphs
 @pytest.mark.slow
 @pytest.mark.parametrize(("family", "vocab_size"), [("bert", 1 << 17), ("modernbert", 99)])
 def test_a_dropped_model_frees_its_weights_and_the_next_one_trains(family, vocab_size):

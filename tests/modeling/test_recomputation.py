@@ -4,9 +4,10 @@ import weakref
 import pytest
 import tensorflow as tf
 
-from tests.samples import mini_bert
+from tests.samples import frees_graphs, mini_bert
 
 
+@frees_graphs
 @pytest.mark.slow
 def test_a_model_that_recomputed_its_activations_is_freed():
     def train_a_step():

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import subprocess
 import sys
 import time
@@ -111,7 +112,12 @@ def test_a_run_that_loses_a_worker_ends_as_an_unbroken_one(flags, dropout, two_w
     survivor, _ = two_workers(*flags, f"--output_dir={lost}", kill_after=lost / "checkpoint")
     assert survivor[0] == 1 and "Run the same command on every" in survivor[1], survivor
     assert "Traceback" not in survivor[1] and 0 < saved_step(lost) < 60
-    assert two_workers(*flags, f"--output_dir={lost}") == [[0, ""], [0, ""]]
+    for status, errors in two_workers(*flags, f"--output_dir={lost}"):
+        # TensorFlow 2.20 announces its server at any log level.
+        assert (status, re.sub(r".*(absl::InitializeLog|Started server).*\n", "", errors)) == (
+            0,
+            "",
+        )
     # Two logical devices draw the same dropout masks as two workers.
     run("run_pretraining", *flags, distribution_strategy="mirrored", output_dir=tmp_path / "whole")
     assert largest_difference(lost, tmp_path / "whole", 60) < 1e-5
