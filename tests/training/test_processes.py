@@ -114,10 +114,8 @@ def test_a_run_that_loses_a_worker_ends_as_an_unbroken_one(flags, dropout, two_w
     assert "Traceback" not in survivor[1] and 0 < saved_step(lost) < 60
     for status, errors in two_workers(*flags, f"--output_dir={lost}"):
         # TensorFlow 2.20 announces its server at any log level.
-        assert (status, re.sub(r".*(absl::InitializeLog|Started server).*\n", "", errors)) == (
-            0,
-            "",
-        )
+        errors = re.sub(r".*(absl::InitializeLog|Started server).*\n", "", errors)
+        assert (status, errors) == (0, "")
     # Two logical devices draw the same dropout masks as two workers.
     run("run_pretraining", *flags, distribution_strategy="mirrored", output_dir=tmp_path / "whole")
     assert largest_difference(lost, tmp_path / "whole", 60) < 1e-5
