@@ -41,6 +41,7 @@ from official_bert.training.predictor import Runtime
 from official_bert.training.run import Run
 
 _LENGTH_IN_2018 = 128
+_MOST_DEV_LOGITS = 250_000_000  # a gigabyte, which scoring holds at once
 _CANNOT_PROBE = "--head_init=probe is for a model that gives each text one label. Drop it."
 _CANNOT_ABSTAIN = "--abstain_below is for a model that gives each text one label. Drop it."
 
@@ -216,6 +217,12 @@ class ClassificationTask(Task):
     def read_dev(self) -> dict[str, Any]:
         source = self.settings.eval_file
         dev = self.held_out or (self.read(source, DEV) if source else self._stored_held_out())
+        most = _MOST_DEV_LOGITS // self.problem.size
+        require(
+            len(dev.texts) <= most,
+            f"{dev.path} gives {len(dev.texts):,} dev rows, and with {self.problem.size:,} labels "
+            f"the limit is {most:,}. Give a sample as --eval_file. --do_predict has no limit.",
+        )
         seen = set(self.train_rows.texts if self.train_rows else ())
         if (shared := sum(text in seen for text in dev.texts)) > 0.05 * len(dev.texts):
             log.warning(

@@ -7,6 +7,7 @@ import pytest
 
 import official_bert
 from official_bert.io import files, sources
+from official_bert.tasks.classification import task
 from official_bert.training import saved_outputs
 from official_bert.training.predictor import Predictor
 from tests.export_support.session_loader import Session
@@ -111,3 +112,10 @@ def test_a_model_abstains_wherever_it_answers(trained, tmp_path):
     assert [r["prediction"] == "" for r in read_table(folder / "predictions.csv")] == expected
     served = Session(tmp_path / "served/1")(**sample.texts)["label"]
     assert [label == "" for label in served] == expected
+
+
+def test_too_many_dev_rows_for_the_labels_are_refused(trained, monkeypatch):
+    sample = trained(SingleLabel)
+    monkeypatch.setattr(task, "_MOST_DEV_LOGITS", 2 * len(sample.dev) - 1)
+    with pytest.raises(official_bert.BertError, match=f"the limit is {len(sample.dev) - 1}"):
+        official_bert.evaluate(sample.model, sample.dev)
