@@ -141,7 +141,8 @@ class _SafetensorsFile:
     def __init__(self, path: str) -> None:
         try:
             with storage_faults(path):
-                self._file = safetensors.safe_open(path, "numpy")
+                # A memory map would keep a second copy of the weights resident.
+                self._file = safetensors.safe_open(path, "numpy", backend="pread")
         except StorageFault:
             raise
         except (safetensors.SafetensorError, OSError) as error:

@@ -115,7 +115,7 @@ def test_a_model_abstains_wherever_it_answers(trained, tmp_path):
 
 
 def test_too_many_dev_rows_for_the_labels_are_refused(trained, monkeypatch):
-    sample = trained(SingleLabel)
-    monkeypatch.setattr(task, "_MOST_DEV_LOGITS", 2 * len(sample.dev) - 1)
-    with pytest.raises(official_bert.BertError, match=f"the limit is {len(sample.dev) - 1}"):
-        official_bert.evaluate(sample.model, sample.dev)
+    model, rows = trained(SingleLabel).model, [{"text": GOOD, "label": GOOD}] * 4
+    monkeypatch.setattr(task, "_MOST_DEV_LOGITS", 7)
+    with pytest.raises(official_bert.BertError, match="4 dev rows.* 2 labels the limit is 3"):
+        official_bert.evaluate(model, rows)
