@@ -78,7 +78,6 @@ class Task:
     text_columns: Sequence[str] = sources.TEXT_COLUMNS  # where `read` looks for raw text
     takes_pairs = False
     best_metric = "eval_accuracy"  # the default of `--best_metric`
-    rate_factor = 1  # on few examples, its best learning rate over a classifier's
     subset_size = 250  # the most records in one of the subsets that give intervals
     label_key: Callable[[str], str] = staticmethod(str.casefold)  # equal for a label's spellings
     held_out: Any = None  # the dev records, if they were taken from the training file
@@ -242,9 +241,7 @@ class Task:
         if defaults.may_choose(settings, self.model):
             self._examples = self.training_examples(records)
             config = self.model.require_config()
-            chosen = defaults.for_few_examples(
-                settings, config, len(self._examples), self.rate_factor
-            )
+            chosen = defaults.for_few_examples(settings, config, len(self._examples))
         return defaults.for_lora(chosen) if settings.lora_rank else chosen
 
     def identity(self) -> dict[str, Any]:

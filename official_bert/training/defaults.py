@@ -31,7 +31,7 @@ def may_choose(settings: Any, model: ModelSource) -> bool:
 
 
 def for_few_examples(
-    settings: FineTuningSettings, config: BertConfig, examples: int, rate_factor: float
+    settings: FineTuningSettings, config: BertConfig, examples: int
 ) -> dict[str, Any]:
     """Nothing for a large training set."""
     if examples >= _LARGE:
@@ -43,7 +43,7 @@ def for_few_examples(
     epochs = min(math.ceil(_STEPS * batch_size / examples), _MOST_EPOCHS)
     epochs = max(epochs, int(settings.num_train_epochs))
     warmup = round(min(_WARMUP_STEPS * batch_size / (epochs * examples), 0.5), 2)
-    rate = min(_BASE_RATE * rate_factor * _BASE_WIDTH / config.hidden_size, _MOST_RATE)
+    rate = min(_BASE_RATE * _BASE_WIDTH / config.hidden_size, _MOST_RATE)
     return chosen | {
         "learning_rate": float(f"{rate:.2g}") if config.hidden_size <= _BASE_WIDTH else _WIDE_RATE,
         "num_train_epochs": epochs,

@@ -23,7 +23,7 @@ TRAINED = open_model(MINI_BERT)
 
 def chosen(examples, width=768, **given):
     config = BertConfig(10, hidden_size=width, num_attention_heads=2)
-    return defaults.for_few_examples(settings_type("classification").of(given), config, examples, 1)
+    return defaults.for_few_examples(settings_type("classification").of(given), config, examples)
 
 
 @pytest.mark.parametrize(
