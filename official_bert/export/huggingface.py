@@ -8,7 +8,14 @@ import numpy as np
 import safetensors.numpy
 
 from official_bert.checkpoints.formats.huggingface import CONFIG_FILE, WEIGHTS_FILE, config_to_json
-from official_bert.checkpoints.metadata import CLASSIFICATION, MULTI_LABEL, REGRESSION, Metadata
+from official_bert.checkpoints.formats.sentence_transformers import write_modules
+from official_bert.checkpoints.metadata import (
+    CLASSIFICATION,
+    EMBEDDING,
+    MULTI_LABEL,
+    REGRESSION,
+    Metadata,
+)
 from official_bert.errors import BertError, log
 from official_bert.export.publishing import (
     StoredTask,
@@ -85,5 +92,7 @@ def export_huggingface(stored: StoredTask, export_dir: str) -> list[str]:
             file.write(safetensors.numpy.save(renamed, {"format": "pt"}))
         text_files.write_json(os.path.join(folder, CONFIG_FILE), dict(sorted(config.items())))
         write_tokenizer(folder, tokenizer, network.max_seq_length, head.task == "tagging")
+        if head.task == EMBEDDING:
+            write_modules(folder, recorded, tensors, network.bert.config.hidden_size)
 
     return publish(export_dir, write)

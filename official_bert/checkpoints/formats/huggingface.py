@@ -19,6 +19,7 @@ import numpy as np
 import safetensors
 
 from official_bert.checkpoints import metadata
+from official_bert.checkpoints.formats import sentence_transformers
 from official_bert.checkpoints.formats.pytorch import PytorchFile
 from official_bert.checkpoints.metadata import Metadata
 from official_bert.checkpoints.weights import WORD_EMBEDDINGS, Weights
@@ -33,9 +34,7 @@ from official_bert.tokenization.vocabulary import Vocabulary
 
 CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"
-_MODULES_FILE = "modules.json"
-_SENTENCE_CONFIG = "sentence_bert_config.json"
-FOLDER_MARKS = (CONFIG_FILE, _MODULES_FILE)
+FOLDER_MARKS = (CONFIG_FILE, sentence_transformers.MODULES_FILE)
 
 _PYTORCH_FILE = "pytorch_model.bin"
 _BUFFERS = (".position_ids", ".token_type_ids", "._weight")
@@ -46,15 +45,6 @@ _BERT_DEFAULTS = BertConfig(1, type_vocab_size=2).to_dict()
 del _BERT_DEFAULTS["vocab_size"]
 _DOWNLOADED = ["*.json", "vocab.txt", "merges.txt", "*.model", WEIGHTS_FILE, "model-*.safetensors"]
 _ENCODER_SUBFOLDER = "0_*/"  # where older sentence-transformers kept the encoder
-# Before sentence-transformers' `pooling_mode` named the mode, each had a switch of its own.
-_MODE_SWITCHES = {
-    "pooling_mode_cls_token": "cls",
-    "pooling_mode_max_tokens": "max",
-    "pooling_mode_mean_tokens": "mean",
-    "pooling_mode_mean_sqrt_len_tokens": "mean_sqrt_len_tokens",
-    "pooling_mode_weightedmean_tokens": "weightedmean",
-    "pooling_mode_lasttoken": "lasttoken",
-}
 
 
 def _in_either_layout(patterns: list[str]) -> list[str]:
@@ -285,67 +275,11 @@ def _described(head: Head | None, content: Json, path: str) -> Metadata:
     return Metadata(head.task, labels=labels)
 
 
-def _modules(folder: str) -> dict[str, str]:
-    """Each sentence-transformers module's subfolder, by its class name. None is imported."""
-    path = os.path.join(folder, _MODULES_FILE)
-    listed = text_files.read_json(path) if os.path.exists(path) else []
-    if not isinstance(listed, list) or not all(isinstance(module, dict) for module in listed):
-        raise BertError(f"{path}: expected a list of modules. Download the model again.")
-    return {
-        str(module.get("type")).rpartition(".")[2]: os.path.basename(str(module.get("path")))
-        for module in listed
-    }
-
-
-def _pooling_modes(folder: str) -> list[str]:
-    settings = text_files.read_json_object(os.path.join(folder, CONFIG_FILE))
-    switched_on = [mode for key, mode in _MODE_SWITCHES.items() if settings.get(key)]
-    modes = settings.get("pooling_mode") or switched_on
-    return [str(mode) for mode in (modes if isinstance(modes, list) else [modes])] or ["mean"]
-
-
-def _with_pooling(described: Metadata, folder: str, encoder: str, positions: int) -> Metadata:
-    """Adds sentence-transformers' pooling, normalisation and sizes, if the folder has them.
-
-    Steps that `SentenceVectors` lacks are recorded too, as in "cls+Dense". Such a model refuses to
-    embed, but can still be fine-tuned.
-    """
-    read = functools.partial(text_files.read_optional_json, encoder)
-    # Older models name this file after their family.
-    names = [
-        _SENTENCE_CONFIG,
-        *sorted(glob.glob("sentence_*_config.json", root_dir=encoder or ".")),
-    ]
-    settings, modules = next(filter(None, map(read, names)), {}), _modules(folder)
-    if settings.get("do_lower_case") and described.do_lower_case is False:
-        log.warning(f"{folder}: the model expects lower-case text. Lower-case it yourself.")
-    if "Pooling" not in modules:
-        return described
-    steps = _pooling_modes(os.path.join(folder, modules["Pooling"]))
-    steps += [name for name in modules if name not in ("Transformer", "Pooling", "Normalize")]
-    length = settings.get("max_seq_length") or read("tokenizer_config.json").get("model_max_length")
-    whole = text_files.read_optional_json(
-        path := os.path.join(folder, "config_sentence_transformers.json")
-    )
-    if (size := whole.get("truncate_dim")) is not None and (type(size) is not int or size < 1):
-        raise BertError(f"{path}: truncate_dim is {size!r}. Give a whole number above 0.")
-    if prompt := whole.get("default_prompt_name"):
-        log.warning(f"{folder}: the model expects its {prompt!r} prompt. Put it before each text.")
-    return described.updated(
-        task=metadata.EMBEDDING,
-        pooling="+".join(steps),
-        normalize="Normalize" in modules,
-        truncate_dim=size,
-        max_seq_length=min(length, positions) if type(length) is int and length > 2 else None,
-    )
-
-
 def open_folder(folder: str, name: str) -> tuple[Weights, BertConfig, Vocabulary | None, Metadata]:
     """`name` is what the user gave: the folder, a weights file in it, or a hub name."""
     if files.is_url(folder):
         raise BertError(f"{folder}: a Hugging Face folder must be on a local disk. Copy it there.")
-    first_module = next(iter(_modules(folder).values()), "")
-    encoder = os.path.join(folder, first_module) if first_module.startswith("0_") else folder
+    encoder = sentence_transformers.encoder_folder(folder)
     config = read_config(path := os.path.join(encoder, CONFIG_FILE))
     vocabulary, lower_case = read_tokenizer(encoder, config.vocab_size)
     content = text_files.read_json_object(path)
@@ -358,9 +292,15 @@ def open_folder(folder: str, name: str) -> tuple[Weights, BertConfig, Vocabulary
         described = described.updated(truncation_side="left")
     if not gives_segments and config.type_vocab_size > (0 if config.is_plain else 1):
         described = described.updated(segment_ids=False)
-    described = _with_pooling(described, folder, encoder, config.max_position_embeddings)
     is_tied = content.get("tie_word_embeddings") is not False
-    return _Weights(encoder, name, config, head, is_tied), config, vocabulary, described
+    weights, described = sentence_transformers.with_modules(
+        _Weights(encoder, name, config, head, is_tied),
+        described,
+        folder,
+        config.max_position_embeddings,
+        lambda module: _open_files(module, module),
+    )
+    return weights, config, vocabulary, described
 
 
 def _cached(name: str) -> str | None:
@@ -386,12 +326,17 @@ def download(name: str) -> str:
     if silence:
         utils.disable_progress_bars()
     try:
-        patterns = _in_either_layout(_DOWNLOADED)
+        patterns = [*_in_either_layout(_DOWNLOADED), f"*_Dense/{WEIGHTS_FILE}"]
         folder = huggingface_hub.snapshot_download(name, allow_patterns=patterns)
-        if any(glob.glob(each, root_dir=folder) for each in _in_either_layout(["*.safetensors"])):
+        find = functools.partial(glob.glob, root_dir=folder)
+        pickled = [
+            each + _PYTORCH_FILE for each in find("*_Dense/") if not find(each + WEIGHTS_FILE)
+        ]
+        if not any(map(find, _in_either_layout(["*.safetensors"]))):
+            pickled += _in_either_layout([_PYTORCH_FILE, "pytorch_model-*.bin"])
+        if not pickled:
             return folder
-        patterns += _in_either_layout([_PYTORCH_FILE, "pytorch_model-*.bin"])
-        return huggingface_hub.snapshot_download(name, allow_patterns=patterns)
+        return huggingface_hub.snapshot_download(name, allow_patterns=patterns + pickled)
     except Exception as error:  # the client's errors share no base class
         if cached:
             log.info(f"The Hugging Face hub did not answer. Using the cached copy of {name}.")
