@@ -234,7 +234,7 @@ def evaluate(model: "Model | Path", data: Any = None, **settings: Any) -> dict[s
     `settings` say how to read and decode, as `text_column`, `label_column` and `encoding` do.
     """
     with _call(names := {"eval_file": "data", "input_file": "data"}):
-        from official_bert.training.run import Evaluation
+        from official_bert.training.runtime import Evaluation
 
         model = _as_model(model)
         weights = model._source.weights

@@ -1,25 +1,30 @@
-"""Opens whatever `--init_checkpoint` names, and resolves its config, vocabulary and casing."""
+"""Opens whatever `--init_checkpoint` names, and resolves its config, vocabulary and casing.
+
+The formats need TensorFlow, and are imported where they are used, since an ONNX export does not.
+"""
+
+from __future__ import annotations
 
 import dataclasses
 import difflib
 import os
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from official_bert.checkpoints.formats import bundle, hub_encoder, huggingface
 from official_bert.checkpoints.metadata import ARITHMETIC, METADATA_FILE, REGRESSION, Metadata
 from official_bert.checkpoints.vocabulary_digest import DIGEST_FILE, VocabularyDigest
 from official_bert.checkpoints.weights import LoadReport, Weights, load_weights
 from official_bert.errors import BertError, log, require
 from official_bert.io import files
-from official_bert.modeling import BertConfig
-from official_bert.modeling.config import KEYS_OF_2018
 from official_bert.settings import ModelSettings
 from official_bert.tokenization import Tokenizer, tokenizer_files
 from official_bert.tokenization.library import make_tokenizer
 from official_bert.tokenization.tokenizer_files import TOKENIZER_FILE, VOCAB_FILE
 from official_bert.tokenization.vocabulary import Vocabulary, resolve_casing
+
+if TYPE_CHECKING:
+    from official_bert.modeling import BertConfig
 
 CONFIG_FILE = "bert_config.json"
 CHECKPOINT_STEM = "model.ckpt"
@@ -42,7 +47,7 @@ class Overrides:
     left_to_right: bool | None = None
 
     @classmethod
-    def of(cls, settings: ModelSettings) -> "Overrides":
+    def of(cls, settings: ModelSettings) -> Overrides:
         paths = settings.bert_config_file, settings.vocab_file
         casing = settings.given("do_lower_case"), settings.allow_casing_mismatch
         return cls(*paths, *casing, settings.given("grow_embeddings", False))
@@ -142,25 +147,27 @@ class ModelSource:
                 f"which {what} needs. {remedy}"
             )
 
-    def with_metadata(self, **values: Any) -> "ModelSource":
+    def with_metadata(self, **values: Any) -> ModelSource:
         return dataclasses.replace(self, metadata=self.metadata.updated(**values))
 
-    def described_as(self, metadata: Metadata) -> "ModelSource":
+    def described_as(self, metadata: Metadata) -> ModelSource:
         """For another task. How the encoder reads, computes and makes vectors stays."""
         kept = {n: getattr(self.metadata, n) for n in (*_TOKENIZING, *ARITHMETIC, *_VECTORS)}
         length = self.embed_length if self.metadata.pooling else None
         kept["embed_max_seq_length"] = None if length == metadata.max_seq_length else length
         return dataclasses.replace(self, metadata=metadata.updated(**kept))
 
-    def with_tokenizer_of(self, other: "ModelSource") -> "ModelSource":
+    def with_tokenizer_of(self, other: ModelSource) -> ModelSource:
         """A model that has no vocabulary gets the other's, and its way of reading text."""
         if self.vocabulary or not other.vocabulary:
             return self
         model = self.with_metadata(**{name: getattr(other.metadata, name) for name in _TOKENIZING})
         return dataclasses.replace(model, vocabulary=other.vocabulary)
 
-    def borrowing_from(self, other: "ModelSource") -> "ModelSource":
+    def borrowing_from(self, other: ModelSource) -> ModelSource:
         """A 2018 `output_dir` has weights only, and they were trained with the 2018 arithmetic."""
+        from official_bert.modeling import BertConfig
+
         in_2018 = Metadata(gelu_form=BertConfig.gelu_form, layer_norm_eps=BertConfig.layer_norm_eps)
         config = self.config or (other.config and _with_arithmetic(other.config, in_2018))
         vocabulary = self.vocabulary or other.vocabulary
@@ -187,7 +194,7 @@ class ModelSource:
             log.warning(f"{given.path} is not the vocabulary that the model was trained with.")
         return given
 
-    def resolved(self, overrides: Overrides) -> "ModelSource":
+    def resolved(self, overrides: Overrides) -> ModelSource:
         """This model with the overrides applied, checked to fit together."""
         config, metadata = self.config, self.metadata
         if overrides.config_file:
@@ -216,6 +223,9 @@ class ModelSource:
 
 def _overridden(own: BertConfig | None, config_file: str) -> BertConfig:
     """A file of 2018 keys cannot say what else the weights need, so the model keeps that."""
+    from official_bert.checkpoints.formats import huggingface
+    from official_bert.modeling.config import KEYS_OF_2018
+
     given = huggingface.read_config(config_file)
     if own is None:
         return given
@@ -235,6 +245,8 @@ def _with_arithmetic(config: BertConfig, metadata: Metadata) -> BertConfig:
 
 def open_bundle(prefix: str) -> ModelSource:
     """A 2018 checkpoint or one of ours, with whatever lies beside it."""
+    from official_bert.checkpoints.formats import bundle
+
     folder, name = os.path.split(prefix)
     model = _described_in(folder, bundle.Bundle(prefix))
     trained_here = bundle.numbered_bundles(os.path.join(folder, CHECKPOINT_STEM))
@@ -245,6 +257,8 @@ def open_bundle(prefix: str) -> ModelSource:
 
 
 def _described_in(folder: str, weights: Weights) -> ModelSource:
+    from official_bert.modeling import BertConfig
+
     metadata, config, vocabulary, digest = Metadata(), None, None, None
     if files.exists(path := os.path.join(folder, METADATA_FILE)):
         metadata = Metadata.from_file(path)
@@ -260,6 +274,8 @@ def _described_in(folder: str, weights: Weights) -> ModelSource:
 
 def _missing(name: str) -> str:
     """Says that there is nothing at a path, and names what may have been meant."""
+    from official_bert.checkpoints.formats import bundle
+
     folder, last = os.path.split(name.rstrip("/"))
     entries = files.list_dir(folder or ".") if files.is_dir(folder or ".") else []
     near = (os.path.join(folder, n) for n in difflib.get_close_matches(last, entries, cutoff=0.8))
@@ -272,6 +288,8 @@ def _missing(name: str) -> str:
 
 def open_model(name: str | os.PathLike[str]) -> ModelSource:
     """A checkpoint prefix, a model folder in any layout, a TF Hub encoder or a hub name."""
+    from official_bert.checkpoints.formats import bundle, hub_encoder, huggingface
+
     name = os.path.expanduser(name)
     if encoder := hub_encoder.find_encoder(name):
         return _described_in(encoder.assets, encoder)

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from official_bert.errors import first_few, log, require
-from official_bert.modeling.layers import named_weights
 
 WORD_EMBEDDINGS = "bert/embeddings/word_embeddings"
 VOCABULARY_SIZED = (
@@ -40,6 +39,8 @@ class LiveWeights:
     """The stored weights, with a loaded network's present values in place of its own."""
 
     def __init__(self, network: Any, stored: Any) -> None:
+        from official_bert.modeling.layers import named_weights
+
         self._live, self._stored = named_weights(network), stored
         self.path, self.shapes, self.fingerprint = stored.path, stored.shapes, stored.fingerprint
 
@@ -83,6 +84,8 @@ def load_weights(
     The encoder must be stored whole. Any other weight that is missing or misshapen keeps its random
     value if its name starts with one of `may_be_new`, and is an error otherwise.
     """
+    from official_bert.modeling.layers import named_weights
+
     variables, stored = named_weights(model), weights.shapes
     loaded, new = [], []
     for name, variable in variables.items():

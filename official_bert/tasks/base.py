@@ -2,7 +2,12 @@
 
 Records are a task's plain data, such as texts with labels. Inputs are records after tokenizing:
 `Examples`, or an object with `examples` and what decoding needs. Answers are decoded outputs.
+
+An ONNX export answers through the same tasks, without TensorFlow. So this file and each `task.py`
+import heads, serving and training inside the methods that use them.
 """
+
+from __future__ import annotations
 
 import dataclasses
 import functools
@@ -16,28 +21,27 @@ import numpy as np
 from official_bert import tasks
 from official_bert.batching.examples import Examples, ShuffledStream, TrainingSet
 from official_bert.batching.windows import TextPair, encode_texts, report_truncation
-from official_bert.checkpoints.label_rows import HeadByLabel
 from official_bert.checkpoints.metadata import METADATA_FILE, Metadata
 from official_bert.checkpoints.source import ModelSource, Overrides
 from official_bert.errors import BertError, log, require
 from official_bert.io import files, sources
 from official_bert.io.sources import HELD_OUT_FILE
 from official_bert.io.tables import Row, Table
-from official_bert.modeling import BertModel
-from official_bert.modeling.heads import Network
 from official_bert.process import seeded
 from official_bert.progress import Progress
 from official_bert.report import Report
 from official_bert.report.content import Baseline, History
 from official_bert.settings import FineTuningSettings, Source
 from official_bert.tokenization import Tokenizer
-from official_bert.training import defaults, intervals, splits
-from official_bert.training.hardware import Hardware
-from official_bert.training.output_dir import OutputDir
-from official_bert.training.predictor import Predictor, Runtime
+from official_bert.training import splits
+from official_bert.training.runtime import Runtime
 
 if TYPE_CHECKING:
     from official_bert.export.signatures import Served, Signatures
+    from official_bert.modeling import BertModel
+    from official_bert.modeling.heads import Network
+    from official_bert.training.hardware import Hardware
+    from official_bert.training.output_dir import OutputDir
     from official_bert.training.run import Run
 
 
@@ -49,13 +53,15 @@ Annotated = tuple[Table | list[dict[str, Any]], list[dict[str, Any]]]
 
 def load_network(model: ModelSource, build: Callable[[BertModel], Network]) -> Any:
     """A network with all its weights from a trained model."""
+    from official_bert.modeling import BertModel
+
     with seeded():
         network = build(BertModel.for_loading(model.require_config()))
     model.load_into(network, may_be_new=network.idle_weights)
     return network
 
 
-def predicting(run: "Run") -> Runtime:
+def predicting(run: Run) -> Runtime:
     """The runtime for `TEST` records that are all in memory. It shows progress."""
     return functools.partial(run.predictor("predict"), title="Predicting")
 
@@ -73,7 +79,6 @@ class Task:
 
     names: ClassVar[tuple[str, ...]]  # as models store them; the first is the usual one
     model_type: Any  # the subclass of `Model` that `load` returns
-    network_type: Callable[[BertModel, int], Network]  # for `build`: takes an encoder and a length
     usual_length = sys.maxsize  # of a loaded model that records none, if it has as many positions
     text_columns: Sequence[str] = sources.TEXT_COLUMNS  # where `read` looks for raw text
     takes_pairs = False
@@ -90,12 +95,12 @@ class Task:
         self._examples: Examples | None = None  # the training set, once it is tokenized
 
     @classmethod
-    def create(cls, settings: Any, model: ModelSource) -> "Task":
+    def create(cls, settings: Any, model: ModelSource) -> Task:
         """A task of several kinds chooses the subclass here."""
         return cls(settings, model)
 
     @classmethod
-    def open(cls, settings: Any, output_dir: OutputDir) -> "Task":
+    def open(cls, settings: Any, output_dir: OutputDir) -> Task:
         """For a run, on the model in `output_dir` or else on `init_checkpoint`."""
         return cls.create(settings, output_dir.model().resolved(Overrides.of(settings)))
 
@@ -207,10 +212,12 @@ class Task:
 
     def build(self, encoder: BertModel) -> Network:
         """The encoder with this task's head and loss."""
-        return self.network_type(encoder, self.length)
+        raise NotImplementedError
 
     def initial_model(self, network: Network) -> ModelSource:
         """What a new run loads into the network. The rows of a head follow their labels' names."""
+        from official_bert.checkpoints.label_rows import HeadByLabel
+
         model, labels = self.model, self.metadata.labels
         if not (model.weights and labels and hasattr(network, "head")):
             return model
@@ -219,6 +226,8 @@ class Task:
 
     def predictor(self, network: Network, hardware: Hardware, use: str) -> Callable[..., Any]:
         """The runtime for the use "eval" or "predict"."""
+        from official_bert.training.predictor import Predictor
+
         return Predictor(network, hardware, self.settings.batch_size(use))
 
     def encode(self, records: Any) -> Any:
@@ -237,6 +246,8 @@ class Task:
 
     def chosen_settings(self, records: Any) -> dict[str, Any]:
         """Values in place of defaults, for a new run on these training records."""
+        from official_bert.training import defaults
+
         settings, chosen = self.settings, {}
         if defaults.may_choose(settings, self.model):
             self._examples = self.training_examples(records)
@@ -260,14 +271,14 @@ class Task:
     def dev_digest(self) -> str | None:
         return sources.digest(source) if (source := self.settings.dev_source) else None
 
-    def on_training_start(self, run: "Run") -> None:
+    def on_training_start(self, run: Run) -> None:
         """Writes any files of the task's own, once the run is accepted."""
         if self.held_out is None:
             files.remove(run.folder.file(HELD_OUT_FILE))
         else:
             run.write(HELD_OUT_FILE, sources.write_json_lines, self.as_rows(self.held_out))
 
-    def before_first_step(self, run: "Run", history: History) -> None:
+    def before_first_step(self, run: Run, history: History) -> None:
         """On every worker, unless the run resumes. The resume state keeps `history`."""
 
     def calibrated(self, network: Network, runtime: Runtime, dev: Any) -> dict[str, np.ndarray]:
@@ -284,6 +295,8 @@ class Task:
 
     def score_subset(self, records: Any, answers: Any, indices: Any) -> Scores:
         """`score` for some of the records. Its spread gives each score's interval."""
+        from official_bert.training import intervals
+
         return self.score(self.take(records, indices), intervals.take(answers, indices))
 
     def compared_with(self, train: Any, dev: Any) -> list[Baseline]:
@@ -298,7 +311,7 @@ class Task:
         """Scores that do not depend on the weights. Only the last evaluation adds them."""
         return {}
 
-    def on_evaluated(self, run: "Run", records: Any, inputs: Any, answers: Any) -> None:
+    def on_evaluated(self, run: Run, records: Any, inputs: Any, answers: Any) -> None:
         """After the last evaluation, for the main dev set."""
 
     def report(self, records: Any, answers: Any, scores: Scores) -> Report | None:
@@ -316,7 +329,7 @@ class Task:
         for rows in in_chunks(texts.table, texts.count):
             yield from zip(rows, self.answer_rows(texts, rows, runtime), strict=True)
 
-    def write(self, records: Any, run: "Run") -> None:
+    def write(self, records: Any, run: Run) -> None:
         """Predicts the `TEST` records, and writes the answers to files."""
         found = self._row_answers(records, run.predictor("predict"))
         objects = (
@@ -325,7 +338,7 @@ class Task:
         )
         run.stream("predictions.jsonl", sources.write_json_lines, objects)
 
-    def finish(self, run: "Run") -> None:
+    def finish(self, run: Run) -> None:
         """The end of a run."""
 
     def columns(self, answer: Any) -> dict[str, Any]:
@@ -336,7 +349,7 @@ class Task:
         """`write`, for `official_bert.predict`."""
         return records.table, [self.columns(a) for _, a in self._row_answers(records, runtime)]
 
-    def signatures(self, served: "Served") -> "Signatures":
+    def signatures(self, served: Served) -> Signatures:
         """What TF Serving can be asked."""
         raise BertError(
             f"The model has no head that can be served: its task is {self.model.metadata.task}. "

@@ -1,10 +1,12 @@
 """A trained model, ready to answer: what `official_bert.load` and `train` return."""
 
+from __future__ import annotations
+
 import dataclasses
 import functools
 import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,12 +17,13 @@ from official_bert.checkpoints import metadata
 from official_bert.checkpoints.source import ModelSource
 from official_bert.checkpoints.weights import LiveWeights
 from official_bert.errors import BertError, log, require
-from official_bert.export.publishing import StoredTask
-from official_bert.modeling.heads import SentenceVectors
 from official_bert.process import refuse_after_fork
-from official_bert.tasks.attention import AttentionMaps, attention_maps
 from official_bert.tasks.base import load_network
-from official_bert.training.predictor import Predictor
+
+if TYPE_CHECKING:
+    from official_bert.export.publishing import StoredTask
+    from official_bert.tasks.attention import AttentionMaps
+    from official_bert.training.predictor import Predictor
 
 Texts = str | Iterable[str]
 
@@ -43,6 +46,8 @@ def _task_name(model: ModelSource) -> str:
 
 def stored_task(model: ModelSource, max_seq_length: int | None = None) -> StoredTask:
     """`model` has been `resolved`."""
+    from official_bert.export.publishing import StoredTask
+
     if max_seq_length is not None and (type(max_seq_length) is not int or max_seq_length < 3):
         raise BertError(f"max_seq_length is {max_seq_length!r}. Give a whole number from 3 up.")
     name, length = _task_name(model), max_seq_length or model.metadata.max_seq_length
@@ -68,6 +73,8 @@ class Model:
     """
 
     def __init__(self, stored: StoredTask) -> None:
+        from official_bert.training.predictor import Predictor
+
         self._task, self._network, source = stored
         self.task = str(source.metadata.task)
         self.labels = source.metadata.labels
@@ -99,6 +106,8 @@ class Model:
 
     def attention(self, text: str, text_b: str | None = None) -> AttentionMaps:
         """`.tokens`, `.weights` [layers, heads, tokens, tokens], and `.plot(path, layer)`."""
+        from official_bert.tasks.attention import attention_maps
+
         is_one = isinstance(text, str) and isinstance(text_b, str | None)
         require(is_one, "attention takes one string, or two for a pair.")
         example = self._task.encode_texts([(text, text_b)])
@@ -116,6 +125,9 @@ class Model:
 
     @functools.cached_property
     def _embedder(self) -> Predictor:
+        from official_bert.modeling.heads import SentenceVectors
+        from official_bert.training.predictor import Predictor
+
         pooling, normalize = self._source.metadata.pooling, self._source.metadata.normalize
         length = self._source.embed_length or self.max_seq_length
         return Predictor(SentenceVectors(self.encoder, length, pooling, normalize))

@@ -1,7 +1,7 @@
 """Runs a network over examples without training it."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,18 +12,16 @@ from official_bert.batching.layouts import Batch, pack, stack
 from official_bert.checkpoints.weights import require_finite
 from official_bert.modeling.heads import Network, Tensors
 from official_bert.process import refuse_after_fork
-from official_bert.progress import Progress
 from official_bert.tf_private import without_cpu_fusion
 from official_bert.training.hardware import Hardware
+from official_bert.training.runtime import BatchRuntime, OnBatch, Outputs
+from official_bert.training.runtime import Runtime as Runtime
 
 # Enough for full-speed matrix products, and little enough for any device's memory.
 _TOKENS_PER_REPLICA = 2048
 
-# How a task gets a network's outputs, whatever computes them.
-Runtime = Callable[[Examples], dict[str, np.ndarray]]
 
-
-class Predictor:
+class Predictor(BatchRuntime):
     """Batches examples by length, and gives their outputs back in the original order.
 
     Without a `batch_size`, a batch holds as many examples as suits their length.
@@ -40,21 +38,9 @@ class Predictor:
         self._outputs = hardware.compiled(lambda b: network(b, layout_type=hardware.layout_type))
         self._run = hardware.host_function(self._gathered_outputs)
 
-    def __call__(self, examples: Examples, title: str | None = None) -> dict[str, np.ndarray]:
-        """Each output as [N, ...], but token outputs as [tokens, ...], like the examples' ids.
-
-        With a `title`, progress is shown.
-        """
-        if not title:
-            return self.predict(examples)
-        with Progress(title, len(examples), "examples") as progress:
-            return self.predict(examples, progress.update)
-
-    def predict(
-        self, examples: Examples, on_batch: Callable[[int], object] | None = None
-    ) -> dict[str, np.ndarray]:
+    def predict(self, examples: Examples, on_batch: OnBatch = None) -> Outputs:
         refuse_after_fork()
-        results: dict[str, np.ndarray] = {}
+        results: Outputs = {}
         for indices, batch, outputs in self._run_batches(examples):
             rows = np.repeat(np.arange(len(batch)), batch.lengths)
             positions = batch.positions()

@@ -3,12 +3,14 @@
 GLUE's tab-separated files have no quoting: a `"` is an ordinary character.
 """
 
+from __future__ import annotations
+
 import itertools
 import math
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -26,7 +28,9 @@ from official_bert.tasks.classification.glue_tasks import Table
 from official_bert.tasks.classification.metrics import Score, SingleLabel
 from official_bert.tasks.classification.results import result_lines
 from official_bert.tasks.classification.task import ClassificationTask
-from official_bert.training.run import Run
+
+if TYPE_CHECKING:
+    from official_bert.training.run import Run
 
 _LABEL_SPELLINGS = {"contradictory": "contradiction"}  # in XNLI's translated training files
 _LABEL_NAMES = ("label", "gold_label", "score", "quality", "is_duplicate")

@@ -1,44 +1,38 @@
 """Classification and regression on the user's own tables. `glue.py` adapts this to GLUE."""
 
+from __future__ import annotations
+
 import dataclasses
 import functools
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy.special
 
 from official_bert.batching.examples import Examples
 from official_bert.batching.windows import TextWindows, check_windows, encode_texts, encode_windows
-from official_bert.checkpoints.formats.bundle import Bundle
 from official_bert.checkpoints.metadata import TEXT_TASKS, Metadata
 from official_bert.checkpoints.source import ModelSource
 from official_bert.errors import log, require
-from official_bert.export import mean_pooling
-from official_bert.modeling import BertModel
-from official_bert.modeling.heads import Network
 from official_bert.report import Report
 from official_bert.report.content import History
 from official_bert.settings import Source
 from official_bert.tasks.base import DEV, TEST, TRAIN, Annotated, Scores, Task, in_chunks
-from official_bert.tasks.classification import (
-    baselines,
-    calibration,
-    data,
-    explanation,
-    head_start,
-    labels,
-    results,
-    serving,
-)
+from official_bert.tasks.classification import data, labels, results
 from official_bert.tasks.classification.columns import ColumnNames, TextTable, open_text_table
 from official_bert.tasks.classification.data import Rows, UnparsedRows
-from official_bert.tasks.classification.head import MultiLabelClassification, network_for
 from official_bert.tasks.classification.label_cells import label_key
 from official_bert.tasks.classification.metrics import MultiLabel, Problem, Score, SingleLabel
 from official_bert.tasks.model import Model, Texts, for_each
-from official_bert.training.predictor import Runtime
-from official_bert.training.run import Run
+from official_bert.training.runtime import Runtime
+
+if TYPE_CHECKING:
+    from official_bert.export.signatures import Served, Signatures
+    from official_bert.modeling import BertModel
+    from official_bert.modeling.heads import Network
+    from official_bert.report.content import Baseline
+    from official_bert.training.run import Run
 
 _LENGTH_IN_2018 = 128
 _MOST_DEV_LOGITS = 250_000_000  # a gigabyte, which scoring holds at once
@@ -60,6 +54,7 @@ class _TextScorer(Model):
         Each word is `{"text", "start", "end", "weight"}`, and a pair has `words_b` too. The weights
         add up to `score - baseline`. They explain `label`, or else the likeliest label.
         """
+        from official_bert.tasks.classification import explanation
 
         def answer(texts: list[str], texts_b: list[str | None]) -> Any:
             logits, pairs = self._logits(texts, texts_b), list(zip(texts, texts_b, strict=True))
@@ -110,10 +105,6 @@ class ClassificationTask(Task):
     """Records are `Rows`, and answers are logits, [texts, outputs]."""
 
     names = TEXT_TASKS
-    signatures = serving.signatures
-    compared_with = baselines.compared_with
-    explained = explanation.explained
-    calibrated = calibration.calibrated
     subset_size = 2000
     label_key = staticmethod(label_key)
     problem: Problem
@@ -134,6 +125,8 @@ class ClassificationTask(Task):
 
     @classmethod
     def completed(cls, model: ModelSource) -> ModelSource:
+        from official_bert.checkpoints.formats.bundle import Bundle
+
         length = super().completed(model).metadata.max_seq_length or 0
         if model.metadata.max_seq_length is None and isinstance(model.weights, Bundle):
             length = min(_LENGTH_IN_2018, length)
@@ -251,6 +244,8 @@ class ClassificationTask(Task):
 
     def chosen_settings(self, records: Rows) -> dict[str, Any]:
         """A frozen encoder can tell single texts apart, but cannot compare the two of a pair."""
+        from official_bert.export import mean_pooling
+
         chosen, model = super().chosen_settings(records), self.model
         if "num_train_epochs" not in chosen or self.takes_pairs or "output_weights" in model.shapes:
             return chosen
@@ -263,6 +258,8 @@ class ClassificationTask(Task):
     def before_first_step(self, run: Run, history: History) -> None:
         if getattr(self.settings, "head_init", None) != "probe":
             return
+        from official_bert.tasks.classification import head_start
+
         examples: Any = self.train_examples
         if not self.takes_pairs and (names := head_start.names_as_texts(self.problem.labels)):
             texts = [(name, None) for name in names.values()]
@@ -278,6 +275,8 @@ class ClassificationTask(Task):
         return self.encode(self.train_rows).examples if self.train_rows else None
 
     def build(self, encoder: BertModel) -> Network:
+        from official_bert.tasks.classification.head import MultiLabelClassification, network_for
+
         problem, examples = self.problem, self.train_examples
         self._class_weights = labels.class_weights(self.settings.class_weights, problem, examples)
         network = network_for(problem, encoder, self.length, self._class_weights)
@@ -317,11 +316,26 @@ class ClassificationTask(Task):
             "the number of rows held out for evaluation": held_out,
         }
 
+    def calibrated(self, network: Network, runtime: Runtime, dev: Any) -> dict[str, np.ndarray]:
+        from official_bert.tasks.classification import calibration
+
+        return calibration.calibrated(self, network, runtime, dev)
+
     def predict(self, inputs: TextWindows, runtime: Runtime) -> np.ndarray:
         return self.problem.join_windows(runtime(inputs.examples)["logits"], inputs.bounds)
 
     def score(self, records: Any, answers: np.ndarray) -> Scores:
         return self.problem.scores(answers, records.labels, self.settings.eval_batch_size)
+
+    def compared_with(self, train: Any, dev: Rows) -> list[Baseline]:
+        from official_bert.tasks.classification import baselines
+
+        return baselines.compared_with(self, train, dev)
+
+    def explained(self, report: Report, network: Network) -> Report:
+        from official_bert.tasks.classification import explanation
+
+        return explanation.explained(self, report, network)
 
     def _report(self, scores: Scores) -> Report:
         named = ("Training rows", self.train_rows), ("Dev rows", self.dev_rows)
@@ -371,3 +385,8 @@ class ClassificationTask(Task):
                 if confidence < (self.threshold or 0):
                     answer["prediction"] = None
         return table.table, answers
+
+    def signatures(self, served: Served) -> Signatures:
+        from official_bert.tasks.classification import serving
+
+        return serving.signatures(self, served)

@@ -1,7 +1,9 @@
 """Multiple choice, as on SWAG."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy.special
@@ -10,19 +12,21 @@ from official_bert.batching.examples import Examples
 from official_bert.checkpoints.source import ModelSource
 from official_bert.errors import BertError, require
 from official_bert.io.sources import Dataset, with_columns, write_json_lines
-from official_bert.modeling import BertModel
-from official_bert.modeling.heads import Network
 from official_bert.report import Mistake, Report
 from official_bert.report.content import Baseline
 from official_bert.settings import Source
 from official_bert.tasks.base import TEST, Annotated, Scores, Task, predicting
 from official_bert.tasks.model import Model, Texts, for_each, strings_of
-from official_bert.tasks.multiple_choice import data, serving
+from official_bert.tasks.multiple_choice import data
 from official_bert.tasks.multiple_choice.data import MAX_CHOICES, Question
-from official_bert.tasks.multiple_choice.head import MultipleChoice
 from official_bert.tasks.multiple_choice.settings import MultipleChoiceSettings
-from official_bert.training.predictor import Runtime
-from official_bert.training.run import Run
+from official_bert.training.runtime import Runtime
+
+if TYPE_CHECKING:
+    from official_bert.export.signatures import Served, Signatures
+    from official_bert.modeling import BertModel
+    from official_bert.modeling.heads import Network
+    from official_bert.training.run import Run
 
 
 def _decoded(questions: Dataset[Question], logits: np.ndarray) -> Iterable[dict[str, Any]]:
@@ -66,7 +70,6 @@ class MultipleChoiceTask(Task):
 
     names = ("multiple_choice",)
     model_type = MultipleChoiceModel
-    signatures = serving.signatures
     takes_pairs = True
     settings: MultipleChoiceSettings
     _most_choices = 1  # of any question that was read
@@ -94,6 +97,8 @@ class MultipleChoiceTask(Task):
         return super().described_model().with_metadata(text_pair=True)
 
     def build(self, encoder: BertModel) -> Network:
+        from official_bert.tasks.multiple_choice.head import MultipleChoice
+
         return MultipleChoice(encoder, self.length, self._most_choices)
 
     def encode(self, records: Dataset[Question]) -> Examples:
@@ -140,3 +145,8 @@ class MultipleChoiceTask(Task):
     def annotate(self, records: Dataset[Question], runtime: Runtime) -> Annotated:
         answers = _decoded(records, self.answers(records, runtime))
         return records.table, list(map(self.columns, answers))
+
+    def signatures(self, served: Served) -> Signatures:
+        from official_bert.tasks.multiple_choice import serving
+
+        return serving.signatures(self, served)

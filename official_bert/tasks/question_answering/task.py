@@ -1,9 +1,11 @@
 """Extractive question answering, as on SQuAD 1.1 and 2.0."""
 
+from __future__ import annotations
+
 import itertools
 import random
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,22 +15,25 @@ from official_bert.checkpoints.source import ModelSource, Overrides, open_model
 from official_bert.errors import BertError, log, require
 from official_bert.io import sources, text_files
 from official_bert.io.sources import Dataset
-from official_bert.modeling.heads import Network
 from official_bert.report import Report
 from official_bert.report.content import Baseline
 from official_bert.settings import Source
 from official_bert.tasks.base import DEV, TRAIN, Annotated, Scores, Task, load_network, predicting
 from official_bert.tasks.model import Model, Texts, for_each
-from official_bert.tasks.question_answering import data, metrics, serving
+from official_bert.tasks.question_answering import data, metrics
 from official_bert.tasks.question_answering.data import Question
 from official_bert.tasks.question_answering.decoding import WindowLogits, decode
-from official_bert.tasks.question_answering.head import SpanExtraction
 from official_bert.tasks.question_answering.metrics import Answers
 from official_bert.tasks.question_answering.settings import QuestionAnsweringSettings
 from official_bert.tasks.question_answering.windows import Windows, make_windows
-from official_bert.training.hardware import Hardware
-from official_bert.training.predictor import Predictor, Runtime
-from official_bert.training.run import Run
+from official_bert.training.runtime import BatchRuntime, OnBatch, Outputs, Runtime
+
+if TYPE_CHECKING:
+    from official_bert.export.signatures import Served, Signatures
+    from official_bert.modeling import BertModel
+    from official_bert.modeling.heads import Network
+    from official_bert.training.hardware import Hardware
+    from official_bert.training.run import Run
 
 _FIRST_UNIQUE_ID = 1_000_000_000
 # The 2018 release shuffled questions with this seed before it wrote train.tf_record.
@@ -41,16 +46,15 @@ def _best_answers(answers: Answers, key: str) -> list[dict[str, Any]]:
     return [{key: a.text, "start": a.start, "end": a.end, "score": a.score} for a in best]
 
 
-class _Ensemble(Predictor):
+class _Ensemble(BatchRuntime):
     """Its logits are the mean of its members'."""
 
-    def __init__(self, networks: list[Network], hardware: Hardware, batch_size: int | None) -> None:
-        super().__init__(networks[0], hardware, batch_size)
-        self._others = [Predictor(network, hardware, batch_size) for network in networks[1:]]
+    def __init__(self, members: list[BatchRuntime]) -> None:
+        self._first, *self._others = members
 
-    def predict(self, examples: Examples, on_batch: Any = None) -> dict[str, np.ndarray]:
+    def predict(self, examples: Examples, on_batch: OnBatch = None) -> Outputs:
         each = [other.predict(examples) for other in self._others]
-        each.insert(0, super().predict(examples, on_batch))
+        each.insert(0, self._first.predict(examples, on_batch))
         return {name: np.mean([own[name] for own in each], axis=0) for name in each[0]}
 
 
@@ -74,9 +78,7 @@ class QuestionAnsweringModel(Model):
 class QuestionAnsweringTask(Task):
     names = ("question_answering",)
     model_type = QuestionAnsweringModel
-    network_type = SpanExtraction
     usual_length = QuestionAnsweringSettings.max_seq_length
-    signatures = serving.signatures
     takes_pairs = True
     best_metric = "f1"
     settings: QuestionAnsweringSettings
@@ -121,6 +123,11 @@ class QuestionAnsweringTask(Task):
     def as_rows(self, records: Dataset[Question]) -> list[dict[str, Any]]:
         return [question.as_row() for question in records.records]
 
+    def build(self, encoder: BertModel) -> Network:
+        from official_bert.tasks.question_answering.head import SpanExtraction
+
+        return SpanExtraction(encoder, self.length)
+
     def _load_member(self, name: str) -> Network:
         other = open_model(name).borrowing_from(self.model).resolved(Overrides())
         require(
@@ -131,10 +138,13 @@ class QuestionAnsweringTask(Task):
         return load_network(other, self.build)
 
     def predictor(self, network: Network, hardware: Hardware, use: str) -> Callable[..., Any]:
+        from official_bert.training.predictor import Predictor
+
         names = filter(None, map(str.strip, (self.settings.ensemble_checkpoints or "").split(",")))
         with hardware.scope():
             self._ensemble = self._ensemble or [self._load_member(name) for name in names]
-        return _Ensemble([network, *self._ensemble], hardware, self.settings.batch_size(use))
+        size = self.settings.batch_size(use)
+        return _Ensemble([Predictor(one, hardware, size) for one in (network, *self._ensemble)])
 
     def encode(self, records: Dataset[Question]) -> Windows:
         return make_windows(self.tokenizer, records.records, self.settings)
@@ -205,3 +215,8 @@ class QuestionAnsweringTask(Task):
             {"id": q.id, "question": q.text, "context": q.context} for q in records.records
         ]
         return read, _best_answers(self.answers(records, runtime), "prediction")
+
+    def signatures(self, served: Served) -> Signatures:
+        from official_bert.tasks.question_answering import serving
+
+        return serving.signatures(self, served)

@@ -1,22 +1,15 @@
 """BERTSUM (Liu, 2019): a score for each sentence, read from the `[CLS]` before it.
 
-The sentences are then chosen in a graph, so that a served model chooses alike.
+A served model then chooses the sentences in its graph, as `selection.py` does in Python.
 """
 
-from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
-import scipy.special
 import tensorflow as tf
 
 from official_bert.batching.layouts import Batch, LayoutType
 from official_bert.modeling import BertModel
 from official_bert.modeling.heads import Tensors, TokenNetwork
 from official_bert.modeling.layers import Projection, Seed
-
-# Bounds the table of trigrams when a text has no sentence ends.
-_CHARACTERS_COMPARED = 2000
+from official_bert.tasks.summarization.selection import CHARACTERS_COMPARED, IDEOGRAPH, NO_WORD
 
 
 class SentenceScoring(TokenNetwork):
@@ -39,9 +32,9 @@ class SentenceScoring(TokenNetwork):
 
 def _shares_a_trigram(sentences: tf.Tensor) -> tf.Tensor:
     """[N] strings to [N, N]. Case and punctuation do not count, and an ideograph is a word."""
-    texts = tf.strings.substr(sentences, 0, _CHARACTERS_COMPARED, unit="UTF8_CHAR")
-    texts = tf.strings.regex_replace(tf.strings.lower(texts, "utf-8"), r"[^\p{L}\p{M}\p{N}]+", " ")
-    words = tf.strings.split(tf.strings.regex_replace(texts, r"(\p{Han})", r" \1 "))
+    texts = tf.strings.substr(sentences, 0, CHARACTERS_COMPARED, unit="UTF8_CHAR")
+    texts = tf.strings.regex_replace(tf.strings.lower(texts, "utf-8"), NO_WORD, " ")
+    words = tf.strings.split(tf.strings.regex_replace(texts, IDEOGRAPH, r" \1 "))
     values, owners = words.values, words.value_rowids()
     within = tf.equal(owners[:-2], owners[2:])
     trigrams = tf.strings.join([values[:-2], values[1:-1], values[2:]], " ")
@@ -63,16 +56,3 @@ def choose_in_graph(sentences: tf.Tensor, scores: tf.Tensor, count: tf.Tensor | 
         return rank + 1, chosen | (is_free & tf.equal(tf.range(tf.size(order)), order[rank]))
 
     return tf.while_loop(is_open, consider, (0, tf.zeros([tf.size(order)], tf.bool)))[1]
-
-
-_SPECS = (tf.TensorSpec([None], tf.string), tf.TensorSpec([None]), tf.TensorSpec([], tf.int32))
-_choose = tf.function(choose_in_graph, input_signature=_SPECS, autograph=False)
-
-
-def summarize(candidates: Sequence[str], logits: np.ndarray, count: int) -> dict[str, Any]:
-    """The summary, with its sentences and their probabilities in the order of the text."""
-    count = min(count, len(candidates))
-    chosen = _choose(tf.constant(candidates, tf.string), logits, count).numpy()
-    sentences = [candidates[index] for index in np.flatnonzero(chosen).tolist()]
-    scores = scipy.special.expit(logits[chosen]).tolist()
-    return {"summary": " ".join(sentences), "sentences": sentences, "scores": scores}

@@ -5,9 +5,7 @@ import functools
 import itertools
 import re
 from collections.abc import Sequence
-
-from nltk.stem.porter import PorterStemmer
-from rouge_score.rouge_scorer import RougeScorer
+from typing import Any
 
 # rouge-score's own tokenizer, which this equals on ASCII, deletes all other letters.
 # Ideographs and kana, which have no spaces between words, count one by one.
@@ -15,9 +13,19 @@ _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W_\u3040-\u30ff\u3400-\u9ff
 _LONGEST_UNSTEMMED = 3
 _NAMES = {"rouge1": "rouge1", "rouge2": "rouge2", "rougeLsum": "rougeL"}
 
-_stem = functools.lru_cache(maxsize=100_000)(PorterStemmer().stem)
-
 Grams = collections.Counter[tuple[str, ...]]
+
+
+@functools.cache
+def _stemmer() -> Any:
+    from nltk.stem.porter import PorterStemmer  # slow to import, and only scoring needs it
+
+    return PorterStemmer()
+
+
+@functools.lru_cache(maxsize=100_000)
+def _stem(word: str) -> str:
+    return _stemmer().stem(word)
 
 
 class _Tokenizer:
@@ -27,9 +35,11 @@ class _Tokenizer:
         return [_stem(word) if len(word) > _LONGEST_UNSTEMMED else word for word in words]
 
 
-_SCORER = RougeScorer(list(_NAMES), tokenizer=_Tokenizer())
-# Intervals score the same summaries again, in many subsets.
-_score = functools.lru_cache(maxsize=20_000)(_SCORER.score)
+@functools.lru_cache(maxsize=20_000)  # intervals score the same summaries again, in many subsets
+def _score(reference: str, summary: str) -> Any:
+    from rouge_score.rouge_scorer import RougeScorer
+
+    return RougeScorer(list(_NAMES), tokenizer=_Tokenizer()).score(reference, summary)
 
 
 def rouge(summary: Sequence[str], reference: Sequence[str]) -> dict[str, float]:

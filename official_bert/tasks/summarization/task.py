@@ -1,7 +1,9 @@
 """Extractive summarization."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from official_bert.batching.examples import Examples
 from official_bert.checkpoints.source import ModelSource
@@ -15,12 +17,17 @@ from official_bert.report.content import Baseline
 from official_bert.settings import Source
 from official_bert.tasks.base import TEST, Scores, Task
 from official_bert.tasks.model import Model, Texts, for_each
-from official_bert.tasks.summarization import data, rouge, serving
+from official_bert.tasks.summarization import data, rouge
 from official_bert.tasks.summarization.data import Article, Documents
-from official_bert.tasks.summarization.head import SentenceScoring, summarize
+from official_bert.tasks.summarization.selection import summarize
 from official_bert.tasks.summarization.settings import SummarizationSettings
 from official_bert.tokenization.sentence_ends import sentences_of
-from official_bert.training.predictor import Runtime
+from official_bert.training.runtime import Runtime
+
+if TYPE_CHECKING:
+    from official_bert.export.signatures import Served, Signatures
+    from official_bert.modeling import BertModel
+    from official_bert.modeling.heads import Network
 
 Summaries = list[dict[str, Any]]  # each has a summary, its sentences and their scores
 
@@ -49,8 +56,6 @@ class Summarizer(Model):
 class SummarizationTask(Task):
     names = ("summarization",)
     model_type = Summarizer
-    network_type = SentenceScoring
-    signatures = serving.signatures
     text_columns = data.ARTICLE_COLUMNS
     takes_pairs = True
     best_metric = "eval_rouge2"
@@ -73,6 +78,11 @@ class SummarizationTask(Task):
     def described_model(self) -> ModelSource:
         self.model.require_both_directions("a summarizer", "Start from another model.")
         return super().described_model()
+
+    def build(self, encoder: BertModel) -> Network:
+        from official_bert.tasks.summarization.head import SentenceScoring
+
+        return SentenceScoring(encoder, self.length)
 
     def encode(self, records: Dataset[Article]) -> Documents:
         sentences = sentences_of([article.text for article in records.records])
@@ -137,3 +147,8 @@ class SummarizationTask(Task):
 
     def columns(self, answer: dict[str, Any]) -> dict[str, Any]:
         return {"prediction": answer["summary"]}
+
+    def signatures(self, served: Served) -> Signatures:
+        from official_bert.tasks.summarization import serving
+
+        return serving.signatures(self, served)

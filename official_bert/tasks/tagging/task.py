@@ -1,9 +1,11 @@
 """Tagging: named entities or parts of speech, from split words or from raw text."""
 
+from __future__ import annotations
+
 import itertools
 import os
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import scipy.special
@@ -14,27 +16,22 @@ from official_bert.errors import log, require
 from official_bert.io import formats, sources, text_files
 from official_bert.io.sources import Dataset
 from official_bert.io.tables import Row, as_list, name_key
-from official_bert.modeling import BertModel
-from official_bert.modeling.heads import Network
 from official_bert.report import Report
 from official_bert.report.content import Baseline
 from official_bert.settings import Source
 from official_bert.tasks.base import TEST, TRAIN, Annotated, Scores, Task, predicting
 from official_bert.tasks.model import Model, Texts, for_each
-from official_bert.tasks.tagging import (
-    conll,
-    data,
-    entities,
-    labels,
-    serving,
-    windows,
-)
+from official_bert.tasks.tagging import conll, data, entities, labels, windows
 from official_bert.tasks.tagging.conll import ConllFile, Sentence
-from official_bert.tasks.tagging.head import FeatureTagging, Tagging
 from official_bert.tasks.tagging.settings import TaggingSettings
 from official_bert.tasks.tagging.windows import TagWindows
-from official_bert.training.predictor import Runtime
-from official_bert.training.run import Run
+from official_bert.training.runtime import Runtime
+
+if TYPE_CHECKING:
+    from official_bert.export.signatures import Served, Signatures
+    from official_bert.modeling import BertModel
+    from official_bert.modeling.heads import Network
+    from official_bert.training.run import Run
 
 
 class Tagged(NamedTuple):
@@ -69,7 +66,6 @@ class Tagger(Model):
 class TaggingTask(Task):
     names = ("tagging",)
     model_type = Tagger
-    signatures = serving.signatures
     text_columns = (*sources.TEXT_COLUMNS, "data.text", "tokens", "words")
     settings: TaggingSettings
     # Most taggers have seen only sentences, and do worse at later positions.
@@ -164,6 +160,8 @@ class TaggingTask(Task):
         return [data.as_row(sentence, self.tokenizer) for sentence in records.records]
 
     def build(self, encoder: BertModel) -> Network:
+        from official_bert.tasks.tagging.head import FeatureTagging, Tagging
+
         kind = FeatureTagging if self.settings.freeze_encoder else Tagging
         return kind(encoder, self.length, len(self.labels))
 
@@ -277,3 +275,8 @@ class TaggingTask(Task):
             return [{"words": sentence.words} for sentence in records.sentences], answers
         tags = itertools.chain.from_iterable(self._tags(records.records, runtime))
         return records.table, [{"prediction": tag} for tag in tags]
+
+    def signatures(self, served: Served) -> Signatures:
+        from official_bert.tasks.tagging import serving
+
+        return serving.signatures(self, served)

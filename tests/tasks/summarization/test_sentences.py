@@ -1,11 +1,13 @@
 """How sentences are laid out for the model, and how a summary is chosen from them."""
 
 import numpy as np
+import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
 from official_bert.tasks.summarization.data import encode_documents
-from official_bert.tasks.summarization.head import summarize
+from official_bert.tasks.summarization.head import choose_in_graph
+from official_bert.tasks.summarization.selection import summarize
 from tests.samples import MINI
 
 
@@ -21,7 +23,7 @@ def test_sentences_have_their_own_cls_and_alternate_segments():
 
 
 @given(
-    st.lists(st.lists(st.sampled_from(["a", "A,", "b"]), min_size=1, max_size=5), max_size=7),
+    st.lists(st.lists(st.sampled_from(["a", "A,", "b", "中"]), min_size=1, max_size=5), max_size=7),
     st.randoms(),
 )
 def test_trigram_blocking(sentences, draw):
@@ -35,3 +37,5 @@ def test_trigram_blocking(sentences, draw):
     texts = list(map(" ".join, sentences))
     chosen = summarize(texts, np.float32(scores), 3)["sentences"]
     assert chosen == [texts[index] for index in sorted(expected)]
+    served = choose_in_graph(tf.constant(texts, tf.string), np.float32(scores), 3)
+    assert np.flatnonzero(served).tolist() == sorted(expected)
