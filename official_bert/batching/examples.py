@@ -34,22 +34,21 @@ class Examples:
         segments: Sequence[tuple[Sequence[int], Sequence[int] | None]],
         targets: Mapping[str, np.ndarray] | None = None,
     ) -> "Examples":
-        """`[CLS] A [SEP]` for each (A, None), and the tokenizer's layout for each (A, B)."""
-        first, last = [tokenizer.cls_id], [tokenizer.sep_id]
-        separators, second_segment = tokenizer.pair
-        between = last * separators
-        pieces = (
-            piece
+        """Each (A, None) and (A, B), in the tokenizer's template."""
+        template = tokenizer.template
+        opening, separators = template.first_start + 1, template.separators
+        sizes = [
+            (len(a) + opening, 0 if b is None else len(b) + separators, template.cls_last)
             for a, b in segments
-            for piece in ((first, a, last) if b is None else (first, a, between, b, last))
-        )
-        sizes = [(len(a) + 2, 0 if b is None else len(b) + separators) for a, b in segments]
-        counts = np.array(sizes, np.int64).reshape(-1, 2)
-        ids = np.fromiter(itertools.chain.from_iterable(pieces), np.int32)
+        ]
+        counts = np.array(sizes, np.int64).reshape(-1, 3)
+        sequences = itertools.starmap(tokenizer.wrap, segments)
+        ids = np.fromiter(itertools.chain.from_iterable(sequences), np.int32)
+        segment_ids = np.array([0, template.second_segment, template.cls_segment], np.int8)
         tokenizer.warn_of_unknown(ids)
         return cls(
             ids,
-            np.repeat(np.tile(np.array([0, second_segment], np.int8), len(counts)), counts.ravel()),
+            np.repeat(np.tile(segment_ids, len(counts)), counts.ravel()),
             _offsets(counts.sum(axis=1)),
             targets or {},
         )

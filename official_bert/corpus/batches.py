@@ -102,7 +102,8 @@ def shuffled(positions: range, count: int, seed: int) -> np.ndarray:
 def _build_rows(
     plans: np.ndarray, stored_ids: ArrayFile, tokenizer: Tokenizer, max_seq_length: int
 ) -> _Rows:
-    """`[CLS] A [SEP]`, then `B [SEP]` if there is a B. Some tokenizers double the first `[SEP]`."""
+    """Each plan's one or two texts, in the tokenizer's template."""
+    template = tokenizer.template
     lengths = plans["lengths"].astype(np.int64)  # [N, 2]
     present = lengths > 0
     tokens = stored_ids.gather(plans["starts"][present], lengths[present])
@@ -114,7 +115,7 @@ def _build_rows(
 
     index = np.arange(max_seq_length, dtype=np.int32)
     a_end = (1 + lengths[:, :1]).astype(np.int32)  # [N, 1]: the position of each [SEP]
-    before_b = (a_end + present[:, 1:] * (tokenizer.pair.separators - 1)).astype(np.int32)
+    before_b = (a_end + present[:, 1:] * (template.separators - 1)).astype(np.int32)
     b_end = (before_b + lengths[:, 1:] + present[:, 1:]).astype(np.int32)
     is_real = index <= b_end
     ids = np.zeros(is_real.shape, np.int32)
@@ -123,8 +124,14 @@ def _build_rows(
     for end in (a_end, before_b, b_end):
         np.put_along_axis(ids, end, tokenizer.sep_id, axis=1)
     is_text = is_real & (index > 0) & (ids != tokenizer.sep_id)
-    in_b = is_real & (index > a_end)
-    return _Rows(ids, is_real, is_text, in_b & bool(tokenizer.pair.second_segment))
+    segment_ids = (is_real & (index > a_end)) * template.second_segment
+    if template.cls_last:
+        segment_ids[:, 0] = template.cls_segment
+        order = np.where(is_real, (index + 1) % (b_end + 1), index)
+        ids, is_text, segment_ids = (
+            np.take_along_axis(values, order, 1) for values in (ids, is_text, segment_ids)
+        )
+    return _Rows(ids, is_real, is_text, segment_ids)
 
 
 def _masked_features(

@@ -80,7 +80,7 @@ def prepare(
 ) -> RecordOptions:
     """Refuses what can be refused before any work. Returns the options for this tokenizer."""
     tokenizer.vocabulary.special_id(MASK)
-    options = dataclasses.replace(options, separators=tokenizer.pair.separators)
+    options = dataclasses.replace(options, separators=tokenizer.template.separators)
     if options.text_length < 2:
         raise BertError(
             f"--max_seq_length={options.max_seq_length} leaves no room for two texts beside this "

@@ -71,6 +71,9 @@ class BertConfig:
     classifier_pooling: str = checked_field("cls", choices=("cls", "mean"))  # what the pooler reads
 
     has_biases: ClassVar[bool] = True
+    cls_last: ClassVar[bool] = False  # as in the tokenizer's template
+    # Masked tokens are predicted by a stream of their own, and not from the encoder's output.
+    has_query_stream: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -92,6 +95,16 @@ class BertConfig:
         return self.embedding_size or self.hidden_size
 
     @property
+    def masked_lm_size(self) -> int:
+        """The width of the masked-LM head's dense layer; 0 if there is none."""
+        return self.word_size
+
+    @property
+    def span_head(self) -> str:
+        """The kind of head that finds answers: linear, feed_forward or joint."""
+        return "linear"
+
+    @property
     def distinct_layers(self) -> int:
         return self.num_hidden_groups or self.num_hidden_layers
 
@@ -104,6 +117,10 @@ class BertConfig:
     def segment_limit(self) -> int:
         """Segment ids are below this. A model with no table of segments ignores 0 and 1."""
         return self.type_vocab_size or 2
+
+    def with_language(self, language: str) -> "BertConfig":
+        """For texts in this language."""
+        raise BertError("The model has no language embeddings. Drop --model_language.")
 
     def head_dropout(self, usual: float | None = None) -> float:
         """The rate before a task's head. A head's `usual` one is by default the hidden layers'."""

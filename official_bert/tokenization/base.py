@@ -24,11 +24,39 @@ class Encoding(NamedTuple):
     ends: list[int]
 
 
-class PairLayout(NamedTuple):
-    """BERT's is `[CLS] A [SEP] B [SEP]`. RoBERTa's is `<s> A </s></s> B </s>`, in one segment."""
+class Template(NamedTuple):
+    """Where the special tokens go. A single text is the same without B and what follows it.
+
+    BERT     [CLS] A [SEP] B [SEP]      segments 0 0 0 1 1
+    RoBERTa  <s> A </s> </s> B </s>     segments 0 0 0 0 0 0
+    XLNet    A <sep> B <sep> <cls>      segments 0 0 1 1 2
+    """
 
     separators: int = 1  # between A and B
     second_segment: int = 1  # the segment id of all that follows the first separator
+    cls_last: bool = False
+
+    @property
+    def first_start(self) -> int:
+        """The position of A's first piece."""
+        return 0 if self.cls_last else 1
+
+    def second_start(self, first_length: Any) -> Any:
+        """The position of B's first piece. The length may be an array or a tensor."""
+        return first_length + self.first_start + self.separators
+
+    def cls_position(self, length: Any) -> Any:
+        """In a sequence of this many tokens, the special ones included."""
+        return length - 1 if self.cls_last else length * 0
+
+    @property
+    def cls_segment(self) -> int:
+        return 2 * self.second_segment if self.cls_last else 0
+
+    @property
+    def context_first(self) -> bool:
+        """Whether a question's context is A. The question stands on the side of `[CLS]`."""
+        return self.cls_last
 
 
 class Tokenizer(abc.ABC):
@@ -37,7 +65,7 @@ class Tokenizer(abc.ABC):
     def __init__(self, vocabulary: Vocabulary, do_lower_case: bool) -> None:
         self.vocabulary = vocabulary
         self.do_lower_case = do_lower_case
-        self.pair = PairLayout()
+        self.template = Template()
         self.truncates_left = False  # whether a text that is too long loses its start
         self._tally: tuple[int, int] | None = (0, 0)  # of [UNK] and all pieces, until the warning
         self.vocab = vocabulary.ids
@@ -70,12 +98,27 @@ class Tokenizer(abc.ABC):
         return [self.inv_vocab[piece_id] for piece_id in ids]
 
     @property
+    def pair(self) -> Template:
+        return self.template
+
+    @pair.setter
+    def pair(self, template: Template) -> None:
+        self.template = template
+
+    @property
     def mask_id(self) -> int:
         return self.vocabulary.special_id(MASK)
 
     def special_count(self, is_pair: bool) -> int:
         """The tokens that a sequence has beside its texts' pieces."""
-        return 2 + self.pair.separators if is_pair else 2
+        return 2 + self.template.separators if is_pair else 2
+
+    def wrap(self, first: Sequence[int], second: Sequence[int] | None = None) -> list[int]:
+        """The pieces of a text or pair, with the special tokens."""
+        template, ids = self.template, [*first, self.sep_id]
+        if second is not None:
+            ids += [*[self.sep_id] * (template.separators - 1), *second, self.sep_id]
+        return [*ids, self.cls_id] if template.cls_last else [self.cls_id, *ids]
 
     def cuts_like(self, other: "Tokenizer") -> bool:
         """Whether both give the same ids and segment ids for every text and pair."""
@@ -84,7 +127,7 @@ class Tokenizer(abc.ABC):
     @property
     def _model_settings(self) -> dict[str, Any]:
         """The attributes that a model sets."""
-        return {"pair": self.pair, "truncates_left": self.truncates_left}
+        return {"template": self.template, "truncates_left": self.truncates_left}
 
     def warn_of_unknown(self, ids: np.ndarray) -> None:
         """Warns once if many pieces of a model's input are `[UNK]`. Short inputs add up."""

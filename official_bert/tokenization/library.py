@@ -15,7 +15,7 @@ import tokenizers
 
 from official_bert.errors import BertError
 from official_bert.tokenization import words
-from official_bert.tokenization.base import Encoding, PairLayout, Tokenizer
+from official_bert.tokenization.base import Encoding, Template, Tokenizer
 from official_bert.tokenization.pipeline import Pipeline, additions_to_2018, is_matched_in_text
 from official_bert.tokenization.vocabulary import CLS, SEP, Vocabulary
 from official_bert.tokenization.wordpiece import FullTokenizer
@@ -42,8 +42,8 @@ def _for_plain_text(pipeline: Pipeline) -> dict[str, Any]:
 
 
 @functools.lru_cache(maxsize=2)  # a large vocabulary takes seconds to load
-def _load(pipeline: Pipeline) -> tuple[tokenizers.Tokenizer, PairLayout, str]:
-    """The library's tokenizer, which adds nothing to a text; the layout; a digest of the rules."""
+def _load(pipeline: Pipeline) -> tuple[tokenizers.Tokenizer, Template, str]:
+    """The library's tokenizer, which adds nothing to a text; the template; a digest of the rules."""
     definition = _for_plain_text(pipeline)
     try:
         backend = tokenizers.Tokenizer.from_str(json.dumps(definition))
@@ -60,21 +60,23 @@ def _load(pipeline: Pipeline) -> tuple[tokenizers.Tokenizer, PairLayout, str]:
             f"{pipeline.path} is not a usable tokenizer ({error}). Download it again."
         ) from None
     first, last = (pipeline.special_id(role) for role in (CLS, SEP))
-    layout = PairLayout(len(pair.ids) - 2, pair.type_ids[-1] if pair.ids else 0)
-    if (
-        single.ids != [first, last]
-        or layout not in ((1, 1), (1, 0), (2, 0))
-        or pair.ids != [first, *[last] * (layout.separators + 1)]
-    ):
+    templates: dict[Any, Template] = {
+        ((first, last), (first, last, last), 1): Template(),
+        ((first, last), (first, last, last), 0): Template(second_segment=0),
+        ((first, last), (first, last, last, last), 0): Template(2, second_segment=0),
+        ((last, first), (last, last, first), 2): Template(cls_last=True),
+    }
+    template = templates.get((tuple(single.ids), tuple(pair.ids), *pair.type_ids[-1:]))
+    if template is None:
         raise BertError(
-            f"{pipeline.path} lays a pair out as {' '.join(pair.tokens)}. Only BERT's and "
-            "RoBERTa's layouts are supported."
+            f"{pipeline.path} lays a pair out as {' '.join(pair.tokens)}. Only BERT's, "
+            "RoBERTa's and XLNet's layouts are supported."
         )
     backend.post_processor = None
     backend.encode_special_tokens = True
     rules = [definition[part] for part in ("normalizer", "pre_tokenizer", "model")]
     rules += [token for token in definition["added_tokens"] if not token["special"]]
-    return backend, layout, hashlib.sha256(json.dumps(rules, sort_keys=True).encode()).hexdigest()
+    return backend, template, hashlib.sha256(json.dumps(rules, sort_keys=True).encode()).hexdigest()
 
 
 class LibraryTokenizer(Tokenizer):
@@ -82,7 +84,7 @@ class LibraryTokenizer(Tokenizer):
 
     def __init__(self, pipeline: Pipeline) -> None:
         super().__init__(pipeline, pipeline.lower_case)
-        self._backend, self.pair, self._digest = _load(pipeline)
+        self._backend, self.template, self._digest = _load(pipeline)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.vocabulary,), self._model_settings
@@ -201,5 +203,5 @@ def plain_wordpiece(tokenizer: Tokenizer) -> PlainWordPiece | None:
     if (added := additions_to_2018(json.loads(pipeline.definition), pipeline.roles)) is None:
         return None
     plain = FullTokenizer(Vocabulary(pipeline.tokens, pipeline.path), pipeline.lower_case)
-    plain.pair, plain.truncates_left = tokenizer.pair, tokenizer.truncates_left
+    plain.template, plain.truncates_left = tokenizer.template, tokenizer.truncates_left
     return PlainWordPiece(plain, added)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from official_bert.errors import BertError, log
 from official_bert.io import files, text_files
-from official_bert.tokenization.base import PairLayout
+from official_bert.tokenization.base import Template
 from official_bert.tokenization.vocabulary import CLS, MASK, PAD, SEP, UNK, read_tokens
 
 Part = dict[str, Any]
@@ -20,7 +20,7 @@ ScoredPieces = list[list[Any]]  # [piece, log-probability]
 
 BERT_ROLES = {role: role for role in (UNK, SEP, PAD, CLS, MASK)}
 ROBERTA_ROLES = {CLS: "<s>", SEP: "</s>", UNK: "<unk>", PAD: "<pad>", MASK: "<mask>"}
-_ROBERTA_PAIR = PairLayout(separators=2, second_segment=0)
+_ROBERTA_PAIR = Template(separators=2, second_segment=0)
 
 MAX_SENTENCEPIECE_BYTES = 64 << 20
 _UNMERGED_PIECES = 300  # the bytes, and some special tokens
@@ -30,7 +30,7 @@ class TokenizerClass(NamedTuple):
     model_type: str  # of the `tokenizers` library
     own_file: str  # has the pieces if there is no tokenizer.json
     roles: Mapping[str, str]
-    pair: PairLayout
+    template: Template
     # From the settings, and a list that holds SentencePiece's table of replacements if there is
     # one, to the normalizer, pre-tokenizer and decoder.
     steps: Callable[[Settings, list[Part]], Part]
@@ -118,7 +118,7 @@ def _as_in_camembert(pieces: ScoredPieces) -> ScoredPieces:
     return [*first, ["<unk>NOTUSED", -100.0], *pieces[1:], *_unscored("<mask>")]
 
 
-BERT = TokenizerClass("WordPiece", "vocab.txt", BERT_ROLES, PairLayout(), _bert)
+BERT = TokenizerClass("WordPiece", "vocab.txt", BERT_ROLES, Template(), _bert)
 _ROBERTA = TokenizerClass("BPE", "vocab.json", ROBERTA_ROLES, _ROBERTA_PAIR, _roberta)
 _XLM_R = TokenizerClass("Unigram", "sentencepiece.bpe.model", ROBERTA_ROLES, _ROBERTA_PAIR, _xlm_r)
 _ALBERT_ROLES = {**BERT_ROLES, UNK: "<unk>", PAD: "<pad>"}
@@ -131,8 +131,8 @@ CLASSES = {
     "roberta": _ROBERTA,
     "xlmroberta": _XLM_R._replace(renumber=_as_in_xlm_roberta),
     "camembert": _XLM_R._replace(renumber=_as_in_camembert),
-    "albert": TokenizerClass("Unigram", "spiece.model", _ALBERT_ROLES, PairLayout(), _albert),
-    "debertav2": TokenizerClass("Unigram", "spm.model", BERT_ROLES, PairLayout(), _deberta),
+    "albert": TokenizerClass("Unigram", "spiece.model", _ALBERT_ROLES, Template(), _albert),
+    "debertav2": TokenizerClass("Unigram", "spm.model", BERT_ROLES, Template(), _deberta),
 }
 # These follow tokenizer.json in everything.
 GENERIC_CLASSES = ("pretrained", "sbackend", "modernbert")
@@ -142,9 +142,19 @@ def class_key(name: str) -> str:
     return name.removesuffix("Fast").replace("Tokenizer", "").replace("-", "").lower()
 
 
-def post_processor(pair: PairLayout, first: tuple[str, int], last: tuple[str, int]) -> Part:
+def post_processor(template: Template, first: tuple[str, int], last: tuple[str, int]) -> Part:
     """`first` and `last` are `[CLS]` and `[SEP]`, each with its id."""
-    if pair.separators == 2:
+    if template.cls_last:
+
+        def sequence(*parts: tuple[str, int]) -> list[Part]:
+            kinds = {"A": "Sequence", "B": "Sequence"}
+            return [{kinds.get(n, "SpecialToken"): {"id": n, "type_id": s}} for n, s in parts]
+
+        a, b, end = [("A", 0), (last[0], 0)], [("B", 1), (last[0], 1)], (first[0], 2)
+        tokens = {name: {"id": name, "ids": [i], "tokens": [name]} for name, i in (first, last)}
+        forms = {"single": sequence(*a, end), "pair": sequence(*a, *b, end)}
+        return _part("TemplateProcessing", **forms, special_tokens=tokens)
+    if template.separators == 2:
         flags = {"trim_offsets": True, "add_prefix_space": False}
         return _part("RobertaProcessing", cls=list(first), sep=list(last), **flags)
     return _part("BertProcessing", cls=list(first), sep=list(last))

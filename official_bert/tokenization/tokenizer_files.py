@@ -163,7 +163,7 @@ class _Files:
         roles = {role: token for role, token in roles.items() if token in ids}
         if not definition.get("post_processor"):
             ends = ((roles[role], ids[roles[role]]) for role in (CLS, SEP))
-            definition["post_processor"] = classes.post_processor((kind or BERT).pair, *ends)
+            definition["post_processor"] = classes.post_processor((kind or BERT).template, *ends)
         pipeline = Pipeline.of(definition, roles, path)
         return pipeline, pipeline.lower_case
 
@@ -281,7 +281,7 @@ def write_tokenizer(
     folder: str, tokenizer: Tokenizer, max_length: int, for_words: bool = False
 ) -> None:
     """The files that `AutoTokenizer` loads. `for_words` suits texts that come split into words."""
-    segments = ["token_type_ids"] if tokenizer.pair.second_segment else []
+    segments = ["token_type_ids"] if tokenizer.template.second_segment else []
     inputs = {"model_input_names": ["input_ids", *segments, "attention_mask"]}
     side = {"truncation_side": "left"} if tokenizer.truncates_left else {}
     if isinstance(tokenizer.vocabulary, Pipeline):

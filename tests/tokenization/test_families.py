@@ -150,7 +150,7 @@ def test_only_the_later_pieces_of_a_word_continue_it(tokenizer):
 
 def test_sentences_alternate_only_where_pairs_have_two_segments(tokenizer):
     segments = encode_documents(tokenizer, [["One.", "Two."]], 64).examples.segment_ids
-    assert (segments[0], segments[-1]) == (0, tokenizer.pair.second_segment)
+    assert (segments[0], segments[-1]) == (0, tokenizer.template.second_segment)
 
 
 def test_a_cased_vocabulary_with_added_tokens_and_no_settings_stays_cased(tmp_path):

@@ -267,9 +267,9 @@ class FillMaskTask(Task):
         for part in others:
             positions.append(len(ids))
             ids += [self.tokenizer.mask_id, *self.tokenizer.encode(part)]
-        room = self.length - 2
+        room, shift = self.length - 2, self.tokenizer.template.first_start
         starts = [max(0, min(p - room // 2, len(ids) - room)) for p in positions]
-        return [(ids[s : s + room], 1 + p - s) for s, p in zip(starts, positions, strict=True)]
+        return [(ids[s : s + room], shift + p - s) for s, p in zip(starts, positions, strict=True)]
 
     def encode(self, records: list[str]) -> list[list[Query]]:
         return [self._queries(text) for text in records]

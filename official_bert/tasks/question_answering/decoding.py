@@ -13,12 +13,14 @@ NO_SPAN_ODDS = 1e6
 
 
 class WindowLogits(NamedTuple):
-    """One window, which ends in `size` context pieces, from piece `first`, and `[SEP]`."""
+    """One window, which has `size` context pieces, from piece `first`."""
 
     start: np.ndarray  # [tokens]
     end: np.ndarray  # [tokens]
     first: int
     size: int
+    offset: int  # the position of the first of them
+    null: int = 0  # the position of `[CLS]`
 
 
 class Candidate(NamedTuple):
@@ -63,7 +65,7 @@ def _spans(
     owners = _owners(windows, pieces)
     spans: list[tuple[float, float, int, int]] = []
     for index, window in enumerate(windows):
-        offset = len(window.start) - 1 - window.size  # the position of the first context piece
+        offset = window.offset
         # Question tokens count among the n best, as they did in 2018.
         starts, ends = (
             np.argsort(-logits, kind="stable")[: settings.n_best_size]
@@ -100,7 +102,7 @@ def decode(
         if len(by_text) == settings.n_best_size:
             break
     spans = list(by_text.values())
-    nulls = (Candidate("", float(window.start[0]), float(window.end[0])) for window in windows)
+    nulls = (Candidate("", float(w.start[w.null]), float(w.end[w.null])) for w in windows)
     null = min(nulls, key=lambda candidate: candidate.score)
     if not spans:
         return Decoded(null, None, NO_SPAN_ODDS, [null])

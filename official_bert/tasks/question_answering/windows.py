@@ -20,13 +20,13 @@ _LONGEST_WORD_REMAINDER = 60
 
 
 class Windows(NamedTuple):
-    """Sequences of `[CLS] question [SEP] part of the context [SEP]`."""
+    """Sequences that pair a question with a part of its context."""
 
     questions: Sequence[Question]
     examples: Examples
     contexts: list[Encoding]  # one a question
     first_windows: list[int]  # question i has the windows from first_windows[i] to [i + 1]
-    parts: list[tuple[int, int]]  # one a window: its first context piece, and how many it has
+    parts: list[tuple[int, int, int, int]]  # one a window: the last four fields of `WindowLogits`
 
 
 def _pieces_within(context: Encoding, start: int, end: int) -> range:
@@ -58,7 +58,7 @@ def make_windows(
 ) -> Windows:
     """A window that lacks the whole answer has both targets at `[CLS]`."""
     encode_context = functools.cache(tokenizer.encode_with_offsets)
-    special = tokenizer.special_count(is_pair=True)
+    template, special = tokenizer.template, tokenizer.special_count(is_pair=True)
     segments, parts, targets, contexts, first_windows = [], [], [], [], [0]
     for question in questions:
         query = tokenizer.encode(question.text)[: settings.max_query_length]
@@ -67,11 +67,18 @@ def make_windows(
         room = settings.max_seq_length - len(query) - special
         for first in window_starts(len(context.ids), room, settings.doc_stride):
             count = min(room, len(context.ids) - first)
-            segments.append((query, context.ids[first : first + count]))
-            parts.append((first, count))
+            pair, offset = (
+                (query, context.ids[first : first + count]),
+                template.second_start(len(query)),
+            )
+            if template.context_first:
+                pair, offset = (pair[1], query), template.first_start
+            segments.append(pair)
+            null = template.cls_position(len(query) + count + special)
+            parts.append((first, count, offset, null))
             inside = answer and first <= answer.start and answer.stop <= first + count
-            shift = len(query) + special - 1 - first
-            targets.append((answer[0] + shift, answer[-1] + shift) if inside else (0, 0))
+            shift = offset - first
+            targets.append((answer[0] + shift, answer[-1] + shift) if inside else (null, null))
         first_windows.append(len(segments))
     starts, ends = np.array(targets, np.int32).reshape(-1, 2).T
     positions = {"start_positions": starts, "end_positions": ends}

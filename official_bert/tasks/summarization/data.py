@@ -53,17 +53,18 @@ def encode_documents(
     """`documents` are lists of sentences. An empty one becomes `[CLS] [SEP]`, with no candidate."""
     ids, segments = array.array("i"), array.array("b")
     offsets, cls_tokens, candidates, truncated = [0], [], [], 0
-    second_segment = tokenizer.pair.second_segment
+    template = tokenizer.template
     for sentences in documents:
         kept, limit, is_cut = 0, len(ids) + max_seq_length, False
         while kept < len(sentences) and len(ids) + SHORTEST_SENTENCE <= limit:
             pieces, room = tokenizer.encode(sentences[kept]), limit - len(ids) - 2
-            cls_tokens.append(len(ids))
-            ids.fromlist([tokenizer.cls_id, *pieces[:room], tokenizer.sep_id])
-            segments.fromlist([kept % 2 * second_segment] * (len(ids) - len(segments)))
+            sentence = tokenizer.wrap(pieces[:room])
+            cls_tokens.append(len(ids) + template.cls_position(len(sentence)))
+            ids.fromlist(sentence)
+            segments.fromlist([kept % 2 * template.second_segment] * (len(ids) - len(segments)))
             kept, is_cut = kept + 1, len(pieces) > room
         if not kept:
-            ids.fromlist([tokenizer.cls_id, tokenizer.sep_id])
+            ids.fromlist(tokenizer.wrap([]))
             segments.fromlist([0, 0])
         offsets.append(len(ids))
         candidates.append(list(sentences[:kept]))

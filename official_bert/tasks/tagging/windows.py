@@ -79,7 +79,8 @@ def passages_of(
 def make_windows(
     tokenizer: Tokenizer, passages: Sequence[Passage], max_seq_length: int
 ) -> TagWindows:
-    room, stride = max_seq_length - 2, window_stride(max_seq_length)
+    special = tokenizer.special_count(is_pair=False)
+    room, stride = max_seq_length - special, window_stride(max_seq_length)
     segments: list[tuple[list[int], None]] = []
     piece_tokens = np.zeros(sum(len(passage.ids) for passage in passages), np.int64)
     best_scores = np.full(len(piece_tokens), -1)
@@ -92,8 +93,8 @@ def make_windows(
             scores = CONTEXT_WEIGHT * np.minimum(left, left[::-1]) + len(part)
             better = left[scores > best_scores[origin + start + left]]
             best_scores[origin + start + better] = scores[better]
-            piece_tokens[origin + start + better] = token + 1 + better
-            token += len(part) + 2
+            piece_tokens[origin + start + better] = token + tokenizer.template.first_start + better
+            token += len(part) + special
         first_pieces += (origin + first for first in firsts)
         origin += len(ids)
     examples = Examples.from_segments(tokenizer, segments)

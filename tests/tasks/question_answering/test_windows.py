@@ -18,6 +18,6 @@ def test_an_answer_in_text_without_spaces_is_not_widened():
 def test_a_piece_of_white_space_is_never_an_answer_nor_its_edge():
     # [CLS], then "a", a piece of white space and "b", then [SEP].
     logits = np.float32([0, 1, 9, 2, 0])
-    window = WindowLogits(logits, logits, 0, 3)
+    window = WindowLogits(logits, logits, 0, 3, len(logits) - 4)
     decoded = decode("a  b", [0, 2, 3], [1, 2, 4], [window], QuestionAnsweringSettings())
     assert [(each.text, each.start) for each in decoded.n_best] == [("b", 3), ("a", 0), ("a  b", 0)]
