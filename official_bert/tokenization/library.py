@@ -25,6 +25,7 @@ _SENTENCEPIECE_SPACE = "▁"
 _PART_CHARACTERS = 1 << 17
 MAX_PART_CHARACTERS = 1 << 22
 _BETWEEN_WORDS = re.compile(r"(?<=\w) (?=\w)")
+_CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -43,7 +44,7 @@ def _for_plain_text(pipeline: Pipeline) -> dict[str, Any]:
 
 @functools.lru_cache(maxsize=2)  # a large vocabulary takes seconds to load
 def _load(pipeline: Pipeline) -> tuple[tokenizers.Tokenizer, Template, str]:
-    """The library's tokenizer, which adds nothing to a text; the template; a digest of the rules."""
+    """The library's tokenizer, which adds nothing to a text; the template; its rules' digest."""
     definition = _for_plain_text(pipeline)
     try:
         backend = tokenizers.Tokenizer.from_str(json.dumps(definition))
@@ -84,7 +85,7 @@ class LibraryTokenizer(Tokenizer):
 
     def __init__(self, pipeline: Pipeline) -> None:
         super().__init__(pipeline, pipeline.lower_case)
-        self._backend, self.template, self._digest = _load(pipeline)
+        self.backend, self.template, self._digest = _load(pipeline)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.vocabulary,), self._model_settings
@@ -97,7 +98,12 @@ class LibraryTokenizer(Tokenizer):
         """Each part's first character, and its pieces."""
         if not text.isascii():  # the library refuses half a surrogate pair
             text = _SURROGATE.sub("\ufffd", text)
-        first = 0
+        # The library shifts every offset if its normalizer deletes a text's first characters.
+        first, normalizer = 0, self.backend.normalizer
+        while (
+            normalizer and _CONTROL.match(text, first) and not normalizer.normalize_str(text[first])
+        ):
+            first += 1
         while first < len(text):
             space = _BETWEEN_WORDS.search(text, first + _PART_CHARACTERS)
             last = space.start() if space else len(text)
@@ -106,7 +112,7 @@ class LibraryTokenizer(Tokenizer):
                     f"The text that starts {text[:30]!r} goes on for {last - first:,} characters "
                     f"with no space between words. The limit is {MAX_PART_CHARACTERS:,}. Split it."
                 )
-            yield first, self._backend.encode(text[first:last], add_special_tokens=False)
+            yield first, self.backend.encode(text[first:last], add_special_tokens=False)
             first = last
 
     def encode(self, text: str) -> list[int]:
@@ -143,23 +149,23 @@ class SpaceKeepingTokenizer(LibraryTokenizer):
         return encoding
 
     @functools.cached_property
-    def _texts(self) -> list[str]:
+    def piece_texts(self) -> list[str]:
         """What each piece stands for. Part of a character is U+FFFD."""
-        if "ByteLevel" not in str(self._backend.pre_tokenizer):
+        if "ByteLevel" not in str(self.backend.pre_tokenizer):
             return [token.replace(_SENTENCEPIECE_SPACE, " ") for token in self.vocabulary.tokens]
         decoder = tokenizers.decoders.ByteLevel()
         return [decoder.decode([token]) for token in self.vocabulary.tokens]
 
     @functools.cached_property
     def continuations(self) -> np.ndarray:
-        continues = np.array([not _separates_words(text[:1]) for text in self._texts])
+        continues = np.array([not _separates_words(text[:1]) for text in self.piece_texts])
         continues[list(self.special_ids)] = False
         return continues
 
     def word_starts(self, ids: Sequence[int]) -> list[int]:
         starts, before = [], None
         for index, piece_id in enumerate(ids):
-            text = "\ufffd" if piece_id == self.unk_id else self._texts[piece_id]
+            text = "\ufffd" if piece_id == self.unk_id else self.piece_texts[piece_id]
             # A piece that is only a space is the first of the word after it.
             if before is None or (
                 text[:1].isspace()
@@ -171,7 +177,7 @@ class SpaceKeepingTokenizer(LibraryTokenizer):
         return starts
 
     def readable(self, piece_id: int) -> str:
-        text = self._texts[piece_id].strip()
+        text = self.piece_texts[piece_id].strip()
         return text if text and "\ufffd" not in text else self.inv_vocab[piece_id]
 
 
