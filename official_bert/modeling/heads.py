@@ -66,26 +66,37 @@ class Network(Part):
 class MaskedLMHead(Part):
     def __init__(self, config: BertConfig, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.dense = Dense(config.hidden_size, config.word_size, config, name="dense")
+        size, stddev = config.masked_lm_size, config.initializer_range
+        self.dense: Any = Dense(config.hidden_size, size, config, name="dense") if size else None
         self.activation = activation(config)
-        self.norm = LayerNorm(config, config.word_size, name="layer_norm")
+        self.norm: Any = LayerNorm(config, size, name="layer_norm") if size else None
+        # A head that is wider than the word embeddings has the other columns for itself.
+        extra = (config.vocab_size, size - config.word_size)
+        self.extra = self.add_matrix("extra", extra, stddev) if size > config.word_size else None
         self.bias = self.add_vector("output_bias", config.vocab_size)
 
     def parts(self) -> Mapping[str, Any]:
         return {
             "transform/dense": self.dense,
             "transform/LayerNorm": self.norm,
+            "extra_embeddings": self.extra,
             "output_bias": self.bias,
         }
 
+    def table(self, word_embeddings: keras.Variable) -> tf.Tensor:
+        """A row for each piece, as wide as the result of `transform`."""
+        words = tf.convert_to_tensor(word_embeddings)
+        return words if self.extra is None else tf.concat([words, self.extra], -1)
+
     def transform(self, hidden: tf.Tensor) -> tf.Tensor:
-        """[N, hidden] to [N, the word embeddings' size]."""
-        return self.norm(self.activation(self.dense(hidden)))
+        """[N, hidden] to [N, the width of `table`]."""
+        return hidden if self.dense is None else self.norm(self.activation(self.dense(hidden)))
 
     def call(self, hidden: tf.Tensor, *, word_embeddings: keras.Variable) -> tf.Tensor:
         """[N, hidden] to [N, vocabulary]."""
         hidden = self.transform(hidden)
-        product = tf.matmul(hidden, tf.cast(word_embeddings, hidden.dtype), transpose_b=True)
+        table = tf.cast(self.table(word_embeddings), hidden.dtype)
+        product = tf.matmul(hidden, table, transpose_b=True)
         return tf.nn.bias_add(tf.cast(product, tf.float32), self.bias)
 
 

@@ -1,6 +1,7 @@
 """Dropout, activations, and the small layers, which give their weights' checkpoint names."""
 
 import contextlib
+import contextvars
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
@@ -15,6 +16,9 @@ from official_bert.tf_private import is_tracing_for_xla
 # Two int32 values that decide every dropout mask of one forward pass; None turns dropout off.
 # Being stateless, the masks are the same after a resume and when activations are recomputed.
 Seed: TypeAlias = tf.Tensor | None
+
+# While a network is traced for another runtime: that one's own `gelu`, `dense` and `layer_norm`.
+foreign_ops: contextvars.ContextVar[Any] = contextvars.ContextVar("foreign_ops", default=None)
 
 
 def _on_host() -> contextlib.AbstractContextManager[Any]:
@@ -55,10 +59,14 @@ def _lean_dropout(values: tf.Tensor, rate: float, seed: Seed) -> tf.Tensor:
 
 
 def gelu_erf(values: tf.Tensor) -> tf.Tensor:
+    if ops := foreign_ops.get():
+        return ops.gelu(values, "erf")
     return 0.5 * values * (1 + tf.math.erf(values * 0.5**0.5))
 
 
 def gelu_tanh(values: tf.Tensor) -> tf.Tensor:
+    if ops := foreign_ops.get():
+        return ops.gelu(values, "tanh")
     return tf.nn.gelu(values, approximate=True)
 
 
@@ -183,16 +191,20 @@ def named_weights(layer: Any, prefix: str = "") -> dict[str, keras.Variable]:
 
 
 class Dense(Part):
-    def __init__(self, inputs: int, outputs: int, config: BertConfig, **kwargs: Any) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, config: BertConfig, use_bias: bool = True, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
         self.kernel = self.add_matrix("kernel", (inputs, outputs), config.initializer_range)
-        self.bias = self.add_vector("bias", outputs) if config.has_biases else None
+        self.bias = self.add_vector("bias", outputs) if use_bias and config.has_biases else None
         self.adapter: Any = None  # see `lora.py`
 
     def parts(self) -> Mapping[str, Any]:
         return {"kernel": self.kernel, "bias": self.bias, "lora": self.adapter}
 
     def call(self, values: tf.Tensor) -> tf.Tensor:
+        if ops := foreign_ops.get():
+            return ops.dense(values, self.kernel, self.bias)
         product = tf.matmul(values, tf.cast(self.kernel, values.dtype))
         if self.adapter is not None:
             product += self.adapter(values)
@@ -214,6 +226,8 @@ class LayerNorm(Part):
     def call(self, values: tf.Tensor, *, seed: Seed = None) -> tf.Tensor:
         """Over the last dimension, in float32 whatever the type of `values`."""
         beta = tf.zeros(self.gamma.shape) if self.beta is None else self.beta
+        if ops := foreign_ops.get():
+            return ops.layer_norm(values, self.gamma, beta, self.epsilon)
         wide = tf.cast(values, tf.float32)
         if seed is not None:
             return tf.cast(_training_layer_norm(wide, self.gamma, beta, self.epsilon), values.dtype)

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,32 +23,13 @@ from official_bert.settings import TrainingSettings
 from official_bert.training import loop, saved_outputs
 from official_bert.training.hardware import Hardware
 from official_bert.training.output_dir import OutputDir, RunRecord
+from official_bert.training.runtime import Evaluation
 
 if TYPE_CHECKING:
     from official_bert.tasks.base import Task
 
 # What a run decided when it began. A resumed run reads these keys from its record.
 _UNSET_WEIGHTS, _CHOSEN, _CALIBRATES = "unset weights", "chosen settings", "calibrates"
-
-
-class Evaluation:
-    """A task's dev sets, by the suffix of their scores' names. They are tokenized only once."""
-
-    def __init__(self, task: "Task", dev: Mapping[str, Any], predictor: Callable[..., Any]) -> None:
-        self._task, self.predictor, self.records = task, predictor, dev
-        self.inputs = {suffix: task.encode(records) for suffix, records in dev.items()}
-        self.answers: dict[str, Any] = {}
-
-    def __call__(self, is_last: bool = False) -> dict[str, float]:
-        task, scores = self._task, dict[str, float]()
-        runtime = functools.partial(self.predictor, title="Evaluating" if is_last else None)
-        for suffix, records in self.records.items():
-            inputs = self.inputs[suffix]
-            self.answers[suffix] = task.predict(inputs, runtime)
-            own = task.score(records, self.answers[suffix])
-            own |= task.baselines(records, inputs) if is_last else {}
-            scores |= {name + suffix: value for name, value in own.items()}
-        return scores
 
 
 class Run:
