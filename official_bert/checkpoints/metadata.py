@@ -33,6 +33,11 @@ TEXT_TASKS = (CLASSIFICATION, MULTI_LABEL, REGRESSION)  # one row of logits for 
 
 # The config's fields that a 2018 bert_config.json has no key for.
 ARITHMETIC = ("gelu_form", "layer_norm_eps", "classifier_dropout")
+# How a sentence model makes its vectors. Fine-tuning for another task keeps it.
+VECTORS = (
+    *("pooling", "normalize", "truncate_dim", "similarity"),
+    *("prompts", "default_prompt_name", "pools_prompt"),
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,11 +66,15 @@ class Metadata:
     # A regressor's score is its head's output times the scale, plus the mean.
     score_mean: float | None = None
     score_scale: float | None = None
-    # Sentence vectors.
+    # Sentence vectors. See `sentence_model.py`.
     pooling: str | None = None
     normalize: bool | None = None
     truncate_dim: int | None = None  # only this many of a vector's first values are given
     embed_max_seq_length: int | None = None  # if it is not the task's
+    prompts: dict[str, str] | None = None  # by name, to put before a text
+    default_prompt_name: str | None = None
+    pools_prompt: bool | None = None  # False if a prompt's tokens are left out of the pooling
+    similarity: str | None = None  # how vectors are compared, if not by cosine
     # Pretraining other than BERT's own.
     objective: str | None = None
     generator_size: float | None = None
@@ -112,6 +121,8 @@ _FIELD_TYPES = {
 def _has_type(value: Any, expected: Any) -> bool:
     if typing.get_origin(expected) is list:
         return isinstance(value, list) and all(isinstance(item, str) for item in value)
+    if typing.get_origin(expected) is dict:
+        return isinstance(value, dict) and all(isinstance(item, str) for item in value.values())
     return value is None or type(value) is expected or (expected is float and type(value) is int)
 
 

@@ -8,23 +8,30 @@ import numpy as np
 import tensorflow as tf
 
 from official_bert.batching.examples import UNLABELLED, Examples
-from official_bert.batching.layouts import Batch, LayoutType
-from official_bert.errors import require
+from official_bert.batching.layouts import Batch, GridLayout, LayoutType
 from official_bert.modeling import BertModel
 from official_bert.modeling.config import BertConfig
-from official_bert.modeling.layers import Dense, LayerNorm, Part, Seed, activation
+from official_bert.modeling.layers import Dense, LayerNorm, Part, Seed, activation, gelu_erf
 
 Tensors = dict[str, tf.Tensor]
 
-# By sentence-transformers' names: a token's weight, from its rank (1 for `[CLS]`) and the length.
-_TOKEN_WEIGHTS: dict[str, Callable[[tf.Tensor, tf.Tensor], tf.Tensor]] = {
-    "mean": lambda rank, length: 1 / length,
-    "cls": lambda rank, length: tf.equal(rank, 1),
-    "lasttoken": lambda rank, length: tf.equal(rank, length),
-    "mean_sqrt_len_tokens": lambda rank, length: tf.math.rsqrt(length),
-    "weightedmean": lambda rank, length: 2 * rank / (length * (length + 1)),
+# By sentence-transformers' names: a token's weight, from its rank (1 for `[CLS]`) and the first and
+# last ranks that are pooled.
+_TOKEN_WEIGHTS: dict[str, Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor]] = {
+    "mean": lambda rank, first, last: 1 / (last - first + 1),
+    "cls": lambda rank, first, last: tf.equal(rank, first),
+    "lasttoken": lambda rank, first, last: tf.equal(rank, last),
+    "mean_sqrt_len_tokens": lambda rank, first, last: tf.math.rsqrt(last - first + 1),
+    "weightedmean": lambda rank, first, last: 2 * rank / ((last + first) * (last - first + 1)),
 }
-POOLINGS = ("max", *_TOKEN_WEIGHTS)
+_VECTOR_ACTIVATIONS = {
+    "tanh": tf.tanh,
+    "relu": tf.nn.relu,
+    "gelu": gelu_erf,
+    "sigmoid": tf.sigmoid,
+    "identity": tf.identity,
+    "normalize": lambda vectors: tf.math.l2_normalize(vectors, -1),
+}
 
 
 class Network(Part):
@@ -37,6 +44,8 @@ class Network(Part):
     idle_weights: tuple[str, ...] = ()
     # Prefixes of the weights that the resume state holds, but the finished model does not.
     training_only_weights: tuple[str, ...] = ()
+    # Why a graph that takes only ids could not give this network's outputs, if that is so.
+    graph_fault = ""
 
     def __init__(self, bert: BertModel, max_seq_length: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -61,6 +70,24 @@ class Network(Part):
         does not depend on replicas, accumulation or packing.
         """
         return {"loss": np.ones(len(examples), np.float32)}
+
+
+class WholeBatchNetwork(Network):
+    """Its loss compares the examples of a batch with each other, so it is no sum over shards."""
+
+    def placed(self, outputs: Tensors, batch: Batch) -> Tensors:
+        """All that the loss reads, in float32 tensors for the whole batch.
+
+        This shard's examples are at their places and the rest is zero, so shards add up.
+        """
+        raise NotImplementedError
+
+    def batch_loss(self, whole: Tensors) -> tf.Tensor:
+        """From the sum of `placed` over all shards."""
+        raise NotImplementedError
+
+    def weights_of(self, examples: Examples) -> dict[str, np.ndarray]:
+        return {}
 
 
 class MaskedLMHead(Part):
@@ -120,16 +147,32 @@ class TokenNetwork(Network):
         return {"loss": (examples.targets["tags"] != UNLABELLED).astype(np.float32)}
 
 
-def check_pooling(pooling: str | None) -> None:
-    require(
-        pooling in (None, *POOLINGS),
-        f"The model makes its vectors with {pooling}, which is not supported. "
-        "extract_features.py --pooling=mean gives vectors, but not the model's own.",
-    )
+class VectorStep(Part):
+    """What a sentence model does to its pooled vector: perhaps a dense layer, then a function."""
+
+    def __init__(self, function: str, kernel: np.ndarray | None, bias: np.ndarray | None) -> None:
+        super().__init__()
+        self.function = _VECTOR_ACTIVATIONS[function]
+        self.kernel = None if kernel is None else self.add_matrix("kernel", kernel.shape, 0)
+        self.bias = None if bias is None else self.add_vector("bias", len(bias))
+        for weight, value in ((self.kernel, kernel), (self.bias, bias)):
+            if weight is not None and value is not None:
+                weight.assign(value.astype(np.float32))
+
+    def parts(self) -> Mapping[str, Any]:
+        return {"kernel": self.kernel, "bias": self.bias}
+
+    def call(self, vectors: tf.Tensor) -> tf.Tensor:
+        vectors = vectors if self.kernel is None else tf.matmul(vectors, self.kernel)
+        return self.function(vectors if self.bias is None else vectors + self.bias)
 
 
 class SentenceVectors(Network):
-    """Output `vectors`: [B, layers * hidden], pooled over all tokens, `[CLS]` and `[SEP]` too."""
+    """Output `vectors`: [B, size], pooled over all tokens, `[CLS]` and `[SEP]` too.
+
+    `pooling` is a mode, or several joined by "+". `steps` are by the prefix of their weights.
+    A target `prompt_lengths`, [B], leaves that many first tokens out of the pooling.
+    """
 
     idle_weights = ("bert/pooler/",)
 
@@ -140,22 +183,46 @@ class SentenceVectors(Network):
         pooling: str | None = None,
         normalize: bool | None = None,
         layers: Sequence[int] = (-1,),
+        steps: Mapping[str, VectorStep] | None = None,
     ) -> None:
         super().__init__(bert, max_seq_length)
-        self.pooling, self.normalize = pooling or "mean", normalize
-        self.layer_indices = tuple(layers)
-        check_pooling(pooling)
+        self.modes, self.normalize = tuple((pooling or "mean").split("+")), normalize
+        self.layer_indices, self.steps = tuple(layers), dict(steps or {})
+        self.size = len(self.modes) * len(layers) * bert.config.hidden_size
+
+    def parts(self) -> Mapping[str, Any]:
+        return {"bert": self.bert, **self.steps}
 
     def call(self, batch: Batch, *, layout_type: LayoutType, seed: Seed = None) -> Tensors:
         layout = self.bert.lay_out(batch.tokens, layout_type)
-        outputs = self.bert.encode(layout, seed)
+        skipped = batch.targets.get("prompt_lengths")
+        if self.modes == ("cls",) and self.layer_indices == (-1,) and skipped is None:
+            first = self.bert.encode(layout, seed, only=layout.first_tokens())[-1]
+            return {"vectors": self._finished(tf.cast(first, tf.float32))}
+        return {"vectors": self.pool(layout, self.bert.encode(layout, seed), skipped)}
+
+    def pool(
+        self, layout: GridLayout, outputs: Sequence[tf.Tensor], skipped: tf.Tensor | None = None
+    ) -> tf.Tensor:
+        """Each block's output, [T, hidden], to the vectors."""
         hidden = tf.cast(tf.concat([outputs[i] for i in self.layer_indices], -1), tf.float32)
-        if self.pooling == "max":
-            vectors = tf.reduce_max(layout.per_sequence(hidden, tf.float32.min), axis=1)
-        else:
-            padded = layout.per_sequence(hidden)  # [B, S, size], with zeros past each end
-            ranks = tf.cast(tf.range(tf.shape(padded)[1]) + 1, tf.float32)[None]
-            lengths = tf.cast(tf.maximum(batch.tokens.lengths, 1), tf.float32)[:, None]
-            weights = _TOKEN_WEIGHTS[self.pooling](ranks, lengths)
-            vectors = tf.reduce_sum(padded * tf.cast(weights, tf.float32)[..., None], axis=1)
-        return {"vectors": tf.math.l2_normalize(vectors, -1) if self.normalize else vectors}
+        padded = layout.per_sequence(hidden)  # [B, S, size], with zeros past each end
+        ranks = tf.cast(tf.range(tf.shape(padded)[1]) + 1, tf.float32)[None]
+        last = tf.cast(tf.maximum(layout.tokens.lengths, 1), tf.float32)[:, None]
+        first = tf.ones_like(last)
+        if skipped is not None:
+            first = tf.minimum(tf.cast(skipped, tf.float32)[:, None] + 1, last)
+        is_pooled = (ranks >= first) & (ranks <= last)
+
+        def pooled(mode: str) -> tf.Tensor:
+            if mode == "max":
+                return tf.reduce_max(tf.where(is_pooled[..., None], padded, tf.float32.min), axis=1)
+            weights = tf.cast(_TOKEN_WEIGHTS[mode](ranks, first, last), tf.float32)
+            return tf.reduce_sum(padded * tf.where(is_pooled, weights, 0.0)[..., None], axis=1)
+
+        return self._finished(tf.concat([pooled(mode) for mode in self.modes], -1))
+
+    def _finished(self, vectors: tf.Tensor) -> tf.Tensor:
+        for step in self.steps.values():
+            vectors = step(vectors)
+        return tf.math.l2_normalize(vectors, -1) if self.normalize else vectors

@@ -18,7 +18,7 @@ from official_bert import optimization
 from official_bert.batching.examples import Examples, Stream
 from official_bert.batching.layouts import Batch, pack, stack
 from official_bert.errors import BertError, Interrupted, log
-from official_bert.modeling.heads import Network
+from official_bert.modeling.heads import Network, Tensors
 from official_bert.modeling.layers import fold_seed, named_weights
 from official_bert.process import on_stop_signals
 from official_bert.progress import Progress
@@ -135,16 +135,24 @@ class Trainer:
         return tf.nest.map_structure(lambda array: array[own], stacked) if width else stacked
 
     def _compute_gradients(
-        self, batch: Batch, seed: tf.Tensor, scale: tf.Tensor
+        self, batch: Batch, seed: tf.Tensor, scale: tf.Tensor, *cached: Any
     ) -> tuple[tf.Tensor, list[tf.Tensor]]:
         """Forward and backward, for one micro-batch. The gradients are of the scaled loss."""
         with tf.GradientTape() as tape:
             outputs = self.network(batch, layout_type=self.hardware.layout_type, seed=seed)
-            losses = self.network.losses_of(outputs, batch)
-            loss = tf.add_n([tf.reduce_sum(losses[n] * w) for n, w in batch.loss_weights.items()])
+            loss = self._loss(outputs, batch, *cached)
             scaled = loss * scale
         gradients = tape.gradient(scaled, self._variables, unconnected_gradients="zero")
         return loss, [tf.convert_to_tensor(gradient) for gradient in gradients]
+
+    def _loss(self, outputs: Tensors, batch: Batch, *cached: Any) -> tf.Tensor:
+        """This micro-batch's share of the step's loss."""
+        losses = self.network.losses_of(outputs, batch)
+        return tf.add_n([tf.reduce_sum(losses[n] * w) for n, w in batch.loss_weights.items()])
+
+    def _cache(self, batches: Batch, index: tf.Tensor) -> tuple[Any, ...]:
+        """What `_loss` needs to know of the step's other micro-batches."""
+        return ()
 
     def _seed(self, micro_step: Any) -> tf.Tensor:
         """For dropout. It differs with the run's seed, the step, the micro-step and the replica."""
@@ -155,13 +163,13 @@ class Trainer:
     def _scale(self) -> tf.Tensor:
         return tf.convert_to_tensor(self._loss_scale.scale if self._loss_scale else 1.0)
 
-    def _replica_step(self, batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
+    def _replica_step(self, batch: Batch, *cached: Any) -> tuple[tf.Tensor, tf.Tensor]:
         """Clip and step: `update` all-reduces the gradients, clips them, and gives their norm."""
-        loss, gradients = self._gradients(batch, self._seed(0), self._scale())
+        loss, gradients = self._gradients(batch, self._seed(0), self._scale(), *cached)
         return loss, self.optimizer.update(gradients, self._variables, self._scale())
 
-    def _accumulate(self, batch: Batch, micro_step: tf.Tensor) -> tf.Tensor:
-        loss, gradients = self._gradients(batch, self._seed(micro_step), self._scale())
+    def _accumulate(self, batch: Batch, micro_step: tf.Tensor, *cached: Any) -> tf.Tensor:
+        loss, gradients = self._gradients(batch, self._seed(micro_step), self._scale(), *cached)
         self._add(gradients)
         return loss
 
@@ -183,14 +191,15 @@ class Trainer:
     def _step(self, batches: Batch, index: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """One step on all replicas. Gives the loss, the gradient norm, and whether it diverged."""
         hardware, count = self.hardware, self.options.accumulation_steps
-        run = hardware.strategy.run
+        run, cached = hardware.strategy.run, self._cache(batches, index)
 
         def body(micro_step: tf.Tensor, loss: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             batch = hardware.distribute(batches, index * count + micro_step)
-            return micro_step + 1, loss + hardware.total(run(self._accumulate, (batch, micro_step)))
+            losses = run(self._accumulate, (batch, micro_step, *cached))
+            return micro_step + 1, loss + hardware.total(losses)
 
         if count == 1:
-            losses, norms = run(self._replica_step, (hardware.distribute(batches, index),))
+            losses, norms = run(self._replica_step, (hardware.distribute(batches, index), *cached))
             loss = hardware.total(losses)
         else:
             _, loss = tf.while_loop(lambda i, _: i < count, body, (0, 0.0), parallel_iterations=1)

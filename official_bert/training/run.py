@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from official_bert.checkpoints import sentence_model
 from official_bert.checkpoints.formats.bundle import Bundle
 from official_bert.errors import log, require
 from official_bert.io import text_files
 from official_bert.io.sources import HELD_OUT_FILE
 from official_bert.modeling import BertModel, lora
-from official_bert.modeling.heads import Network
+from official_bert.modeling.heads import Network, WholeBatchNetwork
 from official_bert.modeling.layers import named_weights
 from official_bert.process import seeded
 from official_bert.report import Report
@@ -24,6 +25,7 @@ from official_bert.training import loop, saved_outputs
 from official_bert.training.hardware import Hardware
 from official_bert.training.output_dir import OutputDir, RunRecord
 from official_bert.training.runtime import Evaluation
+from official_bert.training.whole_batch import WholeBatchTrainer
 
 if TYPE_CHECKING:
     from official_bert.tasks.base import Task
@@ -142,7 +144,11 @@ class Run:
         if earlier:
             folder.refuse_changes(earlier, record)
         stream = training_set.open()  # before `restore`, because it may initialize a new head
-        trainer = loop.Trainer(self.network, options, hardware)
+        spans_batch = isinstance(self.network, WholeBatchNetwork)
+        trainer = (WholeBatchTrainer if spans_batch else loop.Trainer)(
+            self.network, options, hardware
+        )
+        self._carried = self._sentence_weights()
         with folder.lock() if hardware.is_chief else contextlib.nullcontext():
             record = record if fresh else folder.restore(trainer.state(), record)
             require(
@@ -157,6 +163,8 @@ class Run:
             if not finished:
                 if not trainer.step:
                     self.task.before_first_step(self, record.history)
+                else:
+                    getattr(self.task, "before_resuming", id)(self)
                 save = functools.partial(self._save, trainer, record)
                 log_dir = folder.path if hardware.is_chief else None
                 loop.train(trainer, stream, save, record.history, log_dir, self.evaluation)
@@ -167,9 +175,9 @@ class Run:
                 # It may have been killed between saving the state and saving the weights.
                 whole = not folder.states() or folder.has_weights()
                 if not (hardware.workers_agree(int(whole)) and whole):
-                    weights = self._model_weights(record) | self._calibrated(record)
+                    calibrated = self._calibrated(record)
                     if hardware.is_chief and folder.step == trainer.step:
-                        folder.save_weights(weights, folder.step)
+                        self._save_weights(record, calibrated, folder.step)
             saved = Bundle(folder.prefix(folder.step))
             if folder.step != trainer.step or record.settings.get(_CALIBRATES):
                 hardware.wait_for_workers()
@@ -181,9 +189,18 @@ class Run:
         log.info(f"The model is in {folder.path}.")
 
     def _model_weights(self, record: RunRecord) -> dict[str, Any]:
-        """Those that the model folder gets."""
+        """Those of the network that the model folder gets."""
         unset = record.settings.get(_UNSET_WEIGHTS) or ()
         return {n: w for n, w in lora.merged_weights(self.network).items() if n not in unset}
+
+    def _sentence_weights(self) -> dict[str, np.ndarray]:
+        """A sentence model's Dense modules. Another task keeps them, so that `embed` works."""
+        weights, own = self.model.weights, named_weights(self.network)
+        names = (n for n in self.model.shapes if n.startswith(sentence_model.WEIGHTS_PREFIX))
+        return {name: weights.read(name) for name in names if weights and name not in own}
+
+    def _save_weights(self, record: RunRecord, calibrated: dict[str, Any], step: int) -> None:
+        self.folder.save_weights(self._carried | self._model_weights(record) | calibrated, step)
 
     def _calibrated(self, record: RunRecord) -> dict[str, Any]:
         """Every worker must call this, since it may predict."""
@@ -200,10 +217,10 @@ class Run:
         if not self.hardware.is_chief:
             return
         if best == step:  # first, because the state will say that these weights are stored
-            self.folder.save_weights(self._model_weights(record) | calibrated, step)
+            self._save_weights(record, calibrated, step)
         self.folder.save_state(trainer.state(), step, record)
         if best is None:
-            self.folder.save_weights(self._model_weights(record) | calibrated, step)
+            self._save_weights(record, calibrated, step)
 
     def _options(self, examples: int) -> loop.TrainingOptions:
         settings = self.settings

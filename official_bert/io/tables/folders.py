@@ -21,15 +21,17 @@ class _Folder(Table):
         return os.path.join(self.path, self.names[row.line - 1])
 
 
-def _visible(path: str) -> list[str]:
+def visible_names(path: str) -> list[str]:
     return [n for n in files.list_dir(path) if n[0] != "." and n.lower() not in _OF_THE_SYSTEM]
 
 
 def text_names(path: str) -> list[str]:
     """Such as `good/1.txt`. A file beside the labels' folders, such as a README, is no text."""
-    names = _visible(path)
+    names = visible_names(path)
     labels = [name for name in names if files.is_dir(os.path.join(path, name))]
-    inside = [f"{label}/{name}" for label in labels for name in _visible(os.path.join(path, label))]
+    inside = [
+        f"{label}/{name}" for label in labels for name in visible_names(os.path.join(path, label))
+    ]
     return inside if labels else names
 
 

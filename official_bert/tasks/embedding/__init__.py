@@ -1,1 +1,1 @@
-"""Sentence vectors and hidden states, from an encoder with no head."""
+"""Sentence vectors: making them, and training an encoder to make better ones."""

@@ -12,12 +12,13 @@ import tensorflow as tf
 
 from official_bert.batching.examples import Examples
 from official_bert.batching.layouts import Batch, LayoutType
-from official_bert.batching.windows import encode_texts, report_truncation
+from official_bert.batching.windows import report_truncation
+from official_bert.checkpoints import sentence_model
 from official_bert.checkpoints.source import Overrides, open_model
 from official_bert.errors import log, require
 from official_bert.io import files, text_files
 from official_bert.modeling import BertModel
-from official_bert.modeling.heads import Network, SentenceVectors, Tensors
+from official_bert.modeling.heads import Network, Tensors
 from official_bert.modeling.layers import Seed
 from official_bert.progress import Progress
 from official_bert.tasks.base import load_network
@@ -96,6 +97,12 @@ def extract_features(settings: FeatureSettings) -> None:
         length = settings.given("max_seq_length", own_length)
         chosen_layers = settings.given("layers", "-1")
     model.check_input(length)
+    if pools:  # another pooling than the model's own leaves out its later steps too
+        model = model.with_metadata(
+            pooling=pooling, normalize=settings.given("normalize", own.normalize)
+        )
+        sentence_model.check(model.metadata, model.shapes)
+    prompt = sentence_model.prompt_of(own, settings.prompt_name) if pools else ""
     if pools and pooling == "cls":
         model.require_both_directions("--pooling=cls", "Use --pooling=mean.")
     layers, depth = [int(layer) for layer in chosen_layers.split(",")], config.num_hidden_layers
@@ -113,8 +120,7 @@ def extract_features(settings: FeatureSettings) -> None:
     def build(encoder: BertModel) -> Network:
         if not pools:
             return HiddenStates(encoder, length, layers)
-        normalize = settings.given("normalize", own.normalize)
-        return SentenceVectors(encoder, length, pooling, normalize, layers)
+        return sentence_model.network(encoder, length, model, layers)
 
     with hardware.scope():
         network = load_network(model, build)
@@ -125,7 +131,9 @@ def extract_features(settings: FeatureSettings) -> None:
         size = _POOLED_LINES_PER_CHUNK if pools else _LINES_PER_CHUNK
         with Progress("Extracting", total, "texts") as progress:
             while chunk := list(itertools.islice(unread, size)):
-                examples, shortened = encode_texts(tokenizer, chunk, length)
+                examples, shortened = sentence_model.encode_pairs(
+                    tokenizer, chunk, length, own, prompt
+                )
                 model.check_input(length, text_pair=bool(examples.segment_ids.any()))
                 yield examples, predictor.predict(examples, progress.update)
                 done, truncated = done + len(chunk), truncated + shortened
@@ -141,7 +149,7 @@ def extract_features(settings: FeatureSettings) -> None:
 
     output_file = settings.output_file if hardware.is_chief else os.devnull
     if pools:
-        size = len(layers) * config.hidden_size
+        size = network.size
         if own.truncate_dim and pooling == own.pooling and layers in ([-1], [depth - 1]):
             size = min(size, own.truncate_dim)  # it holds only for the model's own kind of vector
         write_vectors(output_file, (outputs["vectors"][:, :size] for _, outputs in chunks()), size)
