@@ -90,7 +90,7 @@ def test_an_archive_writes_only_its_own_files_and_only_for_a_while(tmp_path, unp
     members = [(link, b""), *((tarfile.TarInfo(name), b"x") for name in names)]
     found = open_model(archive_with(tmp_path / "model.tar.gz", *members))
     assert_is_mini_bert(found)
-    assert not list(tmp_path.rglob("victim")) and not list(tmp_path.rglob("saved_model.pb"))
+    assert not list(tmp_path.rglob("victim"))
     del found
     gc.collect()
     assert not list(unpacking_place.iterdir())

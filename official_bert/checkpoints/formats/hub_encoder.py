@@ -1,6 +1,6 @@
-"""Reads a Hub encoder that `export_model.py` wrote, from a folder, a `.tar.gz` or the web.
+"""Finds a Hub encoder in a folder, a `.tar.gz` or the web, and reads those of `export_model.py`.
 
-Only its variables and assets are unpacked. Its graph is never opened, let alone run.
+No graph is ever run. `model_garden.py` reads Google's encoders.
 """
 
 import functools
@@ -23,21 +23,25 @@ from google.protobuf.message import DecodeError
 
 from official_bert import tf_private
 from official_bert.checkpoints.formats.bundle import Bundle
-from official_bert.errors import BertError, require
+from official_bert.errors import BertError
 from official_bert.io import files
 
 # The attribute of the encoder that holds every weight under its 2018 name.
 NAMED_WEIGHTS = "weights_by_2018_name"
+GRAPH_FILES = ("saved_model.pb", "keras_metadata.pb")
 
 MAX_UNPACKED_BYTES = 8 << 30
 MAX_ASSET_BYTES = 64 << 20
+MAX_GRAPH_BYTES = 256 << 20
 MAX_ENTRIES = 1000
 
 _MAX_HEADER_BYTES = 4 << 20
 _TIMEOUT_SECONDS = 60
 _WEB = ("http://", "https://")
 _WANTED = re.compile(
-    r"(\./)?(variables/variables\.(index|data-\d{5}-of-\d{5})|assets/\w[\w.-]{0,99})", re.ASCII
+    r"(\./)?(variables/variables\.(index|data-\d{5}-of-\d{5})|assets/\w[\w.-]{0,99}"
+    r"|saved_model\.pb|keras_metadata\.pb)",
+    re.ASCII,
 )
 
 
@@ -45,15 +49,15 @@ class HubWeights:
     """The variables of the encoder in `folder`. Its config and vocabulary are in `assets`."""
 
     def __init__(self, folder: str, path: str) -> None:
-        self.path = path
+        self.path, self.folder = path, folder
         self.assets = os.path.join(folder, "assets")
-        self._bundle = Bundle(os.path.join(folder, "variables", "variables"))
+        self.bundle = Bundle(os.path.join(folder, "variables", "variables"))
 
     @functools.cached_property
     def _keys(self) -> dict[str, str]:
-        """The checkpoint's key for each 2018 name."""
+        """The checkpoint's key for each 2018 name. Others' SavedModels have none."""
         try:
-            serialized = self._bundle.read(tf_private.OBJECT_GRAPH_KEY)
+            serialized = self.bundle.read(tf_private.OBJECT_GRAPH_KEY)
             nodes = tf_private.parse_object_graph(serialized.tobytes()).nodes  # item() drops zeros
             (holder,) = (c.node_id for c in nodes[0].children if c.local_name == NAMED_WEIGHTS)
             keys = {
@@ -63,36 +67,31 @@ class HubWeights:
         except BertError:
             raise BertError(f"{self.path}: its variables are missing or damaged.") from None
         except (DecodeError, IndexError, TypeError, ValueError):
-            raise BertError(
-                f"{self.path} is a SavedModel, but not an encoder from export_model.py "
-                "--format=hub. Name such an encoder, or the model that it was made from."
-            ) from None
-        return {name: key for name, key in keys.items() if key in self._bundle.shapes}
+            return {}
+        return {name: key for name, key in keys.items() if key in self.bundle.shapes}
 
     @property
     def shapes(self) -> Mapping[str, tuple[int, ...]]:
-        return {name: self._bundle.shapes[key] for name, key in self._keys.items()}
+        return {name: self.bundle.shapes[key] for name, key in self._keys.items()}
 
     def read(self, name: str) -> np.ndarray:
-        return self._bundle.read(self._keys[name])
+        return self.bundle.read(self._keys[name])
 
     def fingerprint(self) -> str:
-        return self._bundle.fingerprint()
+        return self.bundle.fingerprint()
 
 
 def find_encoder(name: str) -> HubWeights | None:
     """None unless `name` is a SavedModel's folder, an archive or a web address."""
     if name.startswith(_WEB) or (name.endswith((".tar.gz", ".tgz")) and not files.is_dir(name)):
-        # The folder lasts as long as the weights do.
+        # The folder lasts as long as the variables can be read.
         weights = HubWeights(folder := tempfile.mkdtemp(prefix="official_bert-"), name)
-        weakref.finalize(weights, shutil.rmtree, folder, ignore_errors=True)
+        weakref.finalize(weights.bundle, shutil.rmtree, folder, ignore_errors=True)
         _unpack(name, folder)
-    elif files.is_dir(name) and files.exists(os.path.join(name, "saved_model.pb")):
-        weights = HubWeights(name, name)
-    else:
-        return None
-    require(weights.shapes, f"{name} holds no weights. Export it again.")
-    return weights
+        return weights
+    if files.is_dir(name) and files.exists(os.path.join(name, GRAPH_FILES[0])):
+        return HubWeights(name, name)
+    return None
 
 
 def _open(name: str) -> IO[bytes]:
