@@ -1,0 +1,1 @@
+"""HTTP over a loaded model. Nothing here imports TensorFlow: only a model that needs it does."""

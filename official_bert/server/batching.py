@@ -1,0 +1,162 @@
+"""Joins the rows of waiting requests into batches of a bounded number of tokens.
+
+No row waits for company: a batch is whatever arrived while the workers were busy.
+"""
+
+import contextlib
+import dataclasses
+import queue
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, InvalidStateError
+from typing import Any, NamedTuple
+
+Row = dict[str, Any]
+# From rows to an answer for each. Rows share a call only if their requests name an equal function.
+Method = Callable[[list[Row]], Sequence[Any]]
+
+_WORKERS = 2  # one tokenizes and decodes while the other's batch is in the model
+
+
+class QueueFull(Exception):
+    pass
+
+
+class Answered(NamedTuple):
+    """Each has an entry for each row, in the request's order."""
+
+    answers: list[Any]
+    tokens: list[int]
+
+
+@dataclasses.dataclass(eq=False)
+class _Request:
+    method: Method
+    rows: list[Row]
+    waiting: list[int]  # the rows that no batch has taken. The last is next
+    result: Answered
+    unanswered: int
+    future: Future[Answered] = dataclasses.field(default_factory=Future)
+
+
+class _Part(NamedTuple):
+    """The rows of one request that are in one batch."""
+
+    request: _Request
+    indices: list[int]
+
+
+def _size(row: Row) -> int:
+    return sum(len(value) for value in row.values() if isinstance(value, str | list))
+
+
+class Batcher:
+    """`count_tokens` measures a row. `on_batch` is told each batch's rows and tokens."""
+
+    def __init__(
+        self,
+        count_tokens: Callable[[Row], int],
+        max_batch_tokens: int,
+        max_queued_rows: int,
+        on_batch: Callable[[int, int], None] = lambda rows, tokens: None,
+    ) -> None:
+        self._count_tokens, self._on_batch = count_tokens, on_batch
+        self._max_batch_tokens, self._max_queued_rows = max_batch_tokens, max_queued_rows
+        self.queued_rows = 0  # of the requests that have no answer yet
+        self._queue: queue.SimpleQueue[_Request | None] = queue.SimpleQueue()  # None stops a worker
+        self._counting, self._taking = threading.Lock(), threading.Lock()
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        workers = [threading.Thread(target=self._work, daemon=True) for _ in range(_WORKERS)]
+        for worker in workers:
+            worker.start()
+        try:
+            yield
+        finally:
+            self._queue.put(None)
+            for worker in workers:
+                worker.join()
+
+    def submit(self, method: Method, rows: list[Row]) -> Future[Answered]:
+        """Cancelling the future drops the rows that still wait."""
+        count = len(rows)
+        # Rows of like length go together, in case they need several batches.
+        order = sorted(range(count), key=lambda index: _size(rows[index]))
+        request = _Request(method, rows, order, Answered([None] * count, [0] * count), count)
+        with self._counting:
+            if self.queued_rows + count > self._max_queued_rows:
+                raise QueueFull
+            self.queued_rows += count
+        request.future.add_done_callback(lambda _: self._release(count))
+        if rows:
+            self._queue.put(request)
+        else:
+            request.future.set_result(request.result)
+        return request.future
+
+    def _release(self, count: int) -> None:
+        with self._counting:
+            self.queued_rows -= count
+
+    def _work(self) -> None:
+        while True:
+            with self._taking:  # or idle workers would split one batch between them
+                if (batch := self._take_batch()) is None:
+                    return
+            by_method: dict[Method, list[_Part]] = {}
+            for part in batch:
+                by_method.setdefault(part.request.method, []).append(part)
+            for parts in by_method.values():
+                self._answer(parts)
+
+    def _take_batch(self) -> list[_Part] | None:
+        """A request that does not fit goes to the back, so a large one holds up no small one."""
+        batch: list[_Part] = []
+        tokens = 0
+        while not batch or (tokens < self._max_batch_tokens and not self._queue.empty()):
+            if (request := self._queue.get()) is None:
+                self._queue.put(None)
+                return batch or None
+            if request.future.done():  # cancelled, or another of its parts has failed
+                continue
+            part = _Part(request, [])
+            try:
+                while request.waiting and tokens < self._max_batch_tokens:
+                    part.indices.append(index := request.waiting.pop())
+                    request.result.tokens[index] = self._count_tokens(request.rows[index])
+                    tokens += request.result.tokens[index]
+            except Exception as error:
+                _settle(request.future.set_exception, error)
+                continue
+            batch.append(part)
+            if request.waiting:
+                self._queue.put(request)
+        self._on_batch(sum(len(part.indices) for part in batch), tokens)
+        return batch
+
+    def _answer(self, parts: list[_Part]) -> None:
+        """A call that fails is halved, until the request at fault stands alone."""
+        places = [(request, index) for request, indices in parts for index in indices]
+        try:
+            answers = parts[0].request.method([request.rows[index] for request, index in places])
+            for (request, index), answer in zip(places, answers, strict=True):
+                request.result.answers[index] = answer
+        except Exception as error:
+            if len(parts) == 1:
+                _settle(parts[0].request.future.set_exception, error)
+            else:
+                self._answer(parts[: len(parts) // 2])
+                self._answer(parts[len(parts) // 2 :])
+            return
+        for request, indices in parts:
+            with self._counting:
+                request.unanswered -= len(indices)
+                is_whole = not request.unanswered
+            if is_whole:
+                _settle(request.future.set_result, request.result)
+
+
+def _settle(setter: Callable[[Any], None], value: Any) -> None:
+    with contextlib.suppress(InvalidStateError):  # the request was cancelled or failed meanwhile
+        setter(value)

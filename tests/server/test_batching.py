@@ -1,0 +1,90 @@
+import random
+
+import pytest
+
+from official_bert.server.batching import Batcher, QueueFull
+
+
+def rows(*texts):
+    return [{"text": text} for text in texts]
+
+
+class Recorder:
+    """A token is a character. Requests that come before `running` all wait together."""
+
+    def __init__(self, max_batch_tokens=100, max_queued_rows=10_000):
+        self.calls = []
+        self.batcher = Batcher(lambda row: len(row["text"]), max_batch_tokens, max_queued_rows)
+
+    def upper(self, rows):
+        self.calls.append(texts := [row["text"] for row in rows])
+        if "bad" in texts:
+            raise ValueError("bad")
+        return [text.upper() for text in texts]
+
+    def submit(self, *texts):
+        return self.batcher.submit(self.upper, rows(*texts))
+
+    def drain(self, futures):
+        with self.batcher.running():
+            return [future.exception(30) or future.result().answers for future in futures]
+
+
+def test_waiting_requests_are_joined_up_to_the_tokens():
+    recorder = Recorder(max_batch_tokens=6)
+    futures = [recorder.submit(text) for text in ("a", "bb", "ccc", "dddddddd", "e", "f")]
+    assert recorder.drain(futures) == [["A"], ["BB"], ["CCC"], ["DDDDDDDD"], ["E"], ["F"]]
+    assert sorted(recorder.calls) == [["a", "bb", "ccc"], ["dddddddd"], ["e", "f"]]
+
+
+def test_a_large_request_holds_up_no_small_one():
+    recorder = Recorder(max_batch_tokens=4)
+    recorder.drain([recorder.submit(*["aa"] * 100), recorder.submit("b")])
+    assert ["b", "aa", "aa"] in recorder.calls
+
+
+def test_requests_for_other_methods_are_not_mixed():
+    recorder = Recorder()
+    lengths = recorder.batcher.submit(lambda rows: [len(row["text"]) for row in rows], rows("bb"))
+    futures = [recorder.submit("a"), lengths, recorder.submit("c")]
+    assert recorder.drain(futures) == [["A"], [2], ["C"]]
+
+
+def test_a_bad_request_fails_alone_and_no_answer_is_swapped():
+    generator, recorder = random.Random(0), Recorder()
+    requests = [
+        [
+            "bad"
+            if generator.random() < 0.01
+            else f"r{number}x{row}" + "y" * generator.randrange(9)
+            for row in range(generator.choice([0, 1, 1, 1, 3, 40]))
+        ]
+        for number in range(400)
+    ]
+    results = recorder.drain([recorder.submit(*texts) for texts in requests])
+    assert 10 < sum("bad" in texts for texts in requests) < 100
+    for texts, result in zip(requests, results, strict=True):
+        if "bad" in texts:
+            assert isinstance(result, ValueError)
+        else:
+            assert result == [text.upper() for text in texts]
+    assert recorder.batcher.queued_rows == 0
+
+
+def test_a_row_that_cannot_be_measured_or_gets_no_answer_fails_alone():
+    recorder = Recorder()
+    silent = recorder.batcher.submit(lambda rows: [], rows("a"))
+    unmeasured, unanswered, good = recorder.drain(
+        [recorder.submit(1), silent, recorder.submit("b")]
+    )
+    assert (type(unmeasured), type(unanswered), good) == (TypeError, ValueError, ["B"])
+
+
+def test_a_cancelled_request_leaves_the_queue():
+    recorder = Recorder(max_queued_rows=3)
+    first = recorder.submit("a", "b")
+    with pytest.raises(QueueFull):
+        recorder.submit("c", "d")
+    first.cancel()
+    assert recorder.drain([recorder.submit("c", "d")]) == [["C", "D"]]
+    assert [sorted(call) for call in recorder.calls] == [["c", "d"]]
