@@ -132,9 +132,9 @@ def routes(service: Service) -> APIRouter:
         given = [one.get("text") if type(one) is dict else one for one in body.documents]
         texts = _texts(given, "documents")
         if service.model.task == "embedding":
-            query = await service.answer(request, embedding("query"), [{"text": body.query}])
+            query = await service.answer(request, embedding(None), [{"text": body.query}])
             rows = [{"text": text} for text in texts]
-            documents = await service.answer(request, embedding("document"), rows)
+            documents = await service.answer(request, embedding(None), rows)
             vectors = _unit(np.array([*query.answers, *documents.answers]))
             scores = (vectors[1:] @ vectors[0]).tolist()
         else:

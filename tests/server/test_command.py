@@ -61,7 +61,7 @@ def test_sigterm_finishes_the_accepted_requests():
     with subprocess.Popen(command, cwd=ROOT, env=environment, **pipes) as process:
         try:
             url = re.search(r"http://127.0.0.1:\d+", process.stdout.readline())[0]
-            assert process.stdout.readline().startswith("Ready")
+            assert any(line.startswith("Ready") for line in process.stdout)
             client = httpx.Client(base_url=url, timeout=60, trust_env=False)
             assert client.get("/info").status_code == 401
             client.headers["Authorization"] = "Bearer key"

@@ -12,14 +12,14 @@ from tests import family_support
 from tests.export_support.session_loader import Session
 from tests.server.support import PREDICT, Shouter, loaded, predict, refusal, serving
 
-LONG = "The dog ran to the park. A cat sat at home. We ate fish in Paris. " * 3
-TEXTS = ["the cat sat in the park.", "", LONG, "😀 Paris, café and a dog"]
-CHOICES = [["a dog", "a cat", "fish"], ["", "park", "home"], ["cat", "", ""], ["the", "a", ""]]
+LONG = "The dog sees the fox in Rome. The cat hides. The hen likes salt in New York. " * 3
+TEXTS = ["the cat finds bread in lima.", "", LONG, "😀 Óslo, boats and a dog"]
+CHOICES = [["a dog", "a cat", "hen"], ["", "boat", "rain"], ["cat", "", ""], ["the", "a", ""]]
 INPUTS = {
-    "classification": {"text": TEXTS, "text_b": ["a dog", "fish", "", LONG]},
+    "classification": {"text": TEXTS, "text_b": ["a dog", "hen", "", LONG]},
     "multi_label": {"text": TEXTS},
     "regression": {"text": TEXTS},
-    "question_answering": {"question": ["who sat?", "", "where?", "dog"], "context": TEXTS},
+    "question_answering": {"question": ["who finds?", "", "who hides?", "dog"], "context": TEXTS},
     "tagging": {"text": TEXTS},
     "multiple_choice": {"context": TEXTS, "choices": CHOICES},
     "summarization": {"text": TEXTS},
@@ -30,7 +30,7 @@ INPUTS = {
 def ids_for(model, per_choice=False):
     lengths = np.array([[5, 9, 0], [3, 4, 7]] if per_choice else [5, 9, 2])[..., None]
     positions = np.arange(9)
-    ids = np.random.default_rng(0).integers(5, 25, (*lengths.shape[:-1], 9))
+    ids = np.random.default_rng(0).integers(5, 15, (*lengths.shape[:-1], 9))
     ids[..., 0], mask = model.tokenizer.cls_id, positions < lengths
     arrays = ids * mask, mask, mask & (positions > 3)
     return {name: array.astype(int).tolist() for name, array in zip(ID_INPUTS, arrays, strict=True)}
@@ -66,6 +66,7 @@ def test_a_client_gets_what_the_export_gives(task, served, tmp_path):
     for name in names:
         columns = ids_for(model, task == "multiple_choice") if name == "ids" else INPUTS[task]
         expected = session(name, **columns)
+        assert all(tensor.astype(bool).any() for tensor in expected.values())
         assert_same(predict(client, signature_name=name, inputs=columns), expected)
 
         rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
