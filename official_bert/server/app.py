@@ -3,9 +3,11 @@
 import hmac
 import pathlib
 import time
+import traceback
+from typing import Any
 
 import prometheus_client
-from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
@@ -15,7 +17,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 import official_bert
-from official_bert.errors import BertError, explain
+from official_bert.errors import BertError, explain, log
 from official_bert.server import retrieval, signatures, tf_serving
 from official_bert.server.service import Service, json_response
 
@@ -42,14 +44,21 @@ async def _on_error(request: Request, error: Exception) -> Response:
         return Response(status_code=_HUNG_UP)
     if isinstance(error, BertError):
         return _error(request.scope, 400, str(error))
+    log.error("".join(traceback.format_exception(error)).rstrip())
     return _error(request.scope, 500, explain(error) or "The server failed. Its log has the cause.")
 
 
 class _Gate:
-    """Checks the key before any body is read, and counts each request."""
+    """Checks the key before any body is read, and counts each request.
 
-    def __init__(self, app: ASGIApp, service: Service, api_key: str | None) -> None:
-        self._app, self._service = app, service
+    It calls the routes in `direct` itself. They read their own bodies, and the way to them through
+    FastAPI's layers would double the server's work for a request.
+    """
+
+    def __init__(
+        self, app: ASGIApp, direct: dict[str, Any], service: Service, api_key: str | None
+    ) -> None:
+        self._app, self._direct, self._service = app, direct, service
         self._key = api_key.encode() if api_key else None
 
     def _admits(self, scope: Scope) -> bool:
@@ -59,18 +68,29 @@ class _Gate:
         is_right = hmac.compare_digest(key.strip().encode("latin-1"), self._key)
         return is_right and scheme.lower() == "bearer"
 
+    async def _app_for(self, scope: Scope, receive: Receive) -> ASGIApp:
+        if not self._admits(scope):
+            message = 'The API key is missing or wrong. Send "Authorization: Bearer KEY".'
+            return _error(scope, 401, message, {"WWW-Authenticate": "Bearer"})
+        if scope["method"] != "POST" or scope["path"] not in self._direct:
+            return self._app
+        scope["route"] = route = self._direct[scope["path"]]
+        request = Request(scope, receive)
+        try:
+            return await route.endpoint(request)
+        except Exception as error:
+            return await _on_error(request, error)
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        started, status, app = time.perf_counter(), 500, self._app
+        started, status = time.perf_counter(), 500
 
         async def noting_status(message: Message) -> None:
             nonlocal status
             status = message.get("status", status)
             await send(message)
 
-        if not self._admits(scope):
-            message = 'The API key is missing or wrong. Send "Authorization: Bearer KEY".'
-            app = _error(scope, 401, message, {"WWW-Authenticate": "Bearer"})
         try:
+            app = await self._app_for(scope, receive)
             await app(scope, receive, noting_status)
         finally:
             self._service.release(scope)
@@ -124,24 +144,24 @@ def _own_routes(service: Service) -> APIRouter:
     return router
 
 
-def create_app(service: Service, api_key: str | None = None) -> FastAPI:
+def create_app(service: Service, api_key: str | None = None) -> ASGIApp:
     app = FastAPIOffline(
         title="official_bert",
         version=official_bert.__version__,
         redoc_url=None,
         static_url=f"{_STATIC}docs",
         swagger_ui_parameters={"validatorUrl": None},
-        exception_handlers=dict.fromkeys(
-            (HTTPException, ClientDisconnect, BertError, Exception), _on_error
-        ),
+        exception_handlers=dict.fromkeys((HTTPException, BertError), _on_error),
     )
-    for routes in (tf_serving.routes, retrieval.routes, _own_routes):
-        app.include_router(routes(service))
+    routers = [routes(service) for routes in (tf_serving.routes, retrieval.routes, _own_routes)]
+    for router in routers:
+        app.include_router(router)
     app.mount(f"{_STATIC}page", StaticFiles(directory=_PAGE))
-    app.add_middleware(_Gate, service=service, api_key=api_key)
     if api_key:  # the docs page then has a field for it
         schema = app.openapi()
         scheme = {"key": {"type": "http", "scheme": "bearer"}}
         schema.setdefault("components", {})["securitySchemes"] = scheme
         schema["security"] = [{"key": []}]
-    return app
+    every: list[Any] = [route for router in routers for route in router.routes]
+    posts = {route.path: route for route in every if route.methods == {"POST"}}
+    return _Gate(app, posts, service, api_key)

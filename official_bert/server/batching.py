@@ -1,12 +1,14 @@
 """Joins the rows of waiting requests into batches of a bounded number of tokens.
 
-No row waits for company: a batch is whatever arrived while the workers were busy.
+Two batches run at once, and are fastest when they are of like size. So each takes half of the open
+requests, and waits a moment for them if it must. A lone client's half is itself: it never waits.
 """
 
 import contextlib
 import dataclasses
 import queue
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, InvalidStateError
 from typing import Any, NamedTuple
@@ -15,7 +17,9 @@ Row = dict[str, Any]
 # From rows to an answer for each. Rows share a call only if their requests name an equal function.
 Method = Callable[[list[Row]], Sequence[Any]]
 
-_WORKERS = 2  # one tokenizes and decodes while the other's batch is in the model
+_WORKERS = 2  # each fills the other's idle moments
+# A batch waits for this share of the last one's time, and for this many seconds at most.
+_WAIT_SHARE, _LONGEST_WAIT = 0.15, 0.02
 
 
 class QueueFull(Exception):
@@ -62,7 +66,8 @@ class Batcher:
     ) -> None:
         self._count_tokens, self._on_batch = count_tokens, on_batch
         self._max_batch_tokens, self._max_queued_rows = max_batch_tokens, max_queued_rows
-        self.queued_rows = 0  # of the requests that have no answer yet
+        self._open_requests = self.queued_rows = 0  # those that have no answer yet
+        self._clients, self._wait = 0, 0.0  # as of the end of the last batch
         self._queue: queue.SimpleQueue[_Request | None] = queue.SimpleQueue()  # None stops a worker
         self._counting, self._taking = threading.Lock(), threading.Lock()
 
@@ -88,6 +93,7 @@ class Batcher:
             if self.queued_rows + count > self._max_queued_rows:
                 raise QueueFull
             self.queued_rows += count
+            self._open_requests += 1
         request.future.add_done_callback(lambda _: self._release(count))
         if rows:
             self._queue.put(request)
@@ -98,6 +104,7 @@ class Batcher:
     def _release(self, count: int) -> None:
         with self._counting:
             self.queued_rows -= count
+            self._open_requests -= 1
 
     def _work(self) -> None:
         while True:
@@ -110,12 +117,22 @@ class Batcher:
             for parts in by_method.values():
                 self._answer(parts)
 
+    def _share(self) -> float:
+        """In requests. Clients that were just answered are likely to be back."""
+        return max(self._clients, self._open_requests) / _WORKERS
+
     def _take_batch(self) -> list[_Part] | None:
         """A request that does not fit goes to the back, so a large one holds up no small one."""
         batch: list[_Part] = []
-        tokens = 0
-        while not batch or (tokens < self._max_batch_tokens and not self._queue.empty()):
-            if (request := self._queue.get()) is None:
+        tokens, deadline = 0, 0.0
+        while not batch or (tokens < self._max_batch_tokens and len(batch) < self._share()):
+            try:
+                wait = max(0, deadline - time.monotonic()) if batch else None
+                request = self._queue.get(timeout=wait)
+            except queue.Empty:
+                break
+            deadline = deadline or time.monotonic() + self._wait
+            if request is None:
                 self._queue.put(None)
                 return batch or None
             if request.future.done():  # cancelled, or another of its parts has failed
@@ -138,6 +155,7 @@ class Batcher:
     def _answer(self, parts: list[_Part]) -> None:
         """A call that fails is halved, until the request at fault stands alone."""
         places = [(request, index) for request, indices in parts for index in indices]
+        started = time.monotonic()
         try:
             answers = parts[0].request.method([request.rows[index] for request, index in places])
             for (request, index), answer in zip(places, answers, strict=True):
@@ -149,6 +167,8 @@ class Batcher:
                 self._answer(parts[: len(parts) // 2])
                 self._answer(parts[len(parts) // 2 :])
             return
+        self._clients = self._open_requests
+        self._wait = min(_WAIT_SHARE * (time.monotonic() - started), _LONGEST_WAIT)
         for request, indices in parts:
             with self._counting:
                 request.unanswered -= len(indices)

@@ -31,23 +31,29 @@ class Recorder:
 
 
 def test_waiting_requests_are_joined_up_to_the_tokens():
-    recorder = Recorder(max_batch_tokens=6)
-    futures = [recorder.submit(text) for text in ("a", "bb", "ccc", "dddddddd", "e", "f")]
-    assert recorder.drain(futures) == [["A"], ["BB"], ["CCC"], ["DDDDDDDD"], ["E"], ["F"]]
-    assert sorted(recorder.calls) == [["a", "bb", "ccc"], ["dddddddd"], ["e", "f"]]
+    recorder, texts = Recorder(max_batch_tokens=6), ["a", "bb", "ccc", "dddddddd", *"e" * 20]
+    assert recorder.drain(list(map(recorder.submit, texts))) == [[text.upper()] for text in texts]
+    assert sorted(recorder.calls)[:2] == [["a", "bb", "ccc"], ["dddddddd"]]
+    assert max(map(len, recorder.calls)) == 6
+
+
+def test_two_workers_share_the_requests():
+    recorder = Recorder()
+    recorder.drain([recorder.submit("a") for _ in range(10)])
+    assert list(map(len, recorder.calls)) == [5, 5]
 
 
 def test_a_large_request_holds_up_no_small_one():
     recorder = Recorder(max_batch_tokens=4)
     recorder.drain([recorder.submit(*["aa"] * 100), recorder.submit("b")])
-    assert ["b", "aa", "aa"] in recorder.calls
+    assert ["b"] in recorder.calls[:3]
 
 
 def test_requests_for_other_methods_are_not_mixed():
     recorder = Recorder()
     lengths = recorder.batcher.submit(lambda rows: [len(row["text"]) for row in rows], rows("bb"))
-    futures = [recorder.submit("a"), lengths, recorder.submit("c")]
-    assert recorder.drain(futures) == [["A"], [2], ["C"]]
+    futures = [lengths, *map(recorder.submit, "abc")]
+    assert recorder.drain(futures) == [[2], ["A"], ["B"], ["C"]]
 
 
 def test_a_bad_request_fails_alone_and_no_answer_is_swapped():
