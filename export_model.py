@@ -8,6 +8,7 @@ Formats:
   huggingface  a folder that transformers loads, head included
   tf1          the files of a 2018 zip
   litert       export_dir/model.tflite, for phones and small devices
+  onnx         export_dir/model.onnx, for ONNX Runtime. official_bert.load opens it too
 
 hub and serving take raw text if the model has BERT's own tokenizer, and otherwise ids only.
 """

@@ -1,6 +1,6 @@
 """The Python API. It takes the scripts' settings as keywords, and data from memory as well.
 
-TensorFlow is imported by the first call.
+TensorFlow is imported by the first call, unless that is for an ONNX export.
 """
 
 import contextlib
@@ -66,16 +66,20 @@ def _in_python(message: str, names: Mapping[str, str]) -> str:
 
 
 @contextlib.contextmanager
-def _call(
-    names: dict[str, str], shows_news: bool = False, overwrites: bool = False
+def python_call(
+    names: dict[str, str], shows_news: bool = False, overwrites: bool = False, loads: bool = False
 ) -> Iterator[None]:
-    """Shows the call's messages, and turns its faults into a `BertError` in the caller's words."""
+    """Shows the call's messages, and turns its faults into a `BertError` in the caller's words.
+
+    A call that `loads` its model leaves it to `load` to import TensorFlow, if the model needs it.
+    """
     from official_bert.progress import console
 
     reword = functools.partial(_in_python, names=names)
     try:
         with console(reword, shows_news):
-            import_tensorflow_quietly()
+            if not loads:
+                import_tensorflow_quietly()
             yield
     except Exception as error:
         if (message := explain(error, overwrites)) is None:
@@ -94,7 +98,7 @@ def _is_path(item: Any) -> bool:
     return isinstance(item, os.PathLike) or (isinstance(item, str) and os.path.isfile(item))
 
 
-def _settings(
+def settings_from(
     kind: type[SomeSettings], values: Mapping[str, Any], names: dict[str, str]
 ) -> SomeSettings:
     """Takes paths, lists and dicts where a flag takes text, and rows where it takes a file."""
@@ -137,18 +141,23 @@ def load(
 ) -> "Model":
     """A model that answers for its task when called on a string or a list of strings.
 
-    Takes whatever `--init_checkpoint` takes. The two files are needed only for a 2018 `output_dir`,
-    which has neither.
+    Takes whatever `--init_checkpoint` takes, or the folder of an ONNX export. The two files are
+    needed only for a 2018 `output_dir`, which has neither.
     """
-    import_tensorflow_quietly()
-    from official_bert.checkpoints.source import Overrides, open_model
+    from official_bert.checkpoints.formats import onnx_folder
+    from official_bert.checkpoints.source import Overrides, open_model, open_onnx
 
     config, vocabulary = (
         located(os.fspath(p)) if p else None for p in (bert_config_file, vocab_file)
     )
     overrides = Overrides(config, vocabulary)
     try:
-        return _ready(open_model(name_or_folder).resolved(overrides), max_seq_length)
+        name = os.path.expanduser(name_or_folder)
+        if folder := onnx_folder.find_export(name):
+            require(not (config or vocabulary), f"{folder} has its own config and vocabulary.")
+            return _ready(open_onnx(folder).resolved(overrides), max_seq_length)
+        import_tensorflow_quietly()
+        return _ready(open_model(name).resolved(overrides), max_seq_length)
     except BertError as error:
         raise BertError(_in_python(str(error), {})) from error.__cause__
 
@@ -161,7 +170,7 @@ def train(task: str, data: Any = None, *, eval_data: Any = None, **settings: Any
     flags of the task's script, and the same data and seed give that script's model.
     """
     names: dict[str, str] = {}
-    with _call(names, shows_news=True, overwrites=bool(settings.get("overwrite_output_dir"))):
+    with python_call(names, shows_news=True, overwrites=bool(settings.get("overwrite_output_dir"))):
         from official_bert.commands import run_task
 
         require(
@@ -184,11 +193,11 @@ def train(task: str, data: Any = None, *, eval_data: Any = None, **settings: Any
                 values[name] = value
             else:  # the caller has used the setting's own name
                 require(value is None, f"Give {names.pop(name)} or {name}, but not both.")
-        checked = _settings(kind, values, names)
+        checked = settings_from(kind, values, names)
         checked.check()
         run = run_task(checked)
         run.hardware.wait_for_workers()
-        with _call(names):
+        with python_call(names):
             return _ready(run.model)
 
 
@@ -201,11 +210,11 @@ def _inference_task(
     allowed = [key for key in usual if key in kind.fields()]
     for key in settings.keys() - allowed:
         raise BertError(f"A {name} model takes no {key} here. It takes {', '.join(allowed)}.")
-    checked = _settings(kind, own | settings, names)
+    checked = settings_from(kind, own | settings, names)
     return tasks.task_type(name).create(checked, model._source)
 
 
-def _as_model(model: "Model | Path") -> "Model":
+def as_model(model: "Model | Path") -> "Model":
     from official_bert.tasks.model import Model
 
     if isinstance(model, str | os.PathLike):
@@ -218,13 +227,16 @@ def _as_model(model: "Model | Path") -> "Model":
 
 def _runtime(model: "Model", task: "Task", use: str) -> Any:
     """The model's own predictor where it fits, since that is already traced."""
+    from official_bert.checkpoints.source import StoredTask
     from official_bert.tasks.base import load_network
-    from official_bert.training.predictor import Predictor
+    from official_bert.tasks.model import runtime_of
 
-    size = task.settings.batch_size(use)
-    if type(task) is not type(model._task):
-        return Predictor(load_network(task.described_model(), task.build), batch_size=size)
-    return Predictor(model._network, batch_size=size) if size else model._predictor
+    size, network = task.settings.batch_size(use), model._network
+    if network is not None and type(task) is not type(model._task):
+        network = load_network(task.described_model(), task.build)
+    elif not size:
+        return model._predictor
+    return runtime_of(StoredTask(task, network, model._source), size)
 
 
 def evaluate(model: "Model | Path", data: Any = None, **settings: Any) -> dict[str, float]:
@@ -233,13 +245,14 @@ def evaluate(model: "Model | Path", data: Any = None, **settings: Any) -> dict[s
     `data` is as for `train`. Without it, a classifier is scored on the rows that it held out.
     `settings` say how to read and decode, as `text_column`, `label_column` and `encoding` do.
     """
-    with _call(names := {"eval_file": "data", "input_file": "data"}):
+    with python_call(names := {"eval_file": "data", "input_file": "data"}, loads=True):
         from official_bert.training.runtime import Evaluation
 
-        model = _as_model(model)
+        model = as_model(model)
         weights = model._source.weights
         name = "pretraining" if model._source.metadata.objective else model.task  # as for ELECTRA
-        require(name in TRAINED_TASKS, "The model is an encoder with no head, so it has no scores.")
+        if name == "pretraining":
+            model._require_network("give its pretraining losses")
         own = {
             "do_eval": True,
             "eval_file": data,
@@ -259,10 +272,10 @@ def predict(model: "Model | Path", data: Any, **settings: Any) -> Any:
     `data` is as for `train`, or a list of strings. A DataFrame, an Arrow table or a Dataset comes
     back as one, and anything else as a list of dicts. `settings` are as for `evaluate`.
     """
-    with _call(names := {"predict_file": "data"}):
+    with python_call(names := {"predict_file": "data"}, loads=True):
         from official_bert.io import frames
 
-        model, data = _as_model(model), frames.listed_rows(data)
+        model, data = as_model(model), frames.listed_rows(data)
         data = os.path.expanduser(data) if isinstance(data, str | os.PathLike) else data
         require(not settings.keys() & {"task_name", "data_dir"}, "predict takes no GLUE folder.")
         task = _inference_task(model, model.task, {}, settings, names)
@@ -273,11 +286,11 @@ def predict(model: "Model | Path", data: Any, **settings: Any) -> Any:
 
 
 def _label_rows(data: Any, values: dict[str, Any], names: dict[str, str]) -> Any:
-    with _call(names):
+    with python_call(names):
         from official_bert import commands
 
         kind: Any = tasks.settings_type("classification")
-        checked = _settings(kind, {"output_dir": "", **values}, names)
+        checked = settings_from(kind, {"output_dir": "", **values}, names)
         checked.check_actions()
         checked.check_files()
         return commands.label_rows(checked).taken_from(data)
@@ -308,11 +321,11 @@ def select_to_label(
 def export(model: "Model", **settings: Any) -> list[str]:
     """`Model.export`."""
     names: dict[str, str] = {}
-    with _call(names):
+    with python_call(names):
         from official_bert import commands
         from official_bert.export.settings import FormatSettings
 
-        checked = _settings(FormatSettings, settings, names)
+        checked = settings_from(FormatSettings, settings, names)
         checked.check()
         return commands.export(model._source, checked)
 

@@ -1,21 +1,25 @@
 """A whole run or export, from its settings. The scripts and the Python API both end here."""
 
+from collections.abc import Callable
 from typing import Any
 
 from official_bert import tasks
-from official_bert.checkpoints.source import ModelSource, Overrides, open_model
+from official_bert.checkpoints.formats.onnx_folder import OnnxWeights
+from official_bert.checkpoints.source import ModelSource, Overrides, StoredTask, open_model
 from official_bert.errors import log, require
 from official_bert.export import hub, huggingface, litert, mean_pooling, serving, tf1
 from official_bert.export.settings import ExportSettings, FormatSettings
-from official_bert.settings import TrainingSettings
+from official_bert.settings import FineTuningSettings, TrainingSettings
 from official_bert.tasks.classification import glue_tasks, labelling
 from official_bert.tasks.classification.labels import head_labels
 from official_bert.tasks.classification.settings import ClassificationSettings
 from official_bert.tasks.distillation.self_training import SelfTraining
-from official_bert.tasks.model import stored_task
+from official_bert.tasks.model import runtime_of, stored_task
 from official_bert.training import assessment, repeats
+from official_bert.training.onnx_predictor import OnnxPredictor
 from official_bert.training.output_dir import OutputDir
 from official_bert.training.run import Run
+from official_bert.training.runtime import Evaluation, Runtime
 
 
 def run_task(settings: Any) -> Any:
@@ -97,6 +101,41 @@ def _as_classifier(model: ModelSource, settings: FormatSettings) -> ModelSource:
     return model.with_metadata(text_pair=settings.given("text_pair", model.metadata.text_pair))
 
 
+def _dev_set(stored: StoredTask, settings: FormatSettings) -> Callable[[Runtime], dict[str, float]]:
+    """Reads `eval_file`, and gives what scores a runtime on it."""
+    name = str(stored.model.metadata.task)
+    kind = tasks.settings_type(name)
+    require(
+        issubclass(kind, FineTuningSettings) and not stored.model.metadata.objective,
+        f"--eval_file scores a fine-tuned model, but this one's task is {name}. Drop it.",
+    )
+    own = {"do_eval": True, "eval_file": settings.eval_file, "output_dir": settings.export_dir}
+    task = tasks.task_type(name).create(kind.of(own), stored.model)
+    task.prepare(None)
+    dev = task.read_dev()
+    return lambda runtime: Evaluation(task, dev, runtime)()
+
+
+def _export_onnx(stored: StoredTask, settings: FormatSettings) -> list[str]:
+    from official_bert.export.onnx import export_onnx
+
+    score = _dev_set(stored, settings) if settings.eval_file else None
+    scores: dict[str, dict[str, float]] = {}
+
+    def compare(weights: OnnxWeights) -> dict[str, Any]:
+        if score:
+            scores.update(model=score(runtime_of(stored)), export=score(OnnxPredictor(weights)))
+        return scores
+
+    written = export_onnx(stored, settings.export_dir, settings.int8, compare)
+    for name, before in scores.get("model", {}).items():
+        after = scores["export"][name]
+        log.info(f"{name}: the model {before:.4f}, the export {after:.4f} ({after - before:+.4f})")
+    if settings.int8 and not score:
+        log.info("int8 changes the answers a little. To see how much, add --eval_file.")
+    return written
+
+
 def export(model: ModelSource, settings: FormatSettings) -> list[str]:
     """Returns the paths that were written. The settings may say more than the model records."""
     if settings.task_name or settings.given_names & {"labels", "text_pair"}:
@@ -120,6 +159,8 @@ def export(model: ModelSource, settings: FormatSettings) -> list[str]:
             written = huggingface.export_huggingface(stored_task(model, length), folder)
         case "tf1":
             written = tf1.export_tf1(stored_task(model, length), folder)
+        case "onnx":
+            written = _export_onnx(stored_task(model, length), settings)
         case _:
             written = litert.export_litert(stored_task(model, length), folder, settings.int8)
     for path in written:

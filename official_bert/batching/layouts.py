@@ -78,7 +78,7 @@ def place(lengths: np.ndarray, width: int) -> np.ndarray:
     return starts
 
 
-def _with_fillers(examples: Examples, size: int) -> Examples:
+def with_fillers(examples: Examples, size: int) -> Examples:
     """Fills a short batch with sequences of one token, whose targets are zero."""
     missing = size - len(examples)
     if not missing:
@@ -87,6 +87,9 @@ def _with_fillers(examples: Examples, size: int) -> Examples:
     ids = np.zeros(missing, np.int32)
     fillers = Examples(ids, ids.astype(np.int8), np.arange(missing + 1), zeros)
     return Examples.concatenate([examples, fillers])
+
+
+_with_fillers = with_fillers
 
 
 def _grow(array: np.ndarray, *sizes: int) -> np.ndarray:
@@ -106,7 +109,7 @@ def pack(
     static_width: int | None = None,
 ) -> Batch:
     """A batch of NumPy arrays with exactly `size` sequences. Fillers have no loss weight."""
-    examples = _with_fillers(examples, size)
+    examples = with_fillers(examples, size)
     lengths = examples.lengths
     width = max(static_width or 0, int(lengths.max()))
     starts = place(lengths, width)

@@ -10,9 +10,18 @@ import difflib
 import os
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from official_bert.checkpoints.metadata import ARITHMETIC, METADATA_FILE, REGRESSION, Metadata
+import numpy as np
+
+from official_bert.checkpoints.formats import onnx_folder
+from official_bert.checkpoints.metadata import (
+    ARITHMETIC,
+    METADATA_FILE,
+    REGRESSION,
+    VECTORS,
+    Metadata,
+)
 from official_bert.checkpoints.vocabulary_digest import DIGEST_FILE, VocabularyDigest
 from official_bert.checkpoints.weights import LoadReport, Weights, load_weights
 from official_bert.errors import BertError, log, require
@@ -30,7 +39,6 @@ CONFIG_FILE = "bert_config.json"
 CHECKPOINT_STEM = "model.ckpt"
 # What the metadata records about the encoder and not about its task. Fine-tuning keeps it.
 _TOKENIZING = ("do_lower_case", "truncation_side", "segment_ids")
-_VECTORS = ("pooling", "normalize", "truncate_dim")
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
 
@@ -152,7 +160,7 @@ class ModelSource:
 
     def described_as(self, metadata: Metadata) -> ModelSource:
         """For another task. How the encoder reads, computes and makes vectors stays."""
-        kept = {n: getattr(self.metadata, n) for n in (*_TOKENIZING, *ARITHMETIC, *_VECTORS)}
+        kept = {n: getattr(self.metadata, n) for n in (*_TOKENIZING, *ARITHMETIC, *VECTORS)}
         length = self.embed_length if self.metadata.pooling else None
         kept["embed_max_seq_length"] = None if length == metadata.max_seq_length else length
         return dataclasses.replace(self, metadata=metadata.updated(**kept))
@@ -221,6 +229,26 @@ class ModelSource:
         return ModelSource(self.weights, config, vocabulary, metadata)
 
 
+class StoredTask(NamedTuple):
+    """In float32 on one device. `model.metadata` has every setting that the task needs."""
+
+    task: Any  # a `tasks.base.Task`
+    network: Any  # a `Network`, or None for an ONNX export
+    model: ModelSource
+
+    def tensors(self) -> dict[str, np.ndarray]:
+        """Every stored weight, of whichever head, by its 2018 name. None is random or Adam's."""
+        from official_bert.modeling.families import find_family
+        from official_bert.modeling.families.family import tensor_names
+        from official_bert.modeling.layers import named_weights
+
+        weights: Any = self.model.weights
+        heads = find_family(self.network.bert.config.family).heads
+        wanted = set(named_weights(self.network)).union(*(tensor_names(h.layers) for h in heads))
+        names = (name for name in weights.shapes if name in wanted)
+        return {name: np.ascontiguousarray(weights.read(name), np.float32) for name in names}
+
+
 def _overridden(own: BertConfig | None, config_file: str) -> BertConfig:
     """A file of 2018 keys cannot say what else the weights need, so the model keeps that."""
     from official_bert.checkpoints.formats import huggingface
@@ -256,13 +284,13 @@ def open_bundle(prefix: str) -> ModelSource:
     return model
 
 
-def _described_in(folder: str, weights: Weights) -> ModelSource:
-    from official_bert.modeling import BertConfig
-
-    metadata, config, vocabulary, digest = Metadata(), None, None, None
+def _described_in(folder: str, weights: Weights, config: BertConfig | None = None) -> ModelSource:
+    metadata, vocabulary, digest = Metadata(), None, None
     if files.exists(path := os.path.join(folder, METADATA_FILE)):
         metadata = Metadata.from_file(path)
-    if files.exists(path := os.path.join(folder, CONFIG_FILE)):
+    if config is None and files.exists(path := os.path.join(folder, CONFIG_FILE)):
+        from official_bert.modeling import BertConfig
+
         config = _with_arithmetic(BertConfig.from_json_file(path), metadata)
     path = os.path.join(folder, TOKENIZER_FILE if metadata.tokenizer else VOCAB_FILE)
     if metadata.tokenizer or files.exists(path):
@@ -270,6 +298,15 @@ def _described_in(folder: str, weights: Weights) -> ModelSource:
     if files.exists(path := os.path.join(folder, DIGEST_FILE)):
         digest = VocabularyDigest.from_file(path)
     return ModelSource(weights, config, vocabulary, metadata, digest)
+
+
+def open_onnx(folder: str) -> ModelSource:
+    """An ONNX export. It can answer for its task, and nothing else."""
+    weights = onnx_folder.OnnxWeights(folder)
+    model = _described_in(folder, weights, weights.config)
+    for name, found in ((METADATA_FILE, model.metadata.task), (VOCAB_FILE, model.vocabulary)):
+        require(found, f"{folder} has no whole {name}. Copy the export again.")
+    return model
 
 
 def _missing(name: str) -> str:
@@ -295,6 +332,8 @@ def open_model(name: str | os.PathLike[str]) -> ModelSource:
         return _described_in(encoder.assets, encoder)
     if prefix := bundle.find_prefix(name):
         return open_bundle(prefix)
+    if export := onnx_folder.find_export(name):
+        raise onnx_folder.OnnxWeights(export).refusal("start a run or another export")
     folder = os.path.dirname(name) or "." if name.endswith((".safetensors", ".bin")) else name
     if any(files.exists(os.path.join(folder, mark)) for mark in huggingface.FOLDER_MARKS):
         return ModelSource(*huggingface.open_folder(folder, name))

@@ -62,6 +62,7 @@ def _convert(stored: StoredTask, int8: bool) -> bytes:
 def export_litert(stored: StoredTask, export_dir: str, int8: bool = False) -> list[str]:
     """Returns the paths that were written: the model, and what an app needs to feed it."""
     require_no_model(export_dir)
+    require(not stored.network.graph_fault, stored.network.graph_fault)
     publishing.check_finite(stored.network)
     publishing.warn_of_abstaining(stored.model)
     fits = 4 * stored.network.count_params() < _MAX_WEIGHT_BYTES

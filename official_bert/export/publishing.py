@@ -8,43 +8,25 @@ import errno
 import os
 import tempfile
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from official_bert.checkpoints.formats import bundle, huggingface
+from official_bert.checkpoints.formats.onnx_folder import MANIFEST_FILE
 from official_bert.checkpoints.source import ModelSource
+from official_bert.checkpoints.source import StoredTask as StoredTask
 from official_bert.checkpoints.weights import require_finite
 from official_bert.errors import BertError, log
 from official_bert.export.sequences import INPUT_NAMES
 from official_bert.io import files
-from official_bert.modeling.families import find_family
-from official_bert.modeling.families.family import tensor_names
-from official_bert.modeling.heads import Network
-from official_bert.modeling.layers import named_weights
 
 # Fills an empty local folder.
 Write = Callable[[str], None]
 
 # Readers take a folder that has one of these for whole, so an upload ends with them.
-_UPLOADED_LAST = ("saved_model.pb", "config.json", "bert_model.ckpt.index")
-
-
-class StoredTask(NamedTuple):
-    """In float32 on one device. `model.metadata` has every setting that the task needs."""
-
-    task: Any  # a `tasks.base.Task`
-    network: Network
-    model: ModelSource
-
-    def tensors(self) -> dict[str, np.ndarray]:
-        """Every stored weight, of whichever head, by its 2018 name. None is random or Adam's."""
-        weights: Any = self.model.weights
-        heads = find_family(self.network.bert.config.family).heads
-        wanted = set(named_weights(self.network)).union(*(tensor_names(h.layers) for h in heads))
-        names = (name for name in weights.shapes if name in wanted)
-        return {name: np.ascontiguousarray(weights.read(name), np.float32) for name in names}
+_UPLOADED_LAST = ("saved_model.pb", "config.json", "bert_model.ckpt.index", MANIFEST_FILE)
 
 
 def check_finite(network: Any) -> None:

@@ -1,10 +1,10 @@
 """The settings of `export_model.py`."""
 
 from official_bert.errors import require
-from official_bert.settings import Settings, StoredModelSettings, setting
+from official_bert.settings import Settings, Source, StoredModelSettings, setting
 from official_bert.tasks.classification.glue_tasks import TASK_NAMES, find_task
 
-FORMATS = ("hub", "serving", "huggingface", "tf1", "litert")
+FORMATS = ("hub", "serving", "huggingface", "tf1", "litert", "onnx")
 
 
 class FormatSettings(Settings):
@@ -16,7 +16,8 @@ class FormatSettings(Settings):
         None, "Longer texts are truncated. A model knows its own.", least=3
     )
     archive: bool = setting(False, "For hub: also write the .tar.gz files that hosting needs.")
-    int8: bool = setting(False, "For litert: store int8 weights, in a quarter of the space.")
+    int8: bool = setting(False, "For litert and onnx: int8 weights, in a quarter of the space.")
+    eval_file: Source = setting(None, "For onnx: a dev set, to score the export beside the model.")
     task_name: str | None = setting(
         None,
         f"One of {', '.join(TASK_NAMES)}. The model takes its labels and its pairing.",
@@ -43,7 +44,9 @@ class FormatSettings(Settings):
         super().check()
         require(self.format, f"Missing --format, one of {', '.join(FORMATS)}.")
         require(self.format == "hub" or not self.archive, "--archive needs --format=hub.")
-        require(self.format == "litert" or not self.int8, "--int8 needs --format=litert.")
+        has_int8 = self.format in ("litert", "onnx")
+        require(has_int8 or not self.int8, "--int8 needs --format=litert or --format=onnx.")
+        require(self.format == "onnx" or not self.eval_file, "--eval_file needs --format=onnx.")
         if self.task_name:
             find_task(self.task_name)
 

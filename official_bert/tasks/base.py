@@ -281,6 +281,9 @@ class Task:
     def before_first_step(self, run: Run, history: History) -> None:
         """On every worker, unless the run resumes. The resume state keeps `history`."""
 
+    def before_resuming(self, run: Run) -> None:
+        """On every worker, in place of `before_first_step`, if the run resumes."""
+
     def calibrated(self, network: Network, runtime: Runtime, dev: Any) -> dict[str, np.ndarray]:
         """Weights, by name, that the finished model gets in place of the trained ones."""
         return {}

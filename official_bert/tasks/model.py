@@ -12,18 +12,18 @@ import numpy as np
 
 import official_bert.api
 from official_bert import tasks
-from official_bert.batching.windows import encode_texts
-from official_bert.checkpoints import metadata
-from official_bert.checkpoints.source import ModelSource
+from official_bert.checkpoints import metadata, sentence_model
+from official_bert.checkpoints.formats.onnx_folder import OnnxWeights
+from official_bert.checkpoints.source import ModelSource, StoredTask
 from official_bert.checkpoints.weights import LiveWeights
 from official_bert.errors import BertError, log, require
 from official_bert.process import refuse_after_fork
 from official_bert.tasks.base import load_network
+from official_bert.training.onnx_predictor import OnnxPredictor
+from official_bert.training.runtime import BatchRuntime
 
 if TYPE_CHECKING:
-    from official_bert.export.publishing import StoredTask
     from official_bert.tasks.attention import AttentionMaps
-    from official_bert.training.predictor import Predictor
 
 Texts = str | Iterable[str]
 
@@ -46,8 +46,6 @@ def _task_name(model: ModelSource) -> str:
 
 def stored_task(model: ModelSource, max_seq_length: int | None = None) -> StoredTask:
     """`model` has been `resolved`."""
-    from official_bert.export.publishing import StoredTask
-
     if max_seq_length is not None and (type(max_seq_length) is not int or max_seq_length < 3):
         raise BertError(f"max_seq_length is {max_seq_length!r}. Give a whole number from 3 up.")
     name, length = _task_name(model), max_seq_length or model.metadata.max_seq_length
@@ -58,7 +56,16 @@ def stored_task(model: ModelSource, max_seq_length: int | None = None) -> Stored
     task = task_type.create(tasks.settings_type(name)(), model)
     task.prepare(None)
     model.check_input(task.length, bool(model.metadata.text_pair))
-    return StoredTask(task, load_network(model, task.build), model)
+    is_onnx = isinstance(model.weights, OnnxWeights)
+    return StoredTask(task, None if is_onnx else load_network(model, task.build), model)
+
+
+def runtime_of(stored: StoredTask, batch_size: int | None = None) -> BatchRuntime:
+    if isinstance(stored.model.weights, OnnxWeights):
+        return OnnxPredictor(stored.model.weights, batch_size)
+    from official_bert.training.predictor import Predictor
+
+    return Predictor(stored.network, batch_size=batch_size)
 
 
 class Model:
@@ -69,22 +76,23 @@ class Model:
       labels: the names of the classes, if the task has any.
       max_seq_length: the most tokens in one sequence.
       tokenizer: the model's own, with the methods of `FullTokenizer`.
-      encoder: the `BertModel`, for use in a Keras model of your own.
+      encoder: the `BertModel`, for use in a Keras model of your own. None for an ONNX export.
     """
 
     def __init__(self, stored: StoredTask) -> None:
-        from official_bert.training.predictor import Predictor
-
         self._task, self._network, source = stored
         self.task = str(source.metadata.task)
         self.labels = source.metadata.labels
         self.max_seq_length = self._task.length
         self.tokenizer = self._task.tokenizer
-        self.encoder = self._network.bert
-        # The weights in memory win, in case the caller has trained `encoder` further.
-        weights = LiveWeights(self._network, source.weights)
-        self._source: Any = dataclasses.replace(source, weights=weights)
-        self._predictor = Predictor(self._network)
+        self.encoder: Any = None
+        self._source: Any = source
+        if self._network is not None:
+            self.encoder = self._network.bert
+            # The weights in memory win, in case the caller has trained `encoder` further.
+            weights = LiveWeights(self._network, source.weights)
+            self._source = dataclasses.replace(source, weights=weights)
+        self._predictor = runtime_of(stored)
         self._warned_of_truncation = False
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -93,19 +101,28 @@ class Model:
     def __repr__(self) -> str:
         return f"<official_bert model for {self.task}, max_seq_length={self.max_seq_length}>"
 
-    def embed(self, text: Texts) -> np.ndarray:
-        """A vector for a string, [hidden], or for each of a list, [N, hidden].
+    def embed(
+        self, text: Texts, prompt_name: str | None = None, truncate_dim: int | None = None
+    ) -> np.ndarray:
+        """A vector for a string, [size], or for each of a list, [N, size].
 
         A sentence-transformers model pools, normalises and truncates in its own way, also once it
-        is fine-tuned. Any other gives the mean.
+        is fine-tuned. Any other gives the mean. `prompt_name` is "query", "document" or another of
+        the model's prompts. `truncate_dim` keeps that many first values, which are not rescaled.
         """
-        vectors = for_each(self._vectors, text=text)
-        shape = [] if isinstance(text, str) else [-1]
-        whole = np.asarray(vectors, np.float32).reshape(*shape, self.encoder.config.hidden_size)
-        return np.ascontiguousarray(whole[..., : self._source.metadata.truncate_dim])
+        if truncate_dim is not None and (type(truncate_dim) is not int or truncate_dim < 1):
+            raise BertError(f"truncate_dim is {truncate_dim!r}. Give a whole number above 0.")
+        prompt = sentence_model.prompt_of(self._source.metadata, prompt_name)
+        found = for_each(functools.partial(self._vectors, prompt), text=text)
+        vectors = np.asarray(found, np.float32) if len(found) else self._vectors("", [""])[:0]
+        if (truncate_dim or 0) > (size := vectors.shape[-1]):
+            raise BertError(f"truncate_dim is {truncate_dim}, but the vectors have {size} values.")
+        kept = truncate_dim or self._source.metadata.truncate_dim
+        return np.ascontiguousarray(vectors[..., :kept])
 
     def attention(self, text: str, text_b: str | None = None) -> AttentionMaps:
         """`.tokens`, `.weights` [layers, heads, tokens, tokens], and `.plot(path, layer)`."""
+        self._require_network("show its attention")
         from official_bert.tasks.attention import attention_maps
 
         is_one = isinstance(text, str) and isinstance(text_b, str | None)
@@ -118,24 +135,33 @@ class Model:
     ) -> list[str]:
         """Writes the model as `export_model.py` does, and returns the paths that it wrote.
 
-        `format` is serving, hub, huggingface, tf1 or litert. `settings` are that script's other
-        flags, such as `int8`, `archive` and `max_seq_length`.
+        `format` is serving, hub, huggingface, tf1, litert or onnx. `settings` are that script's
+        other flags, such as `int8`, `archive` and `max_seq_length`.
         """
+        self._require_network("be exported again")
         return official_bert.api.export(self, export_dir=export_dir, format=format, **settings)
 
+    def _require_network(self, action: str) -> None:
+        if self._network is None:
+            raise self._source.weights.refusal(action)
+
     @functools.cached_property
-    def _embedder(self) -> Predictor:
-        from official_bert.modeling.heads import SentenceVectors
-        from official_bert.training.predictor import Predictor
+    def _embedder(self) -> BatchRuntime:
+        sentence_model.check(self._source.metadata, self._source.shapes)
+        if self.task == metadata.EMBEDDING:
+            return self._predictor
+        self._require_network("embed")
+        network = sentence_model.network(self.encoder, self._embed_length, self._source)
+        return runtime_of(StoredTask(self._task, network, self._source))
 
-        pooling, normalize = self._source.metadata.pooling, self._source.metadata.normalize
-        length = self._source.embed_length or self.max_seq_length
-        return Predictor(SentenceVectors(self.encoder, length, pooling, normalize))
+    @functools.cached_property
+    def _embed_length(self) -> int:
+        return self._source.embed_length or self.max_seq_length
 
-    def _vectors(self, texts: list[str]) -> np.ndarray:
+    def _vectors(self, prompt: str, texts: list[str]) -> np.ndarray:
         refuse_after_fork()
-        length = self._embedder.network.max_seq_length
-        examples, truncated = encode_texts(self.tokenizer, [(t, None) for t in texts], length)
+        length, recorded = self._embed_length, self._source.metadata
+        examples, truncated = sentence_model.encode(self.tokenizer, texts, length, recorded, prompt)
         if truncated and not self._warned_of_truncation:
             self._warned_of_truncation = True
             log.warning(f"Texts of more than max_seq_length={length} are truncated.")

@@ -54,6 +54,7 @@ class _TextScorer(Model):
         Each word is `{"text", "start", "end", "weight"}`, and a pair has `words_b` too. The weights
         add up to `score - baseline`. They explain `label`, or else the likeliest label.
         """
+        self._require_network("explain its answers")
         from official_bert.tasks.classification import explanation
 
         def answer(texts: list[str], texts_b: list[str | None]) -> Any:
@@ -125,11 +126,11 @@ class ClassificationTask(Task):
 
     @classmethod
     def completed(cls, model: ModelSource) -> ModelSource:
-        from official_bert.checkpoints.formats.bundle import Bundle
-
         length = super().completed(model).metadata.max_seq_length or 0
-        if model.metadata.max_seq_length is None and isinstance(model.weights, Bundle):
-            length = min(_LENGTH_IN_2018, length)
+        if model.metadata.max_seq_length is None:
+            from official_bert.checkpoints.formats.bundle import Bundle
+
+            length = min(_LENGTH_IN_2018, length) if isinstance(model.weights, Bundle) else length
         check_windows(length, model.metadata.doc_stride)
         return model.described_as(labels.stored_metadata(model).updated(max_seq_length=length))
 

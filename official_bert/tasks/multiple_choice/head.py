@@ -11,6 +11,7 @@ from official_bert.modeling.layers import Projection, Seed, cross_entropy, dropo
 class MultipleChoice(Network):
     """Takes the examples of `encode_questions`. Target `labels`: [B]. Output `logits`: [B, C].
 
+    Without the target `choice_lengths`, each example is one choice, and `logits` is [B].
     `most_choices` only sets the width of an example where shapes are static.
     """
 
@@ -22,6 +23,8 @@ class MultipleChoice(Network):
         self.head = Projection(bert.config.hidden_size, 1, name="choices")
 
     def call(self, batch: Batch, *, layout_type: LayoutType, seed: Seed = None) -> Tensors:
+        if "choice_lengths" not in batch.targets:
+            return {"logits": self.score(batch.tokens, layout_type, seed)}
         lengths = batch.targets["choice_lengths"]
         scores = self.score(self._one_choice_a_row(batch.tokens, lengths), layout_type, seed)
         scores = tf.reshape(scores, tf.shape(lengths))

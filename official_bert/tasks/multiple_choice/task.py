@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from official_bert.modeling.heads import Network
     from official_bert.training.run import Run
 
+_MISSING_CHOICE = -10000.0  # its logit, as in training
+
 
 def _decoded(questions: Dataset[Question], logits: np.ndarray) -> Iterable[dict[str, Any]]:
     for question, row in zip(questions.records, logits, strict=True):
@@ -107,7 +109,13 @@ class MultipleChoiceTask(Task):
         return examples
 
     def predict(self, inputs: Examples, runtime: Runtime) -> np.ndarray:
-        return runtime(inputs)["logits"]
+        """Each choice is an example here, as a row of an ONNX export's input is."""
+        lengths = inputs.targets["choice_lengths"]
+        offsets = np.concatenate([[0], np.cumsum(lengths[lengths > 0])])
+        logits = np.full(lengths.shape, _MISSING_CHOICE, np.float32)
+        choices = Examples(inputs.token_ids, inputs.segment_ids, offsets)
+        logits[lengths > 0] = runtime(choices)["logits"]
+        return logits
 
     def score(self, records: Dataset[Question], answers: np.ndarray) -> Scores:
         labels = np.array([question.label for question in records.records])
