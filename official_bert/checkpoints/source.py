@@ -325,13 +325,16 @@ def _missing(name: str) -> str:
 
 def open_model(name: str | os.PathLike[str]) -> ModelSource:
     """A checkpoint prefix, a model folder in any layout, a TF Hub encoder or a hub name."""
-    from official_bert.checkpoints.formats import bundle, hub_encoder, huggingface
+    from official_bert.checkpoints.formats import bundle, hub_encoder, huggingface, model_garden
 
     name = os.path.expanduser(name)
     if encoder := hub_encoder.find_encoder(name):
+        if not encoder.shapes:  # not one of ours
+            return ModelSource(*model_garden.open_encoder(encoder))
         return _described_in(encoder.assets, encoder)
     if prefix := bundle.find_prefix(name):
-        return open_bundle(prefix)
+        from_garden = model_garden.open_checkpoint(prefix)
+        return ModelSource(*from_garden) if from_garden else open_bundle(prefix)
     if export := onnx_folder.find_export(name):
         raise onnx_folder.OnnxWeights(export).refusal("start a run or another export")
     folder = os.path.dirname(name) or "." if name.endswith((".safetensors", ".bin")) else name
