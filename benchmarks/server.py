@@ -100,11 +100,10 @@ def throughput(model: Any, port: int, data_dir: Path, _: Any) -> None:
     for _ in range(5):
         start, expected, middle = time.perf_counter(), model.embed(texts), time.perf_counter()
         answers, end = load(port, texts), time.perf_counter()
-        ratios.append((middle - start) / (end - middle))
-        rates = (
-            f"offline {len(texts) / (middle - start):.0f}, served {len(texts) / (end - middle):.0f}"
-        )
-        print(f"Texts a second: {rates}. Largest error {largest_error(answers, expected):.1e}")
+        offline, served = len(texts) / (middle - start), len(texts) / (end - middle)
+        ratios.append(served / offline)
+        error = largest_error(answers, expected)
+        print(f"Texts a second: offline {offline:.0f}, served {served:.0f}. Error {error:.1e}")
     rows = metric(port, "official_bert_batch_rows_sum")
     print(f"Rows in a batch: {rows / metric(port, 'official_bert_batch_rows_count'):.1f}")
     print(f"Share of offline throughput: median {statistics.median(ratios):.1%}")

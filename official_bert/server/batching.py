@@ -1,7 +1,8 @@
 """Joins the rows of waiting requests into batches of a bounded number of tokens.
 
-Two batches run at once, and are fastest when they are of like size. So each takes half of the open
-requests, and waits a moment for them if it must. A lone client's half is itself: it never waits.
+A batch takes half of the open requests, so that the model works for one half of the clients while
+the other half reads its answers and asks again. It waits a moment for its half if it must. A lone
+client's half is itself, so it never waits.
 """
 
 import contextlib
@@ -17,8 +18,9 @@ Row = dict[str, Any]
 # From rows to an answer for each. Rows share a call only if their requests name an equal function.
 Method = Callable[[list[Row]], Sequence[Any]]
 
-_WORKERS = 2  # each fills the other's idle moments
-# A batch waits for this share of the last one's time, and for this many seconds at most.
+# Attention is as wide as a call's longest row, so rows of more tokens get a call of their own.
+_SHORT_ROW = 64
+# A batch waits for this share of the last call's time, and for this many seconds at most.
 _WAIT_SHARE, _LONGEST_WAIT = 0.15, 0.02
 
 
@@ -49,6 +51,9 @@ class _Part(NamedTuple):
     request: _Request
     indices: list[int]
 
+    def is_long(self) -> bool:
+        return self.request.result.tokens[self.indices[0]] > _SHORT_ROW
+
 
 def _size(row: Row) -> int:
     return sum(len(value) for value in row.values() if isinstance(value, str | list))
@@ -67,13 +72,13 @@ class Batcher:
         self._count_tokens, self._on_batch = count_tokens, on_batch
         self._max_batch_tokens, self._max_queued_rows = max_batch_tokens, max_queued_rows
         self._open_requests = self.queued_rows = 0  # those that have no answer yet
-        self._clients, self._wait = 0, 0.0  # as of the end of the last batch
+        self._clients, self._wait = 0, 0.0  # as of the end of the last call
         self._queue: queue.SimpleQueue[_Request | None] = queue.SimpleQueue()  # None stops a worker
         self._counting, self._taking = threading.Lock(), threading.Lock()
 
     @contextlib.contextmanager
-    def running(self) -> Iterator[None]:
-        workers = [threading.Thread(target=self._work, daemon=True) for _ in range(_WORKERS)]
+    def running(self, batches_at_once: int) -> Iterator[None]:
+        workers = [threading.Thread(target=self._work, daemon=True) for _ in range(batches_at_once)]
         for worker in workers:
             worker.start()
         try:
@@ -111,15 +116,15 @@ class Batcher:
             with self._taking:  # or idle workers would split one batch between them
                 if (batch := self._take_batch()) is None:
                     return
-            by_method: dict[Method, list[_Part]] = {}
-            for part in batch:
-                by_method.setdefault(part.request.method, []).append(part)
-            for parts in by_method.values():
+            calls: dict[tuple[Method, bool], list[_Part]] = {}
+            for part in sorted(batch, key=_Part.is_long):
+                calls.setdefault((part.request.method, part.is_long()), []).append(part)
+            for parts in calls.values():
                 self._answer(parts)
 
     def _share(self) -> float:
         """In requests. Clients that were just answered are likely to be back."""
-        return max(self._clients, self._open_requests) / _WORKERS
+        return max(self._clients, self._open_requests) / 2
 
     def _take_batch(self) -> list[_Part] | None:
         """A request that does not fit goes to the back, so a large one holds up no small one."""

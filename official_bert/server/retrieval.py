@@ -73,8 +73,7 @@ def routes(service: Service) -> APIRouter:
 
     @functools.cache  # requests share a call if they have one method
     def embedding(prompt_name: str | None) -> Method:
-        options = {"prompt_name": prompt_name} if prompt_name else {}
-        return lambda rows: list(service.model.embed([row["text"] for row in rows], **options))
+        return lambda rows: list(service.model.embed([row["text"] for row in rows], prompt_name))
 
     def cross_scores(rows: list[Row]) -> list[float]:
         model: Any = service.model
@@ -103,7 +102,7 @@ def routes(service: Service) -> APIRouter:
             encoded = [base64.b64encode(vector.tobytes()).decode() for vector in vectors]
         else:
             encoded = vectors.tolist()
-        longest = service.model._source.embed_length or service.model.max_seq_length
+        longest = service.model._embed_length
         tokens = sum(min(count, longest) for count in answered.tokens)
         data = [{"object": "embedding", "index": i, "embedding": v} for i, v in enumerate(encoded)]
         usage = {"prompt_tokens": tokens, "total_tokens": tokens}
@@ -132,9 +131,9 @@ def routes(service: Service) -> APIRouter:
         given = [one.get("text") if type(one) is dict else one for one in body.documents]
         texts = _texts(given, "documents")
         if service.model.task == "embedding":
-            query = await service.answer(request, embedding(None), [{"text": body.query}])
+            query = await service.answer(request, embedding("query"), [{"text": body.query}])
             rows = [{"text": text} for text in texts]
-            documents = await service.answer(request, embedding(None), rows)
+            documents = await service.answer(request, embedding("document"), rows)
             vectors = _unit(np.array([*query.answers, *documents.answers]))
             scores = (vectors[1:] @ vectors[0]).tolist()
         else:

@@ -66,7 +66,8 @@ class Service:
             self.metrics.count_batch,
         )
         self.metrics.queued_rows.set_function(lambda: self.batcher.queued_rows)
-        with self.batcher.running():
+        # Two batches fill each other's idle moments in TensorFlow. ONNX Runtime leaves none.
+        with self.batcher.running(1 if model.encoder is None else 2):
             self.is_ready = True
             yield
 

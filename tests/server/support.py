@@ -62,7 +62,7 @@ def until(condition):
 class Shouter:
     """The model of a task that the server has never heard of. It answers while `gate` is set."""
 
-    task, labels, max_seq_length = "shouting", None, 8
+    task, labels, max_seq_length, encoder = "shouting", None, 8, object()
 
     def __init__(self):
         self.gate, self.calls, self.tokenizer = threading.Event(), [], self

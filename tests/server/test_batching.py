@@ -26,7 +26,7 @@ class Recorder:
         return self.batcher.submit(self.upper, rows(*texts))
 
     def drain(self, futures):
-        with self.batcher.running():
+        with self.batcher.running(2):
             return [future.exception(30) or future.result().answers for future in futures]
 
 
@@ -41,6 +41,14 @@ def test_two_workers_share_the_requests():
     recorder = Recorder()
     recorder.drain([recorder.submit("a") for _ in range(10)])
     assert list(map(len, recorder.calls)) == [5, 5]
+
+
+def test_long_rows_are_not_in_a_call_with_short_ones():
+    recorder = Recorder(max_batch_tokens=1000)
+    recorder.drain([recorder.submit("a" * length) for length in (100, 5, 200, 9) * 2])
+    assert (
+        sorted(list(map(len, call)) for call in recorder.calls) == [[5, 9]] * 2 + [[100, 200]] * 2
+    )
 
 
 def test_a_large_request_holds_up_no_small_one():
