@@ -2,7 +2,7 @@
 
   python -m benchmarks.server CHECK MODEL DATA_DIR [flags of serve_model.py]
 
-MODEL is an embedder. CHECK is one of:
+Requests go to /v1/embeddings, for floats. CHECK is one of:
   throughput  32 clients, one text a request, against one call on all the texts
   latency     one client, against one call for each text
   soak        20,000 requests and bad ones among them: answers and memory
@@ -49,10 +49,8 @@ def mixed_texts(data_dir: Path, count: int) -> list[str]:
 
 
 def request(*texts: Any) -> bytes:
-    body = json.dumps({"instances": texts}).encode()
-    head = (
-        f"POST /v1/models/bert:predict HTTP/1.1\r\nHost: a\r\nContent-Length: {len(body)}\r\n\r\n"
-    )
+    body = json.dumps({"input": texts}).encode()
+    head = f"POST /v1/embeddings HTTP/1.1\r\nHost: a\r\nContent-Length: {len(body)}\r\n\r\n"
     return head.encode() + body
 
 
@@ -82,7 +80,7 @@ def load(port: int, texts: list[Any]) -> list[Answer | None]:
 
 def largest_error(answers: list[Any], expected: np.ndarray) -> float:
     assert all(answer and answer[0] == 200 for answer in answers), "a request failed"
-    found = [json.loads(body)["predictions"][0] for _, body in answers]
+    found = [one["embedding"] for _, body in answers for one in json.loads(body)["data"]]
     return float(np.abs(np.array(found) - expected).max())
 
 
@@ -159,8 +157,9 @@ def sigterm(model: Any, port: int, data_dir: Path, server: subprocess.Popen[str]
     server.send_signal(signal.SIGTERM)
     start, bodies = time.perf_counter(), [each.makefile().read() for each in connections]
     print(f"Exit status {server.wait()}, after {time.perf_counter() - start:.1f} s")
-    found = [row for body in bodies for row in json.loads(body.split("\n")[-1])["predictions"]]
-    print(f"{len(found):,} answered: largest error {np.abs(found - model.embed(texts)).max():.1e}")
+    answers = [(int(body[9:12]), body.split("\n")[-1]) for body in bodies]
+    error = largest_error(answers, model.embed(texts))
+    print(f"All {len(texts):,} rows were answered: largest error {error:.1e}")
 
 
 @contextlib.contextmanager
