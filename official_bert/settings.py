@@ -186,6 +186,9 @@ class ModelSettings(Settings):
     allow_casing_mismatch: bool = setting(
         False, "Obey --do_lower_case even if the model says otherwise."
     )
+    model_language: str | None = setting(
+        None, "For an XLM with language embeddings: the code of the texts' language, such as en."
+    )
 
 
 class StoredModelSettings(ModelSettings):

@@ -35,7 +35,7 @@ def their_tensors(name, head):
 def write_folder(path, name, head="ForSequenceClassification", tensors=None, **changes):
     """`changes` go into config.json. A family with no tokenizer fixture has BERT's tokenizer."""
     tokenizers = FIXTURES / "tokenizers"
-    own = tokenizers / MODELS[name]["model_type"]
+    own = tokenizers / MODELS[name]["model_type"].replace("longformer", "roberta")
     shutil.copytree(own if own.exists() else tokenizers / "bert", path)
     config = {**recorded(name)["described"][head]["config"], **changes}
     (path / "config.json").write_text(json.dumps(config))

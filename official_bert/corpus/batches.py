@@ -140,7 +140,7 @@ def _masked_features(
     rng, most = np.random.default_rng(batch.mask_seed), options.max_predictions_per_seq
     quotas = masking.prediction_quotas(rows.is_real.sum(axis=1), options.masked_lm_prob, most)
     whole_words = options.whole_word_mask
-    joins = tokenizer.continuations[rows.ids] if whole_words else np.zeros_like(rows.is_text)
+    joins = tokenizer.continues_word(rows.ids) if whole_words else np.zeros_like(rows.is_text)
     chosen = masking.choose_tokens(rows.is_text, joins, quotas, rng)
     shown = masking.mask_tokens(rows.ids, chosen, tokenizer.mask_id, len(tokenizer.vocabulary), rng)
 
@@ -158,7 +158,7 @@ def _unmasked_features(
     tokenizer: Tokenizer, rows: _Rows, options: RecordOptions
 ) -> dict[str, np.ndarray]:
     marks = np.where(rows.is_text, OPENS_WORD, NOT_TEXT)
-    joins = tokenizer.continuations[rows.ids[:, 1:]] & rows.is_text[:, 1:] & rows.is_text[:, :-1]
+    joins = tokenizer.continues_word(rows.ids)[:, 1:] & rows.is_text[:, 1:] & rows.is_text[:, :-1]
     marks[:, 1:][joins] = CONTINUES_WORD
     return {
         "input_ids": rows.ids,

@@ -59,14 +59,13 @@ def _split_to_fit(
     tokenizer: Tokenizer, text: str, language: str, longest: int
 ) -> Iterator[list[int]]:
     """At the ends of sentences; failing that between words; failing that anywhere."""
-    continues = tokenizer.continuations
     for sentence in sentencex.segment(language, text):
         ids = _encode(tokenizer, sentence)
         size = longest if len(ids) <= longest else max(1, longest // _CHUNKS_PER_RECORD)
-        start = 0
+        start, continues = 0, tokenizer.continues_word(np.array(ids, np.int32))
         while len(ids) - start > size:
             ends = range(start + size, start, -1)
-            end = next((end for end in ends if not continues[ids[end]]), ends[0])
+            end = next((end for end in ends if not continues[end]), ends[0])
             yield ids[start:end]
             start = end
         yield ids[start:]

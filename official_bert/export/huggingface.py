@@ -82,10 +82,19 @@ def export_huggingface(stored: StoredTask, export_dir: str) -> list[str]:
         tensors["output_bias"] = tensors["output_bias"] * scale + mean
     names = family.encoder_names(len(network.bert.blocks)) | tensor_names(head.layers)
     renamed = {
-        name.theirs: np.ascontiguousarray(tensors[ours].T if name.transposed else tensors[ours])
+        name.theirs: name.to_theirs(tensors[ours], network.bert.config.num_attention_heads)
         for ours, name in names.items()
         if ours in tensors
     }
+    if head.then:  # it passes on the one value that it gets
+        ones = np.ones((1, 1), np.float32)
+        renamed |= {f"{head.then}.weight": ones, f"{head.then}.bias": 0 * ones[0]}
+        config["id2label"] = {0: "score"}
+    if language := config.get("language"):
+        log.warning(
+            f"The model reads every text as {language}. transformers does so only if it is given "
+            f"langs, with {config['lang_id']} for each token."
+        )
 
     def write(folder: str) -> None:
         with open(os.path.join(folder, WEIGHTS_FILE), "wb") as file:

@@ -26,6 +26,7 @@ from official_bert.modeling.layers import (
     dropout,
     split_seed,
 )
+from official_bert.modeling.packed import POSITIONS, token_feature
 from official_bert.modeling.recomputation import recomputed
 
 # Each input as TF Hub, the 2018 release and transformers name it.
@@ -37,18 +38,27 @@ _INPUT_NAMES = (
 
 
 class Embeddings(Part):
-    def __init__(self, config: BertConfig, **kwargs: Any) -> None:
+    """`size` is that of the result, where it is not the words' own."""
+
+    def __init__(self, config: BertConfig, size: int | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.dropout_rate, self.position_offset = config.hidden_dropout_prob, config.position_offset
 
-        def table(name: str, rows: int) -> Any:
-            shape = (rows, config.word_size)
-            return self.add_matrix(name, shape, config.initializer_range) if rows else None
+        def table(name: str, rows: int, width: int) -> Any:
+            return self.add_matrix(name, (rows, width), config.initializer_range) if rows else None
 
-        self.words = table("words", config.vocab_size)
-        self.segments = table("segments", config.type_vocab_size)
-        self.positions = table("positions", config.position_rows)
-        self.norm = LayerNorm(config, config.word_size, name="layer_norm")
+        size = size or config.word_size
+        self.words = table("words", config.vocab_size, config.word_size)
+        self.segments = table("segments", config.type_vocab_size, size)
+        self.positions = table("positions", config.position_rows, size)
+        self.norm = self._make_norm(config, size)
+
+    def _make_norm(self, config: BertConfig, size: int) -> Any:
+        return LayerNorm(config, size, name="layer_norm")
+
+    def _of_words(self, words: tf.Tensor, layout: GridLayout) -> tf.Tensor:
+        """The words' vectors to what segments and positions are added to."""
+        return words
 
     def parts(self) -> Mapping[str, Any]:
         return {
@@ -63,21 +73,26 @@ class Embeddings(Part):
             # Gathering from the variable itself would make every later read of it a copy.
             return tf.gather(tf.convert_to_tensor(table), layout.flatten(ids))
 
-        summed = look_up(self.words, tokens.token_ids)
+        summed = self._of_words(look_up(self.words, tokens.token_ids), layout)
         if self.segments is not None:
             summed += look_up(self.segments, tokens.segment_ids)
         if self.positions is not None:
-            summed += look_up(self.positions, tokens.position_ids + self.position_offset)
+            given = token_feature(layout, POSITIONS)
+            positions = tokens.position_ids if given is None else given
+            summed += look_up(self.positions, positions + self.position_offset)
         return dropout(self.norm(summed, seed=seed), self.dropout_rate, seed)
 
 
 class SelfAttention(Part):
     def __init__(self, config: BertConfig, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        size = config.hidden_size
-        self.scale = (size // config.num_attention_heads) ** -0.5
+        self.scale = (config.hidden_size // config.num_attention_heads) ** -0.5
         self.dropout_rate = config.attention_probs_dropout_prob
         self.left_to_right = config.left_to_right
+        self._make_projections(config)
+
+    def _make_projections(self, config: Any) -> None:
+        size = config.hidden_size
         self.query = Dense(size, size, config, name="query")
         self.key = Dense(size, size, config, name="key")
         self.value = Dense(size, size, config, name="value")
@@ -85,14 +100,18 @@ class SelfAttention(Part):
     def parts(self) -> Mapping[str, Any]:
         return {"query": self.query, "key": self.key, "value": self.value}
 
+    def project(self, hidden: tf.Tensor, queries: tf.Tensor | None = None) -> tuple[Any, ...]:
+        """The scaled query, the key and the value, each [T, hidden]. `queries` may ask instead."""
+        query = self.query(hidden if queries is None else queries) * self.scale
+        return query, self.key(hidden), self.value(hidden)
+
     def products(self, query: tf.Tensor, key: tf.Tensor, seed: Seed) -> tf.Tensor:
         """Each [R, heads, S, size], to [R, heads, S, S]."""
         return tf.matmul(query, key, transpose_b=True)
 
-    def scores(self, hidden: tf.Tensor, layout: GridLayout, seed: Seed = None) -> tf.Tensor:
-        """[T, hidden] to each query's float32 logits over the keys, [R, heads, S, S]."""
-        query = layout.split_heads(self.query(hidden) * self.scale)  # [R, heads, S, size]
-        key = layout.split_heads(self.key(hidden))
+    def logits(self, query: Any, key: Any, layout: GridLayout, seed: Seed) -> tf.Tensor:
+        """Two results of `project` to each query's float32 logits, [R, heads, S, S]."""
+        query, key = layout.split_heads(query), layout.split_heads(key)  # [R, heads, S, size]
         bias = layout.attention_bias
         if self.left_to_right:
             columns = tf.range(tf.shape(key)[2])
@@ -100,22 +119,45 @@ class SelfAttention(Part):
             bias += tf.where(columns <= columns[:, None], 0.0, 2 * MASKED_SCORE)
         return tf.cast(self.products(query, key, seed), tf.float32) + bias
 
+    def scores(self, hidden: tf.Tensor, layout: GridLayout, seed: Seed = None) -> tf.Tensor:
+        """`logits`, from the layer's input."""
+        query, key, _ = self.project(hidden)
+        return self.logits(query, key, layout, seed)
+
+    def attend(self, query: Any, key: Any, value: Any, layout: GridLayout, seed: Seed) -> tf.Tensor:
+        probabilities = tf.cast(tf.nn.softmax(self.logits(query, key, layout, seed)), value.dtype)
+        probabilities = dropout(probabilities, self.dropout_rate, seed)
+        return layout.merge_heads(tf.matmul(probabilities, layout.split_heads(value)))
+
     def call(self, hidden: tf.Tensor, *, layout: GridLayout, seed: Seed) -> tf.Tensor:
         """[T, hidden] to [T, hidden]."""
-        probabilities = tf.cast(tf.nn.softmax(self.scores(hidden, layout, seed)), hidden.dtype)
-        probabilities = dropout(probabilities, self.dropout_rate, seed)
-        return layout.merge_heads(tf.matmul(probabilities, layout.split_heads(self.value(hidden))))
+        query, key, value = self.project(hidden)
+        return self.attend(query, key, value, layout, seed)
+
+
+class DenseOutput(ResidualOutput):
+    """For a family whose dense layer there is not BERT's."""
+
+    def __init__(self, dense: Any, config: BertConfig, **kwargs: Any) -> None:
+        Part.__init__(self, **kwargs)
+        self.dropout_rate, self.dense = config.hidden_dropout_prob, dense
+        self.norm = LayerNorm(config, name="layer_norm")
 
 
 class Block(Part):
     def __init__(self, config: BertConfig, attention: SelfAttention, **kwargs: Any) -> None:
         super().__init__(**kwargs)
+        self.config, self.attention = config, attention
+        self.attention_output = self._make_attention_output(config)
+        self.intermediate, self.feed_forward_output = self._make_feed_forward(config)
+
+    def _make_attention_output(self, config: BertConfig) -> Any:
+        return ResidualOutput(config.hidden_size, config, name="attention_output")
+
+    def _make_feed_forward(self, config: Any) -> tuple[Any, Any]:
         size, inner = config.hidden_size, config.intermediate_size
-        self.attention = attention
-        self.attention_output = ResidualOutput(size, config, name="attention_output")
-        self.intermediate = Dense(size, inner, config, name="intermediate")
-        self.config = config
-        self.feed_forward_output = ResidualOutput(inner, config, name="feed_forward_output")
+        intermediate = Dense(size, inner, config, name="intermediate")
+        return intermediate, ResidualOutput(inner, config, name="feed_forward_output")
 
     def parts(self) -> Mapping[str, Any]:
         return {
@@ -137,9 +179,13 @@ class Block(Part):
         context = self.attention(hidden, layout=layout, seed=seeds[0])
         if only is not None:
             context, hidden = tf.gather(context, only), tf.gather(hidden, only)
-        hidden = self.attention_output(context, hidden, seed=seeds[1])
-        inner = activation(self.config, seed is not None)(self.intermediate(hidden))
-        return self.feed_forward_output(inner, hidden, seed=seeds[2])
+        return self.after_attention(context, hidden, seeds[1:])
+
+    def after_attention(self, context: Any, residual: Any, seeds: list[Seed]) -> tf.Tensor:
+        """The rest of the block, which takes each token by itself. It has two seeds."""
+        hidden = self.attention_output(context, residual, seed=seeds[0])
+        inner = activation(self.config, seeds[0] is not None)(self.intermediate(hidden))
+        return self.feed_forward_output(inner, hidden, seed=seeds[1])
 
 
 @keras.saving.register_keras_serializable("official_bert")
@@ -154,6 +200,9 @@ class BertModel(keras.Model):
 
     # Prefixes of the weights that `for_token_heads` does not read.
     token_idle_weights: tuple[str, ...] = ("bert/pooler/",)
+    token_features: tuple[str, ...] = ()  # further int [B, S] inputs, by transformers' names
+    depends_on_task = False  # see `prepare_for`
+    task: str | None = None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> "BertModel":
         """The config's family chooses the class, so callers need not know it."""
@@ -171,15 +220,21 @@ class BertModel(keras.Model):
         super().__init__(**kwargs)
         self.config = config
         self.recompute_activations = recompute_activations
-        self.embeddings = Embeddings(inner, name="embeddings")
-        self.projection = None
-        if config.embedding_size:
-            self.projection = Dense(config.word_size, config.hidden_size, inner, name="projection")
+        self.embeddings, self.projection = self._make_embeddings(inner)
         distinct, depth = self._make_blocks(inner), config.num_hidden_layers
         self.blocks = [distinct[layer * len(distinct) // depth] for layer in range(depth)]
-        self.pooler = Dense(config.hidden_size, config.hidden_size, config, name="pooler")
+        size = config.hidden_size
+        self.pooler: Any = Dense(size, size, config, name="pooler") if self.has_pooler else None
         self._seeds = keras.random.SeedGenerator()
         self.built = True
+
+    def _make_embeddings(self, config: Any) -> tuple[Any, Any]:
+        """The embeddings, and the layer that widens them, if there is one."""
+        return Embeddings(config, name="embeddings"), self._make_projection(config)
+
+    def _make_projection(self, config: BertConfig) -> Dense | None:
+        size = config.embedding_size
+        return Dense(size, config.hidden_size, config, name="projection") if size else None
 
     def _make_blocks(self, config: Any) -> list[Any]:
         return [
@@ -192,17 +247,34 @@ class BertModel(keras.Model):
         """Saves seconds by leaving the embeddings and blocks at zero, for a checkpoint to fill."""
         return cls(config, _blank=True, **kwargs)
 
+    def prepare_for(self, task: str | None) -> None:
+        """A head names its task before the first call. Longformer's global tokens follow it."""
+        if self.depends_on_task:
+            self.task = "classification" if task in ("multi_label", "regression") else task
+
+    @property
+    def has_pooler(self) -> bool:
+        return True
+
+    @property
+    def pooled_act(self) -> str:
+        return self.config.pooled_act
+
     def parts(self) -> Mapping[str, Any]:
         distinct = dict.fromkeys(self.blocks)
         return {
             "embeddings": self.embeddings,
             "encoder/embedding_projection": self.projection,
             **{f"encoder/layer_{index}": block for index, block in enumerate(distinct)},
-            "pooler/dense": self.pooler,
+            "pooler/dense": self.pooler if self.has_pooler else None,
         }
 
-    def lay_out(self, tokens: TokenBatch, layout_type: LayoutType) -> GridLayout:
-        return layout_type(tokens, self.config.num_attention_heads)
+    def lay_out(self, tokens: TokenBatch, layout_type: LayoutType, **features: Any) -> GridLayout:
+        """`features` are [R, S] grids with a value for each token. `packed.py` names them."""
+        layout: Any = layout_type(tokens, self.config.num_attention_heads)
+        if features:
+            layout.features = features
+        return layout
 
     def hidden_states(
         self, layout: GridLayout, seed: Seed = None, only: tf.Tensor | None = None
@@ -236,11 +308,15 @@ class BertModel(keras.Model):
 
     def pool(self, summaries: tf.Tensor) -> tf.Tensor:
         """The last block's output at `[CLS]`, [B, hidden], to the pooled output."""
-        return activation(self.config, name=self.config.pooled_act)(self.pooler(summaries))
+        if not self.has_pooler:
+            return summaries
+        return activation(self.config, name=self.pooled_act)(self.pooler(summaries))
 
-    def _summary_tokens(self, layout: GridLayout) -> tf.Tensor:
+    def summary_tokens(self, layout: GridLayout) -> tf.Tensor:
+        """The index of the token that stands for each sequence, [B]."""
         # From left to right, only the last token has seen the whole text.
-        return layout.last_tokens() if self.config.left_to_right else layout.first_tokens()
+        is_last = self.config.left_to_right or self.config.cls_last
+        return layout.last_tokens() if is_last else layout.first_tokens()
 
     def pooled_output(self, layout: GridLayout, last_hidden: tf.Tensor) -> tf.Tensor:
         """The last block's output, [T, hidden], to a vector for each sequence, [B, hidden]."""
@@ -249,7 +325,7 @@ class BertModel(keras.Model):
     def summaries(self, layout: GridLayout, last_hidden: tf.Tensor) -> tf.Tensor:
         """What the pooler reads, [B, hidden]. A mean is normalised, like a token's own output."""
         if self.config.classifier_pooling == "cls":
-            return tf.gather(last_hidden, self._summary_tokens(layout))
+            return tf.gather(last_hidden, self.summary_tokens(layout))
         sums = tf.reduce_sum(layout.per_sequence(tf.cast(last_hidden, tf.float32)), axis=1)
         centred = sums - tf.reduce_mean(sums, -1, keepdims=True)
         scale = tf.math.rsqrt(tf.reduce_mean(tf.square(centred), -1, keepdims=True) + 1e-12)
@@ -259,14 +335,16 @@ class BertModel(keras.Model):
         """`pooled_output`, with no work in the last block on tokens that it does not read."""
         if self.config.classifier_pooling != "cls":
             return self.pooled_output(layout, self.encode(layout, seed)[-1])
-        return self.pool(self.encode(layout, seed, only=self._summary_tokens(layout))[-1])
+        return self.pool(self.encode(layout, seed, only=self.summary_tokens(layout))[-1])
 
     def for_token_heads(self, last_hidden: tf.Tensor) -> tf.Tensor:
         """The last block's output to the input of a tagging or span head."""
         return last_hidden
 
     def call(self, inputs: Mapping[str, tf.Tensor], training: bool | None = None) -> dict[str, Any]:
-        layout = self.lay_out(TokenBatch.from_padded(*_padded_inputs(inputs)), default_layout())
+        tokens = TokenBatch.from_padded(*_padded_inputs(inputs, self.token_features))
+        features = {n: tf.cast(inputs[n], tf.int32) for n in self.token_features if n in inputs}
+        layout = self.lay_out(tokens, default_layout(), **features)
         flat = self.encode(layout, self._next_seed() if training else None)
         outputs = [layout.per_sequence(hidden) for hidden in flat]
         return {
@@ -282,7 +360,7 @@ class BertModel(keras.Model):
         return tf.random.fold_in(seed, tf.cast(replica, tf.int32))
 
     def compute_output_spec(self, inputs: Mapping[str, Any], training: Any = None) -> Any:
-        rows, width = _padded_inputs(inputs)[0].shape
+        rows, width = _padded_inputs(inputs, self.token_features)[0].shape
         size, dtype = self.config.hidden_size, self.compute_dtype
         outputs = [keras.KerasTensor((rows, width, size), dtype) for _ in range(len(self.blocks))]
         return {
@@ -298,16 +376,21 @@ class BertModel(keras.Model):
             "name": self.name,
             "trainable": self.trainable,
             "dtype": self.dtype_policy.name,
+            **({"task": self.task} if self.task else {}),
         }
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "BertModel":
-        return cls(**{**config, "config": BertConfig.from_dict(config["config"])})
+        values = {**config, "config": BertConfig.from_dict(config["config"])}
+        task = values.pop("task", None)
+        model = cls(**values)
+        model.prepare_for(task)
+        return model
 
 
-def _padded_inputs(inputs: Mapping[str, Any]) -> list[Any]:
+def _padded_inputs(inputs: Mapping[str, Any], features: tuple[str, ...]) -> list[Any]:
     """Ids, mask and segments, under any of their usual names."""
-    names = [name for aliases in _INPUT_NAMES for name in aliases]
+    names = [name for aliases in _INPUT_NAMES for name in aliases] + list(features)
     if not isinstance(inputs, Mapping) or inputs.keys().isdisjoint(_INPUT_NAMES[0]):
         raise ValueError("BertModel takes a dict of input_word_ids, input_mask, input_type_ids.")
     if unknown := set(inputs).difference(names):

@@ -100,6 +100,11 @@ class BertConfig:
         return self.word_size
 
     @property
+    def language_codes(self) -> list[str]:
+        """The languages that have an embedding, in the order of its rows."""
+        return []
+
+    @property
     def span_head(self) -> str:
         """The kind of head that finds answers: linear, feed_forward or joint."""
         return "linear"

@@ -157,6 +157,10 @@ class Tokenizer(abc.ABC):
         """[vocabulary]: whether a piece continues a word."""
         return np.array([token.startswith(CONTINUATION) for token in self.vocabulary.tokens])
 
+    def continues_word(self, ids: np.ndarray) -> np.ndarray:
+        """Whether each piece continues the word before it, along the last axis."""
+        return self.continuations[ids]
+
     def word_starts(self, ids: Sequence[int]) -> list[int]:
         """The pieces that start a word, where each punctuation mark and ideograph is a word."""
         return np.flatnonzero(~self.continuations[np.asarray(ids, np.int64)]).tolist()

@@ -16,6 +16,7 @@ import tokenizers
 from official_bert.errors import BertError
 from official_bert.tokenization import words
 from official_bert.tokenization.base import Encoding, Template, Tokenizer
+from official_bert.tokenization.moses import MosesTokenizer
 from official_bert.tokenization.pipeline import Pipeline, additions_to_2018, is_matched_in_text
 from official_bert.tokenization.vocabulary import CLS, SEP, Vocabulary
 from official_bert.tokenization.wordpiece import FullTokenizer
@@ -101,7 +102,9 @@ class LibraryTokenizer(Tokenizer):
         # The library shifts every offset if its normalizer deletes a text's first characters.
         first, normalizer = 0, self.backend.normalizer
         while (
-            normalizer and _CONTROL.match(text, first) and not normalizer.normalize_str(text[first])
+            normalizer
+            and _CONTROL.match(text, first)
+            and normalizer.normalize_str(f"{text[first]}a") == normalizer.normalize_str("a")
         ):
             first += 1
         while first < len(text):
@@ -188,6 +191,8 @@ def _separates_words(character: str) -> bool:
 def make_tokenizer(vocabulary: Vocabulary, lower_case: bool) -> Tokenizer:
     if not isinstance(vocabulary, Pipeline):
         return FullTokenizer(vocabulary, lower_case)
+    if vocabulary.is_moses:
+        return MosesTokenizer(vocabulary.with_casing(lower_case))
     kind = LibraryTokenizer if vocabulary.is_wordpiece else SpaceKeepingTokenizer
     return kind(vocabulary.with_casing(lower_case))
 

@@ -8,6 +8,8 @@ from typing import Any
 from official_bert.errors import BertError
 from official_bert.tokenization.vocabulary import SPECIAL_TOKENS, Vocabulary
 
+MOSES = {"type": "Moses"}  # a pre-tokenizer of our own
+
 
 @dataclasses.dataclass(frozen=True)
 class Pipeline(Vocabulary):
@@ -18,6 +20,7 @@ class Pipeline(Vocabulary):
     roles: Mapping[str, str] = dataclasses.field(default_factory=dict, hash=False)
     lower_case: bool = False
     is_wordpiece: bool = False
+    is_moses: bool = False  # XLM's, which only `moses.py` can run
 
     @classmethod
     def of(cls, definition: Mapping[str, Any], roles: Mapping[str, str], path: str) -> "Pipeline":
@@ -31,6 +34,7 @@ class Pipeline(Vocabulary):
             roles=dict(roles),
             lower_case='"Lowercase"' in normalizer or '"lowercase": true' in normalizer,
             is_wordpiece=definition["model"]["type"] == "WordPiece",
+            is_moses=definition["pre_tokenizer"] == MOSES,
         )
 
     def spelling(self, role: str) -> str:

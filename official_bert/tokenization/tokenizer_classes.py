@@ -6,12 +6,14 @@ A class takes only the pieces from a model's files. The rest comes from the clas
 
 import base64
 import os
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from official_bert.errors import BertError, log
 from official_bert.io import files, text_files
 from official_bert.tokenization.base import Template
+from official_bert.tokenization.pipeline import MOSES
 from official_bert.tokenization.vocabulary import CLS, MASK, PAD, SEP, UNK, read_tokens
 
 Part = dict[str, Any]
@@ -36,6 +38,7 @@ class TokenizerClass(NamedTuple):
     steps: Callable[[Settings, list[Part]], Part]
     # From the pieces of a SentencePiece file to those of the model.
     renumber: Callable[[ScoredPieces], ScoredPieces] = list
+    fixed_roles: Mapping[str, str] = {}  # whatever the settings name
 
 
 def _part(kind: str, **settings: Any) -> Part:
@@ -105,6 +108,20 @@ def _deberta(settings: Settings, table: list[Part]) -> Part:
     return _steps(normalizers, [*marks, metaspace], metaspace)
 
 
+def _xlnet(settings: Settings, table: list[Part]) -> Part:
+    return _albert({"do_lower_case": False, **settings}, table)
+
+
+def _bigbird(settings: Settings, table: list[Part]) -> Part:
+    normalizers = [_replace(r" +\z", "", "Regex"), _replace(" {2,}", "▁", "Regex")]
+    return _steps(normalizers, [_metaspace(settings)], _metaspace(settings))
+
+
+def _xlm(settings: Settings, table: list[Part]) -> Part:
+    lower = [_part("Lowercase")] if settings.get("do_lowercase_and_remove_accent", True) else []
+    return _steps(lower, [MOSES], _part("BPEDecoder", suffix="</w>"))
+
+
 def _unscored(*tokens: str) -> ScoredPieces:
     return [[token, 0.0] for token in tokens]
 
@@ -122,13 +139,25 @@ BERT = TokenizerClass("WordPiece", "vocab.txt", BERT_ROLES, Template(), _bert)
 _ROBERTA = TokenizerClass("BPE", "vocab.json", ROBERTA_ROLES, _ROBERTA_PAIR, _roberta)
 _XLM_R = TokenizerClass("Unigram", "sentencepiece.bpe.model", ROBERTA_ROLES, _ROBERTA_PAIR, _xlm_r)
 _ALBERT_ROLES = {**BERT_ROLES, UNK: "<unk>", PAD: "<pad>"}
+_XLNET_ROLES = {**ROBERTA_ROLES, CLS: "<cls>", SEP: "<sep>"}
+_XLM_ROLES = {**ROBERTA_ROLES, MASK: "<special1>"}
+XLM = TokenizerClass(
+    "BPE", "vocab.json", _XLM_ROLES, Template(second_segment=0), _xlm, fixed_roles={CLS: "<s>"}
+)
 
-# By the class's name or the config's model_type, in lower case and without "-" and "Tokenizer".
+# By the class's name or the config's model_type, in lower case and without "-", "_" and "Tokenizer".
 CLASSES = {
     **dict.fromkeys(("bert", "distilbert", "electra", "mobilebert", "convbert"), BERT),
     **dict.fromkeys(("squeezebert", "layoutlm", "lxmert", "retribert", "realm"), BERT),
     **dict.fromkeys(("dprcontextencoder", "dprquestionencoder", "dprreader"), BERT),
-    "roberta": _ROBERTA,
+    **dict.fromkeys(("roberta", "longformer"), _ROBERTA),
+    "mpnet": BERT._replace(roles={**ROBERTA_ROLES, UNK: UNK}, template=_ROBERTA_PAIR),
+    "deberta": _ROBERTA._replace(roles=BERT_ROLES),
+    "bigbird": TokenizerClass("Unigram", "spiece.model", _ALBERT_ROLES, Template(), _bigbird),
+    "xlnet": TokenizerClass(
+        "Unigram", "spiece.model", _XLNET_ROLES, Template(cls_last=True), _xlnet
+    ),
+    "xlm": XLM,
     "xlmroberta": _XLM_R._replace(renumber=_as_in_xlm_roberta),
     "camembert": _XLM_R._replace(renumber=_as_in_camembert),
     "albert": TokenizerClass("Unigram", "spiece.model", _ALBERT_ROLES, Template(), _albert),
@@ -139,7 +168,7 @@ GENERIC_CLASSES = ("pretrained", "sbackend", "modernbert")
 
 
 def class_key(name: str) -> str:
-    return name.removesuffix("Fast").replace("Tokenizer", "").replace("-", "").lower()
+    return re.sub("[-_]|Tokenizer|Fast$", "", name).lower()
 
 
 def post_processor(template: Template, first: tuple[str, int], last: tuple[str, int]) -> Part:
@@ -196,6 +225,8 @@ def _read_merges(path: str, pieces: int) -> list[list[str]]:
     merges = []
     for number, line in enumerate(text_files.read_lines(path, utf_only=True), start=1):
         if (pair := line.split()) and not line.startswith("#version"):
+            if len(pair) == 3 and pair[2].isdigit():  # XLM's lines end in a count
+                pair.pop()
             if len(pair) != 2:
                 raise BertError(f"{path}, line {number}: expected two pieces. Download it again.")
             merges.append(pair)

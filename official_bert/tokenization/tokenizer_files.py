@@ -9,7 +9,9 @@ from official_bert.errors import BertError, log
 from official_bert.io import files, text_files
 from official_bert.tokenization import Tokenizer
 from official_bert.tokenization import tokenizer_classes as classes
-from official_bert.tokenization.pipeline import Pipeline, additions_to_2018, model_tokens
+from official_bert.tokenization.library import make_tokenizer
+from official_bert.tokenization.moses import MosesTokenizer
+from official_bert.tokenization.pipeline import MOSES, Pipeline, additions_to_2018, model_tokens
 from official_bert.tokenization.tokenizer_classes import BERT, Part, Settings, TokenizerClass
 from official_bert.tokenization.vocabulary import CLS, SEP, UNK, Vocabulary
 
@@ -144,7 +146,7 @@ class _Files:
         kind = self._class(settings.get("tokenizer_class", "PreTrainedTokenizerFast"))
         recorded, listed = settings.get("do_lower_case"), self._content.get("added_tokens") or []
         if kind:
-            roles = {**kind.roles, **_named_roles(settings)}
+            roles = {**kind.roles, **_named_roles(settings), **kind.fixed_roles}
             path, definition = self._by_class(kind, settings, roles[UNK])
         elif isinstance(self._content.get("model"), dict):
             path, definition = self._path, self._as_stored()
@@ -178,7 +180,9 @@ class _Files:
                 f"{path} holds SentencePiece's pieces, as KoBERT's does, and not WordPiece's. "
                 "A BERT with such a tokenizer needs a tokenizer.json, and its class named."
             )
-        if kind is BERT and "do_lower_case" not in settings:  # as with many domain models
+        if (
+            kind.model_type == "WordPiece" and "do_lower_case" not in settings
+        ):  # as with many domain models
             looks_uncased = Vocabulary(tuple(model["vocab"])).looks_uncased()
             settings = {**settings, "do_lower_case": looks_uncased is not False}
         return path, {**kind.steps(settings, table), "model": model}
@@ -193,7 +197,7 @@ class _Files:
         if model["type"] == "WordPiece":
             marks_words = model.get("continuing_subword_prefix", "##") == "##"
         else:
-            marks_words = "ByteLevel" in steps or "▁" in steps
+            marks_words = "ByteLevel" in steps or "▁" in steps or parts["pre_tokenizer"] == MOSES
         if not marks_words:
             raise BertError(
                 f"{self._path} is not a WordPiece, byte-level BPE or SentencePiece tokenizer, "
@@ -277,6 +281,37 @@ def write_pipeline(folder: str, pipeline: Pipeline, **settings: Any) -> None:
     text_files.write_json(os.path.join(folder, SETTINGS_FILE), settings)
 
 
+def _write_moses(folder: str, tokenizer: MosesTokenizer, **settings: Any) -> None:
+    """As the files of transformers' own class, since its generic one has no Moses."""
+    named = ((key, tokenizer.vocabulary.spelling(role)) for key, role in _ROLE_KEYS.items())
+    settings |= {key: token for key, token in named if token in tokenizer.vocab}
+    settings |= {"do_lowercase_and_remove_accent": tokenizer.do_lower_case}
+    settings["tokenizer_class"] = "XLMTokenizer"
+    text_files.write_json(os.path.join(folder, SETTINGS_FILE), settings)
+    text_files.write_json(os.path.join(folder, classes.XLM.own_file), tokenizer.vocab)
+    text_files.write_lines(os.path.join(folder, "merges.txt"), map(" ".join, tokenizer.merges))
+
+
+def _with_template(tokenizer: Tokenizer) -> Pipeline | None:
+    """The tokenizer's rules, with `[CLS]` where its model wants it. None if `vocab.txt` will do."""
+    own, template = tokenizer.vocabulary, tokenizer.template
+    if isinstance(own, Pipeline):
+        if make_tokenizer(own, own.lower_case).template.cls_last == template.cls_last:
+            return own
+        definition, roles = json.loads(own.definition), dict(own.roles)
+    elif template.cls_last:
+        model, _ = classes.model_and_table({"model": {"vocab": own.ids}}, UNK)
+        roles = {role: role for role in BERT.roles if role in own.ids}
+        added = [{"id": own.ids[token], **_entry(token, True)} for token in roles]
+        steps = BERT.steps({"do_lower_case": tokenizer.do_lower_case}, [])
+        definition = {"version": "1.0", "added_tokens": added, "model": model, **steps}
+    else:
+        return None
+    ends = ((roles[role], own.special_id(role)) for role in (CLS, SEP))
+    definition["post_processor"] = classes.post_processor(template, *ends)
+    return Pipeline.of(definition, roles, own.path)
+
+
 def write_tokenizer(
     folder: str, tokenizer: Tokenizer, max_length: int, for_words: bool = False
 ) -> None:
@@ -284,8 +319,10 @@ def write_tokenizer(
     segments = ["token_type_ids"] if tokenizer.template.second_segment else []
     inputs = {"model_input_names": ["input_ids", *segments, "attention_mask"]}
     side = {"truncation_side": "left"} if tokenizer.truncates_left else {}
-    if isinstance(tokenizer.vocabulary, Pipeline):
-        pipeline = tokenizer.vocabulary.with_prefix_space() if for_words else tokenizer.vocabulary
+    if isinstance(tokenizer, MosesTokenizer):
+        return _write_moses(folder, tokenizer, model_max_length=max_length, **inputs, **side)
+    if pipeline := _with_template(tokenizer):
+        pipeline = pipeline.with_prefix_space() if for_words else pipeline
         return write_pipeline(folder, pipeline, model_max_length=max_length, **inputs, **side)
     settings: Part = {"do_lower_case": tokenizer.do_lower_case, "model_max_length": max_length}
     settings |= {"tokenizer_class": "BertTokenizer", **({} if segments else inputs), **side}

@@ -17,7 +17,7 @@ _MEMO_KEY_CHARACTERS = 48
 Value = TypeVar("Value")
 
 
-class _Memo(dict[str, Value]):
+class Memo(dict[str, Value]):
     """Remembers a function's results in bounded memory. A hit costs one dict lookup, in C."""
 
     def __init__(self, compute: Callable[[str], Value]) -> None:
@@ -47,9 +47,9 @@ class FullTokenizer(Tokenizer):
         self._unknown = (self.unk_id,)
         self._longest_piece = max(map(len, self.vocab))
         # Real text repeats itself, so most chunks are looked up rather than encoded.
-        self._word_ids = _Memo(self._encode_word)
-        self._chunk_ids = _Memo(self._encode_chunk)
-        self._chunk_pieces = _Memo(self._locate_pieces)
+        self._word_ids = Memo(self._encode_word)
+        self._chunk_ids = Memo(self._encode_chunk)
+        self._chunk_pieces = Memo(self._locate_pieces)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.vocabulary, self.do_lower_case), self._model_settings

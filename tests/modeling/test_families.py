@@ -15,6 +15,7 @@ from official_bert.checkpoints.folder import ModelFolder
 from official_bert.checkpoints.source import Overrides, open_model
 from official_bert.modeling import layers as ops
 from official_bert.modeling.families import FAMILIES
+from official_bert.modeling.families.bigbird import BlockSparseAttention
 from official_bert.modeling.families.family import tensor_names
 from official_bert.modeling.layers import named_weights
 from official_bert.tasks.model import stored_task
@@ -24,10 +25,6 @@ from tests.family_support import MODELS, inputs_of, recorded, their_tensors, wri
 from tests.support import run
 
 CLASSIFIER = "ForSequenceClassification"
-HEADS = (
-    *(CLASSIFIER, "Model", "ForMaskedLM", "ForTokenClassification"),
-    *("ForQuestionAnswering", "ForMultipleChoice"),
-)
 # DeBERTa's masked-LM head has two sets of names. The older is read unless the config says not.
 OLDER_NAMES = {
     "lm_predictions.lm_head.bias": "cls.predictions.bias",
@@ -40,7 +37,7 @@ class Case:
         self.name, self.expected, self.inputs = name, recorded(name), inputs_of(name)
         self.real = self.inputs["input_mask"] > 0
         self.tokens = TokenBatch.from_padded(*self.inputs.values())
-        self.folders = {head: write_folder(root / head, name, head) for head in HEADS}
+        self.folders = {h: write_folder(root / h, name, h) for h in self.expected["described"]}
         self.classifier = self.stored(CLASSIFIER)
 
     def stored(self, head):
@@ -73,7 +70,11 @@ def test_hidden_states_and_attention_match(case):
     layout = bert.lay_out(case.tokens, CompactLayout)
     pairs = zip(bert.blocks, bert.hidden_states(layout), strict=False)
     attention = [tf.nn.softmax(block.attention_scores(state, layout))[0] for block, state in pairs]
-    assert_close(attention, case.expected["attention"])
+    if "attention" in case.expected:  # `test_sparse_attention.py` has the others'
+        assert_close(attention, case.expected["attention"])
+    for name in bert.token_features:
+        found = bert({**case.inputs, name: np.int32(case.inputs["input_word_ids"] % 3 == 0)})
+        assert_close(found["sequence_output"][case.real], case.expected[f"with/{name}"])
 
 
 def test_every_head_matches(case):
@@ -89,12 +90,14 @@ def test_every_head_matches(case):
         "ForQuestionAnswering": np.stack([answers["start_logits"], answers["end_logits"]], -1)[
             case.real
         ],
-        "ForMultipleChoice": case.stored("ForMultipleChoice").network.score(
-            case.tokens, CompactLayout
-        ),
     }
+    if "ForMultipleChoice" in case.folders:  # transformers has none for the first DeBERTa
+        network = case.stored("ForMultipleChoice").network
+        found["ForMultipleChoice"] = network.score(case.tokens, CompactLayout)
     for head, values in found.items():
-        np.testing.assert_allclose(values, case.expected[head], atol=2e-5, rtol=0, err_msg=head)
+        # The two libraries rule out a position with different large numbers.
+        ours, theirs = (np.maximum(each, -1000) for each in (values, case.expected[head]))
+        np.testing.assert_allclose(ours, theirs, atol=2e-5, rtol=0, err_msg=head)
 
 
 def assert_gradients_match(case, gradients):
@@ -103,8 +106,10 @@ def assert_gradients_match(case, gradients):
     table = family.encoder_names(4) | tensor_names(family.heads[0].layers)
     found = {}
     for name, gradient in gradients.items():
-        value = tf.convert_to_tensor(gradient).numpy()
-        found[f"gradient/{table[name].theirs}"] = value.T if table[name].transposed else value
+        if gradient is not None:
+            value = tf.convert_to_tensor(gradient).numpy()
+            heads = case.classifier.model.config.num_attention_heads
+            found[f"gradient/{table[name].theirs}"] = table[name].to_theirs(value, heads)
     assert found.keys() == {key for key in case.expected if key.startswith("gradient/")}
     for key, value in found.items():
         np.testing.assert_allclose(value, case.expected[key], atol=2e-5, rtol=0, err_msg=key)
@@ -115,6 +120,9 @@ def test_outputs_and_gradients_match_however_the_batch_is_laid_out(
     case, layout, monkeypatch, no_dropout
 ):
     task, tokens = case.classifier.network, case.tokens
+    # transformers was recorded in evaluation, where the first block stands in for random ones.
+    drawn = BlockSparseAttention.drawn_blocks
+    monkeypatch.setattr(BlockSparseAttention, "drawn_blocks", lambda *given: 0 * drawn(*given))
     if layout != "padded":
         examples = Examples.from_padded(*case.inputs.values(), {})
         tokens = pack(examples, 3, static_width=24 if layout == "static" else None).tokens
@@ -146,8 +154,12 @@ def test_a_model_folder_and_a_keras_file_load_as_they_were_saved(case, tmp_path)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("head", HEADS)
-def test_the_hugging_face_export_is_what_transformers_wrote(case, head, tmp_path):
+def test_the_hugging_face_export_is_what_transformers_wrote(case, tmp_path):
+    for head in case.folders:
+        check_hugging_face_export(case, head, tmp_path / head)
+
+
+def check_hugging_face_export(case, head, tmp_path):
     run(
         "export_model",
         init_checkpoint=case.folders[head],
@@ -166,7 +178,15 @@ def test_the_hugging_face_export_is_what_transformers_wrote(case, head, tmp_path
     expected = their_tensors(case.name, head)
     for new, old in OLDER_NAMES.items():
         expected = {key.replace(new, old): value for key, value in expected.items()}
-    prefix = FAMILIES[config["model_type"]].prefix  # transformers takes names with or without it
+    family = FAMILIES[config["model_type"]]
+    prefix = family.prefix  # transformers takes names with or without it
+    if head == "ForMultipleChoice" and any(each.then for each in family.heads):
+        # Two linear layers have become one, so only the outputs can be the same.
+        network = stored_task(copy.resolved(Overrides()), 24).network
+        assert found.keys() == expected.keys() and len(config["id2label"]) == 1
+        return assert_close(network.score(case.tokens, CompactLayout), case.expected[head])
+    if case.name == "big_bird" and head in (CLASSIFIER, "ForTokenClassification"):
+        del expected["bert.pooler.weight"], expected["bert.pooler.bias"]  # which nothing reads
     np.testing.assert_equal(
         *({key.removeprefix(prefix): value for key, value in t.items()} for t in (found, expected))
     )

@@ -4,6 +4,7 @@ import concurrent.futures
 import json
 import pickle
 
+import numpy as np
 import pytest
 
 from official_bert.batching.examples import Examples
@@ -16,6 +17,7 @@ from official_bert.tasks.summarization.data import encode_documents
 from official_bert.tasks.tagging.windows import passage_of_words
 from official_bert.tokenization import FullTokenizer, library
 from official_bert.tokenization.library import make_tokenizer
+from official_bert.tokenization.moses import MosesTokenizer
 from official_bert.tokenization.tokenizer_files import (
     read_tokenizer,
     read_vocab_file,
@@ -113,7 +115,9 @@ def test_an_answers_targets_are_its_pieces(tokenizer):
     windows = make_windows(tokenizer, [question], QuestionAnsweringSettings.of(sizes))
     (first,), (last,) = windows.examples.targets.values()
     (pieces,) = windows.contexts
-    shift = len(windows.examples.token_ids) - 1 - len(pieces.ids)
+    shift = windows.parts[0][2]
+    assert windows.examples.token_ids[shift:][: len(pieces.ids)].tolist() == pieces.ids
+    assert windows.examples.token_ids[windows.parts[0][3]] == tokenizer.cls_id
     assert context[pieces.starts[first - shift] : pieces.ends[last - shift]] == "old harbour"
 
 
@@ -121,7 +125,9 @@ def test_raw_text_is_cut_like_the_words_that_a_tagger_trains_on(tokenizer):
     text = "Mira's boat (the well-known one) left."
     split = ["Mira", "'s", "boat", "(", "the", "well-known", "one", ")", "left", "."]
     passage, raw = passage_of_words(tokenizer, split), tokenizer.encode_as_words(text)
-    assert raw.ids == passage.ids == tokenizer.encode_spaced(" ".join(split))
+    assert raw.ids == passage.ids
+    if not isinstance(tokenizer, MosesTokenizer):  # whose rules look across spaces
+        assert raw.ids == tokenizer.encode_spaced(" ".join(split))
     firsts = tokenizer.word_starts(raw.ids)
     stops = [*firsts[1:], len(raw.ids)]
     found = [text[raw.starts[a] : raw.ends[b - 1]] for a, b in zip(firsts, stops, strict=True)]
@@ -144,7 +150,7 @@ def test_raw_text_is_cut_like_the_words_that_a_tagger_trains_on(tokenizer):
 
 def test_only_the_later_pieces_of_a_word_continue_it(tokenizer):
     for word in ("harbourmaster", "unsalted"):
-        first, *later = tokenizer.continuations[tokenizer.encode_spaced(word)]
+        first, *later = tokenizer.continues_word(np.array(tokenizer.encode_spaced(word)))
         assert not first and later and all(later)
 
 
@@ -178,7 +184,8 @@ def test_what_would_give_other_ids_is_refused(tmp_path):
     ("name", "file", "keys", "message"),
     [
         ("bert", "tokenizer_config.json", {"word_tokenizer_type": "mecab"}, "mecab"),
-        ("roberta", "tokenizer_config.json", {"tokenizer_class": "XLMTokenizer"}, "XLMTokenizer"),
+        ("roberta", "tokenizer_config.json", {"tokenizer_class": "FSMTTokenizer"}, "FSMT"),
+        ("xlm", "tokenizer_config.json", {"additional_special_tokens": ["<e>"]}, "added token"),
         ("bert", "tokenizer_config.json", {"tokenizer_class": "KoBertTokenizer"}, "KoBert"),
         ("bert", "tokenizer_config.json", {"tokenizer_class": "BertJapaneseTokenizer"}, "Japan"),
         ("bert", "tokenizer_config.json", {"auto_map": {"AutoTokenizer": ["a.Own", None]}}, "Own"),
@@ -191,7 +198,7 @@ def test_what_would_give_other_ids_is_refused(tmp_path):
 def test_faulty_files_are_refused(tmp_path, name, file, keys, message):
     change(build(name, tmp_path) / file, **keys)
     with pytest.raises(BertError, match=message):
-        read(tmp_path)
+        read(tmp_path, vocab_size=401 if name == "xlm" else 400)
 
 
 def test_sentencepieces_in_a_vocab_txt_are_refused(tmp_path):

@@ -28,7 +28,14 @@ from official_bert.io import files, text_files
 from official_bert.modeling import BertConfig
 from official_bert.modeling.config import HUGGING_FACE_REQUIRED, TANH_GELUS, check_required
 from official_bert.modeling.families import find_family
-from official_bert.modeling.families.family import MASKED_LM_BIAS, Family, Head, Json, tensor_names
+from official_bert.modeling.families.family import (
+    MASKED_LM_BIAS,
+    Family,
+    Head,
+    Json,
+    Name,
+    tensor_names,
+)
 from official_bert.tokenization.tokenizer_files import read_input_settings, read_tokenizer
 from official_bert.tokenization.vocabulary import Vocabulary
 
@@ -38,7 +45,10 @@ FOLDER_MARKS = (CONFIG_FILE, sentence_transformers.MODULES_FILE)
 
 _PYTORCH_FILE = "pytorch_model.bin"
 _BUFFERS = (".position_ids", ".token_type_ids", "._weight")
-_TIED_TO_WORDS = ("decoder.weight", "vocab_projector.weight", "generator_lm_head.weight")
+_TIED_TO_WORDS = (
+    *("decoder.weight", "vocab_projector.weight", "generator_lm_head.weight"),
+    *("lm_loss.weight", "pred_layer.proj.weight"),
+)
 _BLOCK_NUMBER = re.compile(r"\.(\d{1,3})\.")
 _MOST_UNNAMED_LABELS = 100_000
 _BERT_DEFAULTS = BertConfig(1, type_vocab_size=2).to_dict()
@@ -150,7 +160,20 @@ _KINDS: dict[str, Any] = {WEIGHTS_FILE: _SafetensorsFile, _PYTORCH_FILE: Pytorch
 class _Entry(NamedTuple):
     file: Any
     name: str
-    transposed: bool = False
+    form: Name = Name("")
+    then: "tuple[_Entry, _Entry] | None" = None  # the weight and bias of a head's `then`
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        shape = self.form.our_shape(self.file.shapes[self.name])
+        return (*self.then[0].shape[:1], *shape[1:]) if self.then else shape
+
+    def read(self) -> np.ndarray:
+        value = self.form.to_ours(self.file.read(self.name))
+        if not self.then:
+            return value
+        weight, bias = (entry.read().astype(np.float32) for entry in self.then)
+        return weight @ value.astype(np.float32) + (bias if value.ndim == 1 else 0)
 
 
 def _shards(folder: str, name: str) -> list[str]:
@@ -223,8 +246,14 @@ class _Weights:
             # Several heads end in a layer called "classifier". The first of them gets it.
             contested = key in taken and ours != MASKED_LM_BIAS and "output_" in ours
             if key in stored and ours not in entries and not contested:
-                entries[ours] = stored[key]._replace(transposed=name.transposed)
+                entries[ours] = stored[key]._replace(form=name)
                 taken.add(key)
+        for head in (head for head in heads if head.then):
+            keys = f"{head.then}.weight", f"{head.then}.bias"
+            for ours in tensor_names(head.layers).keys() & entries.keys():
+                if stored.keys() >= set(keys):
+                    entries[ours] = entries[ours]._replace(then=(stored[keys[0]], stored[keys[1]]))
+                    taken.update(keys)
         if tied:  # a file may hold either copy alone
             entries.setdefault(WORD_EMBEDDINGS, tied[0])
         if not self._config.position_rows:  # DeBERTa v3 ships a table that it never reads
@@ -234,15 +263,10 @@ class _Weights:
 
     @functools.cached_property
     def shapes(self) -> Mapping[str, tuple[int, ...]]:
-        return {
-            name: entry.file.shapes[entry.name][:: -1 if entry.transposed else 1]
-            for name, entry in self._entries.items()
-        }
+        return {name: entry.shape for name, entry in self._entries.items()}
 
     def read(self, name: str) -> np.ndarray:
-        entry = self._entries[name]
-        value = entry.file.read(entry.name)
-        return value.T if entry.transposed else value
+        return self._entries[name].read()
 
     def fingerprint(self) -> str:
         # Any training changes the biases and norms, and they are a thousandth of the file.

@@ -4,11 +4,19 @@ from official_bert.errors import BertError
 from official_bert.modeling.families import (
     albert,
     bert,
+    bigbird,
+    convbert,
     deberta,
+    deberta_v1,
     distilbert,
     electra,
+    longformer,
+    mobilebert,
     modernbert,
+    mpnet,
     roberta,
+    xlm,
+    xlnet,
 )
 from official_bert.modeling.families.family import Family
 
@@ -24,6 +32,14 @@ FAMILIES = {
         electra.ELECTRA,
         deberta.DEBERTA,
         modernbert.MODERNBERT,
+        mpnet.MPNET,
+        deberta_v1.DEBERTA_V1,
+        mobilebert.MOBILEBERT,
+        convbert.CONVBERT,
+        longformer.LONGFORMER,
+        bigbird.BIGBIRD,
+        xlm.XLM,
+        xlnet.XLNET,
     )
 }
 

@@ -22,7 +22,9 @@ _NEXT_SENTENCE = {"cls/seq_relationship/": "cls.seq_relationship"}
 def blocks(prefix: str, names: tuple[str, ...]) -> dict[str, str]:
     """`names` are transformers' for a block's layers, in the order of `_BLOCK`."""
     pairs = zip(_BLOCK, names, strict=True)
-    return {f"encoder/layer_{{}}/{ours}": f"{prefix}.{theirs}" for ours, theirs in pairs}
+    return {
+        f"encoder/layer_{{}}/{ours}": f"{prefix}.{theirs}".lstrip(".") for ours, theirs in pairs
+    }
 
 
 BERT = Family(

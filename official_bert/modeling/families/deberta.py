@@ -23,6 +23,7 @@ from official_bert.modeling.layers import (
     dropout,
     split_seed,
 )
+from official_bert.modeling.packed import neighbours
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,7 +71,7 @@ def _rows_by_distance(config: DebertaConfig, farthest: int) -> np.ndarray:
     return np.clip(distances + span, 0, 2 * span - 1).astype(np.int32)
 
 
-class _RelativeEmbeddings(Part):
+class RelativeEmbeddings(Part):
     def __init__(self, config: DebertaConfig, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         rows = 2 * (config.position_buckets or config.max_relative_positions)
@@ -91,7 +92,7 @@ class _RelativeEmbeddings(Part):
         return dropout(vectors, self.dropout_rate, seed)
 
 
-def _by_distance(contents: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
+def by_distance(contents: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
     """[R, heads, S, size] and [2S, hidden] to [R, heads, S, S].
 
     Cell (i, j) is content i times position S - 1 + j - i. Reading the full product in rows one
@@ -104,17 +105,21 @@ def _by_distance(contents: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
     return tf.reshape(shifted, [rows, heads, width, 2 * width - 1])[:, :, :, :width]
 
 
-class _DisentangledAttention(SelfAttention):
-    def __init__(self, config: DebertaConfig, relative: _RelativeEmbeddings, **kwargs: Any) -> None:
+class DisentangledAttention(SelfAttention):
+    biased_position_keys = True
+
+    def __init__(self, config: DebertaConfig, relative: RelativeEmbeddings, **kwargs: Any) -> None:
         super().__init__(config, **kwargs)
         self.config, self.relative = config, relative
         self.scale *= (1 + config.content_to_position + config.position_to_content) ** -0.5
 
-        def own(name: str, wanted: bool) -> Dense | None:
+        def own(name: str, wanted: bool, use_bias: bool = True) -> Dense | None:
             size, needed = config.hidden_size, wanted and not config.share_att_key
-            return Dense(size, size, config, name=name) if needed else None
+            return Dense(size, size, config, use_bias, name=name) if needed else None
 
-        self.position_key = own("position_key", config.content_to_position)
+        self.position_key = own(
+            "position_key", config.content_to_position, self.biased_position_keys
+        )
         self.position_query = own("position_query", config.position_to_content)
 
     def parts(self) -> Mapping[str, Any]:
@@ -127,10 +132,10 @@ class _DisentangledAttention(SelfAttention):
         distances = width - tf.range(2 * width + 1)
         vectors = tf.cast(self.relative(distances, seed=split_seed(seed, 1)[0]), key.dtype)
         if self.config.content_to_position:
-            products += _by_distance(query, (self.position_key or self.key)(vectors[1:]))
+            products += by_distance(query, (self.position_key or self.key)(vectors[1:]))
         if self.config.position_to_content:
             queries = (self.position_query or self.query)(tf.reverse(vectors[:-1], [0]))
-            products += tf.transpose(_by_distance(key, queries * self.scale), [0, 1, 3, 2])
+            products += tf.transpose(by_distance(key, queries * self.scale), [0, 1, 3, 2])
         return products
 
 
@@ -153,14 +158,7 @@ class _ConvolvingBlock(Block):
         self, hidden: tf.Tensor, *, layout: GridLayout, seed: Seed, only: tf.Tensor | None = None
     ) -> tf.Tensor:
         block_seed, own_seed = split_seed(seed, 2)
-        tokens, taps = layout.tokens, self.kernel.shape[0]
-        # Padding gets a position that is next to no real token's.
-        positions = layout.flatten(tf.where(tokens.sequence_ids > 0, tokens.position_ids, -taps))
-        centres = (tf.range(tf.size(positions)) if only is None else only)[:, None]
-        steps = tf.range(taps) - taps // 2
-        around = tf.clip_by_value(centres + steps, 0, tf.size(positions) - 1)  # [N, taps]
-        inside = tf.equal(tf.gather(positions, around), tf.gather(positions, centres) + steps)
-        window = tf.gather(hidden, around) * tf.cast(inside, hidden.dtype)[:, :, None]
+        window = neighbours(hidden, layout, self.kernel.shape[0], only)
         matrix = tf.cast(tf.reshape(self.kernel, [-1, hidden.shape[-1]]), hidden.dtype)
         bias = tf.cast(self.bias, hidden.dtype)
         mixed = tf.reshape(window, [-1, matrix.shape[0]]) @ matrix + bias
@@ -171,12 +169,14 @@ class _ConvolvingBlock(Block):
 
 @keras.saving.register_keras_serializable("official_bert")
 class DebertaModel(BertModel):
+    attention_type = DisentangledAttention
+
     def _make_blocks(self, config: DebertaConfig) -> list[Any]:
-        self.relative = _RelativeEmbeddings(config, name="relative")
+        self.relative = RelativeEmbeddings(config, name="relative")
         return [
             (_ConvolvingBlock if config.conv_kernel_size and not index else Block)(
                 config,
-                _DisentangledAttention(config, self.relative, name="attention"),
+                self.attention_type(config, self.relative, name="attention"),
                 name=f"layer_{index}",
             )
             for index in range(config.distinct_layers)

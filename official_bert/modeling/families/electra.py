@@ -5,7 +5,7 @@ from typing import Any
 from official_bert.modeling.families.bert import BERT
 from official_bert.modeling.families.family import POOLER, Family, Head, masked_lm, task_heads
 
-_GENERATOR = masked_lm(
+GENERATOR = masked_lm(
     "generator_predictions.dense", "generator_predictions.LayerNorm", "generator_lm_head"
 )
 _DISCRIMINATOR = {
@@ -27,7 +27,7 @@ ELECTRA = Family(
     encoder={**BERT.encoder, "encoder/embedding_projection": "embeddings_project"},
     heads=(
         *task_heads({POOLER: "classifier.dense"}, "classifier.out_proj", _CHOICE_POOLER),
-        Head("ForMaskedLM", "pretraining", _GENERATOR),
+        Head("ForMaskedLM", "pretraining", GENERATOR),
         Head("ForPreTraining", "embedding", _DISCRIMINATOR),
         Head("Model", "embedding", {}),
     ),

@@ -1,14 +1,15 @@
 """A family's record, and how its names for layers expand to the names of tensors."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from official_bert.modeling.bert import BertModel
 from official_bert.modeling.config import BertConfig
 
-# Our name for a layer, to transformers'. "{}" stands for a block's number.
-Layers = Mapping[str, str]
 Json = dict[str, Any]
 
 POOLER = "bert/pooler/dense"
@@ -16,8 +17,30 @@ MASKED_LM_BIAS = "cls/predictions/output_bias"
 
 
 class Name(NamedTuple):
+    """Of one tensor in transformers."""
+
     theirs: str
     transposed: bool = False  # PyTorch stores a dense kernel as [out, in]
+    by_head: bool = False  # their matrix is [rows, heads, size]
+
+    def within(self, prefix: str) -> "Name":
+        return self._replace(theirs=prefix + self.theirs)
+
+    def our_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        shape = (*shape[:1], math.prod(shape[1:])) if self.by_head else shape
+        return shape[::-1] if self.transposed else shape
+
+    def to_ours(self, value: np.ndarray) -> np.ndarray:
+        value = value.reshape(len(value), -1) if self.by_head else value
+        return value.T if self.transposed else value
+
+    def to_theirs(self, value: np.ndarray, heads: int) -> np.ndarray:
+        value = value.T if self.transposed else value
+        return np.ascontiguousarray(value.reshape(len(value), heads, -1) if self.by_head else value)
+
+
+# Our name for a layer or a single tensor, to transformers'. "{}" stands for a block's number.
+Layers = Mapping[str, str | Name]
 
 
 class Head(NamedTuple):
@@ -27,6 +50,7 @@ class Head(NamedTuple):
     task: str  # as a model folder stores it
     layers: Layers
     may_be_guessed: bool = True  # from its tensors, where the config names another class or none
+    then: str | None = None  # a linear layer of theirs after the last, which ours takes in
 
 
 def masked_lm(dense: str, norm: str, bias: str) -> dict[str, str]:
@@ -40,16 +64,38 @@ def task_heads(
     classifier: str = "classifier",
     choice_pooler: Layers | None = None,
     before_tokens: Layers | None = None,
-    span: str = "qa_outputs",
+    span: str | Layers = "qa_outputs",
 ) -> tuple[Head, ...]:
     """The four fine-tuning heads, which most families name alike."""
-    tokens, choices = before_tokens or {}, choice_pooler or pooler
+    tokens, choices = before_tokens or {}, pooler if choice_pooler is None else choice_pooler
+    spans = {"cls/squad/": span} if isinstance(span, str) else span
     return (
         Head("ForSequenceClassification", "classification", {**pooler, "": classifier}),
-        Head("ForQuestionAnswering", "question_answering", {**tokens, "cls/squad/": span}),
+        Head("ForQuestionAnswering", "question_answering", {**tokens, **spans}),
         Head("ForTokenClassification", "tagging", {**tokens, "cls/tags/": "classifier"}),
         Head("ForMultipleChoice", "multiple_choice", {**choices, "cls/choices/": "classifier"}),
     )
+
+
+def joint_span_head(prefix: str) -> Head:
+    """XLNet's head for question answering. The one with BERT's is ForQuestionAnsweringSimple."""
+    layers: Layers = {
+        "cls/squad/": f"{prefix}start_logits.dense",
+        "cls/squad/end/dense": f"{prefix}end_logits.dense_0",
+        "cls/squad/end/LayerNorm": f"{prefix}end_logits.LayerNorm",
+        "cls/squad/end/": f"{prefix}end_logits.dense_1",
+        "cls/squad/no_answer/dense": f"{prefix}answer_class.dense_0",
+        "cls/squad/no_answer/logit": f"{prefix}answer_class.dense_1",
+    }
+    return Head("ForQuestionAnswering", "question_answering", layers)
+
+
+def reads_joint_spans(theirs: Json, usual: bool) -> bool:
+    """Which of those two heads a config is for. Its class says so, or else a key of ours."""
+    name = str(theirs.get("architectures"))
+    if "ForQuestionAnswering" in name:
+        return "Simple" not in name
+    return theirs.get("joint_spans", usual)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,12 +120,13 @@ class Family:
     model_class: type[BertModel] = BertModel
 
     def encoder_names(self, blocks: int) -> dict[str, Name]:
-        layers = {
-            f"bert/{ours.format(block)}": self.prefix + theirs.format(block)
-            for ours, theirs in self.encoder.items()
+        return {
+            f"bert/{ours.format(block)}": name._replace(
+                theirs=self.prefix + name.theirs.format(block)
+            )
+            for ours, name in tensor_names(self.encoder).items()
             for block in range(blocks)
         }
-        return tensor_names(layers)
 
 
 def tensor_names(layers: Layers) -> dict[str, Name]:
@@ -87,7 +134,9 @@ def tensor_names(layers: Layers) -> dict[str, Name]:
     names = {}
     for ours, theirs in layers.items():
         weight, bias = f"{theirs}.weight", Name(f"{theirs}.bias")
-        if ours == MASKED_LM_BIAS:
+        if isinstance(theirs, Name):
+            names[ours] = theirs
+        elif ours == MASKED_LM_BIAS:
             names[ours] = bias
         elif ours.endswith("_embeddings"):
             names[ours] = Name(weight)

@@ -6,8 +6,16 @@ from typing import Any
 from official_bert.modeling.families.bert import BERT
 from official_bert.modeling.families.family import POOLER, Family, Head, masked_lm, task_heads
 
-_POOLER = {POOLER: "roberta.pooler.dense"}
 _MASKED_LM = masked_lm("lm_head.dense", "lm_head.layer_norm", "lm_head")
+
+
+def roberta_heads(prefix: str) -> tuple[Head, ...]:
+    pooler = {POOLER: f"{prefix}pooler.dense"}
+    return (
+        *task_heads({POOLER: "classifier.dense"}, "classifier.out_proj", choice_pooler=pooler),
+        Head("ForMaskedLM", "pretraining", _MASKED_LM),
+        Head("Model", "embedding", pooler),
+    )
 
 
 def _positions(theirs: dict[str, Any]) -> dict[str, Any]:
@@ -22,11 +30,7 @@ ROBERTA = Family(
     class_name="Roberta",
     prefix="roberta.",
     encoder=BERT.encoder,
-    heads=(
-        *task_heads({POOLER: "classifier.dense"}, "classifier.out_proj", choice_pooler=_POOLER),
-        Head("ForMaskedLM", "pretraining", _MASKED_LM),
-        Head("Model", "embedding", _POOLER),
-    ),
+    heads=roberta_heads("roberta."),
     keys=BERT.keys,
     defaults={"pad_token_id": 1},
     required={"hidden_act": "gelu"},  # its masked-LM head ignores the key

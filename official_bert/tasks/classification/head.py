@@ -25,6 +25,7 @@ class Classification(Network):
         self, bert: BertModel, max_seq_length: int, num_labels: int, class_weights: Weights = None
     ) -> None:
         super().__init__(bert, max_seq_length)
+        bert.prepare_for("classification")
         self._class_weights = None if class_weights is None else np.array(class_weights, np.float32)
         self.head = Projection(bert.config.hidden_size, num_labels, name="classifier")
 

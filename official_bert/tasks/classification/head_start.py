@@ -71,9 +71,10 @@ def start_head(
 def _reset_pooler(bert: Any, summaries: np.ndarray) -> None:
     """Makes it pass on its input. As pretrained, it is random or saturated, and hides much."""
     centre = summaries.mean(axis=0)
-    if bert.pooler.bias is None or not (spread := (summaries - centre).std()):
+    spread = (summaries - centre).std()
+    if not bert.has_pooler or bert.pooler.bias is None or not spread:
         return
     gain = _POOLER_GAIN / spread
-    shift = 0 if bert.config.pooled_act == "tanh" else 3 * _POOLER_GAIN  # clear of ReLU's zero
+    shift = 0 if bert.pooled_act == "tanh" else 3 * _POOLER_GAIN  # clear of ReLU's zero
     bert.pooler.kernel.assign(gain * np.eye(len(centre), dtype=np.float32))
     bert.pooler.bias.assign(shift - gain * centre)

@@ -11,6 +11,7 @@ from official_bert.batching.layouts import Batch, CompactLayout, GridLayout, Lay
 from official_bert.modeling import BertConfig, BertModel, layers
 from official_bert.modeling.heads import MaskedLMHead, Network, Tensors
 from official_bert.modeling.layers import Part, Projection, Seed, cross_entropy
+from official_bert.modeling.packed import RANKS, Sequences
 from official_bert.tasks.pretraining.masking import LEFT_BOUNDARIES, RIGHT_BOUNDARIES
 from official_bert.tasks.pretraining.sampled_softmax import SampledSoftmax
 
@@ -160,8 +161,14 @@ class MaskFilling(Network):
         self.head = MaskedLMHead(bert.config, name="masked_lm")
 
     def call(self, batch: Batch, *, layout_type: LayoutType, seed: Seed = None) -> Tensors:
-        layout = self.bert.lay_out(batch.tokens, layout_type)
-        wanted = layout.index(batch.targets["positions"][:, None])[:, 0]
-        hidden = self.bert.encode(layout, seed, only=wanted)[-1]
+        layout: Any = self.bert.lay_out(batch.tokens, layout_type)
+        positions = batch.targets["positions"][:, None]
+        if self.bert.config.has_query_stream:  # which is kept from seeing any of the masks
+            sequences, ids = Sequences(layout), batch.tokens.token_ids
+            is_mask = sequences.at(ids, sequences.columns) == sequences.at(ids, positions)
+            layout.features = {RANKS: sequences.to_grid(tf.cast(is_mask, tf.int32))}
+            hidden = self.bert.query_stream(layout, positions, seed)
+        else:
+            hidden = self.bert.encode(layout, seed, only=layout.index(positions)[:, 0])[-1]
         logits = self.head(hidden, word_embeddings=self.bert.embeddings.words)
         return {"logits": logits, "probabilities": tf.nn.softmax(logits)}

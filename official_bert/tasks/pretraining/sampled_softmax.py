@@ -40,7 +40,7 @@ class SampledSoftmax:
     ) -> tf.Tensor:
         """[N, hidden] and [N] ids to [N] losses."""
         ids, hidden = self.draw(seed), head.transform(hidden)
-        table, bias = tf.convert_to_tensor(words), tf.convert_to_tensor(head.bias)
+        table, bias = head.table(words), tf.convert_to_tensor(head.bias)
         wanted, drawn = (tf.cast(tf.gather(table, i), hidden.dtype) for i in (labels, ids))
         right = tf.cast(tf.reduce_sum(hidden * wanted, -1), tf.float32) + tf.gather(bias, labels)
         wrong = tf.cast(tf.matmul(hidden, drawn, transpose_b=True), tf.float32)
