@@ -14,6 +14,7 @@ def main() -> None:
     # The contenders share one GPU, and all multiply in float32: only TensorFlow would choose TF32.
     os.environ |= {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "NVIDIA_TF32_OVERRIDE": "0"}
     os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import_tensorflow_quietly()
     from benchmarks.speed import environments, results, rows, workloads
 
@@ -25,7 +26,7 @@ def main() -> None:
         "--output_dir",
         type=Path,
         default="bench_output",
-        help="for results and the peers' environments",
+        help="for results, and the peers' environments and models",
     )
     parser.add_argument("--only", nargs="+", choices=rows.NAMES, default=list(rows.NAMES))
     parser.add_argument("--rounds", type=int, default=5)

@@ -6,6 +6,7 @@ import json
 import os
 import subprocess
 import tempfile
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from benchmarks.speed import environments
 
 ROOT = Path(__file__).resolve().parents[2]
 CONTENDERS = Path(__file__).resolve().parent / "contenders"
+_PAUSE_SECONDS = 0.25  # a contender's idle threads spin for a while after its turn
 
 
 class Entry(NamedTuple):
@@ -23,12 +25,14 @@ class Entry(NamedTuple):
     script: str
     kind: str
     workload: Mapping[str, Any]
+    tolerance: float | None = None  # in place of the contest's, for a lower precision
 
 
 @dataclasses.dataclass
 class Record:
     output: Any
     seconds: list[float] = dataclasses.field(default_factory=list)  # of each timed round
+    difference: float = 0.0  # the largest, between its output and the first entry's
     peak_bytes: int = 0  # on the GPU, if the contender uses one
 
 
@@ -61,12 +65,15 @@ def hold(
             )
             processes[name] = stack.enter_context(process)
         records = {name: Record(reply(name)) for name in entries}
-        expected, *others = (r.output for r in records.values() if r.output is not None)
-        for output in others:
-            if tolerance is not None:
-                np.testing.assert_allclose(output, expected, atol=tolerance, rtol=0)
+        expected = next(iter(records.values())).output
+        for name, record in records.items():
+            if tolerance is not None and record.output is not None:
+                record.difference = float(np.abs(np.subtract(record.output, expected)).max())
+                if not record.difference <= (entries[name].tolerance or tolerance):
+                    raise RuntimeError(f"The outputs of {name} differ by {record.difference:.2g}.")
         for index in range(len(next(iter(entries.values())).workload["rounds"])):
             for name in list(entries)[:: -1 if index % 2 else 1]:
+                time.sleep(_PAUSE_SECONDS)
                 processes[name].stdin.write(f"{index}\n")
                 seconds, records[name].peak_bytes = reply(name)
                 if index >= warm_up:

@@ -10,7 +10,8 @@ _ONNX, _TENSORFLOW = "onnxruntime", "tensorflow"
 if shutil.which("nvidia-smi"):
     _ONNX, _TENSORFLOW = "onnxruntime-gpu[cuda,cudnn]", "tensorflow[and-cuda]"
 _PACKAGES = {
-    "pytorch": f"torch==2.13.0 transformers onnx {_ONNX} scipy",
+    "pytorch": f"torch==2.13.0 transformers sentence-transformers scipy"
+    f" onnx {_ONNX} sympy openvino",
     "keras-hub": f"keras-hub==0.32.* keras==3.15.* {_TENSORFLOW}==2.22.0"
     " safetensors huggingface_hub",
     "2018": "bert-tensorflow==1.0.1 tensorflow==1.15.5 protobuf<3.21",
@@ -33,6 +34,8 @@ def python_of(peer: str, folder: Path) -> str:
             subprocess.run(
                 [python, "-m", "pip", "install", "-q", *_PACKAGES[peer].split()], check=True
             )
+            # OpenVINO works without the package through which it would report its use.
+            subprocess.run([python, "-m", "pip", "uninstall", "-qy", "openvino-telemetry"])
         except (OSError, subprocess.CalledProcessError) as error:
             raise Unavailable(f"the {peer} environment could not be made: {error}") from error
         ready.touch()

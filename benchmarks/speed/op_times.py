@@ -29,10 +29,13 @@ def main(name: str, data_dir: str = "../shared/data") -> None:
     print(f"{time.perf_counter() - started:.1f} s: imported")
     with tempfile.TemporaryDirectory() as scratch:
         data = workloads.Workloads(Path(data_dir), Path(scratch), ROUNDS)
-        workload = data.fine_tuning("MRPC") if name == "mrpc" else data.bulk_embedding()
-        _, run = (ours.train if name == "mrpc" else ours.embed)(workload)
+        if name == "mrpc":
+            _, run = ours.train(workload := data.fine_tuning("MRPC"))
+        else:
+            workload = data.prediction(workloads.MINILM, embeds=True, bulk_size=1000, calls=0)
+            _, run = ours.predict(workload)
         print(f"{time.perf_counter() - started:.1f} s: loaded")
-        first, *others = workload["rounds"]
+        first, *others = filter(None, workload["rounds"])
         run(first)
         print(f"{time.perf_counter() - started:.1f} s: traced, and ran the first round")
         with tf.profiler.experimental.Profile(scratch):

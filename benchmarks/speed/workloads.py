@@ -1,15 +1,17 @@
 """Real data, cut into the rounds that every contender gets."""
 
-import functools
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmarks.speed.contest import ROOT
+import official_bert
+from benchmarks.speed import environments
+from benchmarks.speed.contest import CONTENDERS, ROOT
 from official_bert.batching.examples import Examples, ShuffledStream
 from official_bert.batching.windows import encode_texts
 from official_bert.checkpoints.source import open_model
@@ -23,13 +25,15 @@ BASE = "google-bert/bert-base-uncased"
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 INPUTS = ["input_ids", "attention_mask", "token_type_ids"]
+CALLS_PER_ROUND = 50
+_BATCHES_PER_GROUP = 50  # that transformers sorts together, with group_by_length
 
 Workload = dict[str, Any]
 
 
-def command(script: str, **flags: Any) -> list[str]:
+def command(script: str, root: Path = ROOT, **flags: Any) -> list[str]:
     arguments = (f"--{name}={value}" for name, value in flags.items())
-    return [sys.executable, str(ROOT / f"{script}.py"), *arguments]
+    return [sys.executable, str(root / f"{script}.py"), *arguments]
 
 
 def _run(script: str, **flags: Any) -> None:
@@ -57,9 +61,16 @@ class Workloads:
         return glue.read_table(str(self.data_dir / "glue" / name), task.train, task.labels)
 
     def _training(self, head: str, examples: Examples, length: int, size: int = 32) -> Workload:
+        """`grouped` has, for each random batch, the sorted one with the nearest count of tokens."""
         stream = ShuffledStream.in_memory(examples, seed=0)
         rounds = [padded(stream.read(i * size, size)) for i in range(1 + self.rounds)]
+        group = stream.read(0, _BATCHES_PER_GROUP * size)
+        batches = np.argsort(group.lengths).reshape(-1, size)
+        tokens = group.lengths[batches].sum(axis=1)
+        nearest = (np.abs(tokens - np.sum(one["attention_mask"])).argmin() for one in rounds[1:])
         return {
+            "grouped": [rounds[0], *(padded(group.take(batches[index])) for index in nearest)],
+            "dtype": "fp32",
             "model": BASE,
             "head": head,
             "max_seq_length": length,
@@ -89,35 +100,45 @@ class Workloads:
         """Forty products a round, of the shape of BERT-Base's feed-forward layer."""
         return {"shapes": [[2048, 768], [768, 3072]], "rounds": [40] * (1 + self.rounds)}
 
-    @functools.cached_property
-    def _classifier(self) -> dict[str, str]:
-        """BERT-Base after a few steps on SST-2, in each form that a contender reads."""
-        folder, data = self.scratch / "classifier", self.data_dir / "glue" / "SST-2"
-        training = {"task_name": "SST-2", "data_dir": data, "num_train_epochs": 0.002}
-        _run("run_classifier", init_checkpoint=BASE, do_train=True, output_dir=folder, **training)
-        for kind in ("huggingface", "serving", "litert"):
-            flags = {"format": kind, "export_dir": self.scratch / kind, "int8": kind == "litert"}
-            _run("export_model", init_checkpoint=folder, **flags)
-        paths = {"model": "huggingface", "serving": "serving/1", "litert": "litert"}
-        return {name: str(self.scratch / path) for name, path in paths.items()}
+    def with_peer_files(self, workload: Workload, kept: Path) -> Workload:
+        """They are kept from run to run, with a classifier's head. Our exports are made anew."""
+        model, embeds = workload["model"], workload["embeds"]
+        folder = kept / "models" / model.rpartition("/")[2]
+        if not (ready := folder / "ready").exists():
+            python = environments.python_of("pytorch", kept)
+            use = "embed" if embeds else "classify"
+            subprocess.run([python, CONTENDERS / "peer_exports.py", model, use, folder], check=True)
+            ready.touch()
+        return {**workload, "peer_files": str(folder), "model": model if embeds else str(folder)}
 
-    def _prediction(self, name: str, size: int, rounds: int, columns: int) -> Workload:
-        rows = self._glue(name).texts
-        drawn = np.random.default_rng(0).choice(len(rows), (1 + rounds, size))
-        parts = [[[rows[i][c] for i in part] for c in range(columns)] for part in drawn]
-        sample = [column[:8] for column in parts[0]]
-        fixed = {"max_seq_length": 128, "threads": os.cpu_count(), "embeds": False}
-        return {**fixed, "sample": sample, "rounds": parts}
+    def exported(self, workload: Workload, format: str, int8: bool = False) -> str:
+        folder = tempfile.mkdtemp(dir=self.scratch)
+        official_bert.load(workload["model"]).export(folder, format, int8=int8)
+        return folder
 
-    def bulk_classification(self) -> Workload:
-        return {**self._prediction("MRPC", 128, self.rounds, columns=2), **self._classifier}
+    def prediction(
+        self, model: str, embeds: bool, bulk_size: int, calls: int = CALLS_PER_ROUND
+    ) -> Workload:
+        """A round of many MRPC sentences in one call, then one of short SST-2 texts, one a call."""
+        generator = np.random.default_rng(0)
 
-    def bulk_embedding(self) -> Workload:
-        workload = self._prediction("MRPC", 1024, self.rounds, columns=1)
-        return {**workload, "model": MINILM, "embeds": True}
+        def draw(texts: list[str], count: int) -> list[str]:
+            return [texts[index] for index in generator.choice(len(texts), count)]
 
-    def requests(self) -> Workload:
-        return {**self._prediction("SST-2", 1, 60 * self.rounds, columns=1), **self._classifier}
+        sentences = [first for first, _ in self._glue("MRPC").texts]
+        short = [text for text, _ in self._glue("SST-2").texts]
+        rounds = []
+        for _ in range(1 + self.rounds):
+            rounds += [[draw(sentences, bulk_size)] if bulk_size else []]
+            rounds += [[[text] for text in draw(short, calls)]]
+        return {
+            "model": model,
+            "embeds": embeds,
+            "max_seq_length": 128,
+            "threads": os.cpu_count(),
+            "sample": draw(sentences, 8 if bulk_size else 1),
+            "rounds": rounds,
+        }
 
     def tokenizing(self) -> Workload:
         """A file of Wikipedia a round, none seen before."""

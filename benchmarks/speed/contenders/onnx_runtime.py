@@ -1,51 +1,29 @@
-"""ONNX Runtime, on a graph that PyTorch exports, with all of its graph optimizations."""
+"""ONNX Runtime on PyTorch's export: as it is, after the transformer optimizer, and in int8."""
 
 import functools
-import tempfile
 from typing import Any
 
 import onnxruntime
-import pytorch
-import torch
-from onnxruntime import quantization
-from prediction import predictor
+from prediction import Contender, predictor
 from protocol import serve
 
-INPUTS = ["input_ids", "attention_mask", "token_type_ids"]
 
+def predict(form: str, workload: Any) -> Contender:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = workload["threads"]
+    on_gpu = form != "int8" and onnxruntime.get_device() == "GPU"
+    if on_gpu:
+        onnxruntime.preload_dlls()
+    provider = "CUDAExecutionProvider" if on_gpu else "CPUExecutionProvider"
+    path = f"{workload['peer_files']}/{form}.onnx"
+    session = onnxruntime.InferenceSession(path, options, [provider])
+    assert session.get_providers()[0] == provider, "ONNX Runtime cannot use the GPU."
 
-class FirstOutput(torch.nn.Module):
-    def __init__(self, model: Any) -> None:
-        super().__init__()
-        self.model = model
+    def forward(batches: list[Any]) -> list[Any]:
+        return [session.run(None, inputs)[0] for inputs in batches]
 
-    def forward(self, *inputs: Any) -> Any:
-        return self.model(**dict(zip(INPUTS, inputs, strict=True)))[0]
-
-
-def predict(workload: Any, int8: bool = False) -> pytorch.Contender:
-    padded = torch.tensor([[1, 1, 1], [1, 1, 0]])
-    with tempfile.TemporaryDirectory() as folder:
-        path = f"{folder}/model.onnx"
-        torch.onnx.export(
-            FirstOutput(pytorch.load(workload)).eval().cpu(),
-            (padded.clone(), padded.clone(), padded.clone()),
-            path,
-            input_names=INPUTS,
-            dynamic_axes={name: {0: "batch", 1: "length"} for name in INPUTS},
-            dynamo=False,
-        )
-        if int8:
-            quantization.quantize_dynamic(path, path := f"{folder}/int8.onnx")
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = workload["threads"]
-        # Its idle threads would otherwise spin on through the next contender's turn.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        provider = "CPU" if int8 else pytorch.DEVICE.upper()  # LiteRT's int8 runs on the CPU too
-        session = onnxruntime.InferenceSession(path, options, [f"{provider}ExecutionProvider"])
-        assert session.get_providers()[0].startswith(provider), "ONNX Runtime cannot use the GPU."
-    return predictor(workload, lambda inputs: session.run(None, inputs)[0])
+    return predictor(workload, [forward], (8, 16, 32))
 
 
 if __name__ == "__main__":
-    serve({"predict": predict, "int8": functools.partial(predict, int8=True)})
+    serve({form: functools.partial(predict, form) for form in ("plain", "fused", "int8")})

@@ -1,34 +1,35 @@
 """official_bert, through the code that its scripts and `load` run."""
 
-from collections.abc import Callable
+import sys
 from typing import Any
 
 import numpy as np
+from prediction import Contender, contender
 from protocol import serve, wait_for_tensorflow
 
 import official_bert
 from official_bert.process import import_tensorflow_quietly
-
-Contender = tuple[Any, Callable[[Any], Any]]
 
 
 def train(workload: Any, layout_type: Any = None) -> Contender:
     from official_bert.batching.examples import Examples
     from official_bert.checkpoints.source import open_model
     from official_bert.modeling import BertModel
+    from official_bert.settings import HardwareSettings
     from official_bert.tasks.classification.head import Classification
     from official_bert.tasks.pretraining.head import Pretraining
     from official_bert.tasks.question_answering.head import SpanExtraction
     from official_bert.training.hardware import Hardware
     from official_bert.training.loop import Trainer, TrainingOptions
 
+    hardware = Hardware(HardwareSettings.of({"dtype": workload["dtype"]}))
     model, first = open_model(workload["model"]), workload["rounds"][0]
-    bert, length = BertModel.for_loading(model.require_config()), workload["max_seq_length"]
     heads: dict[str, Any] = {"span": SpanExtraction, "pretraining": Pretraining}
     head = heads.get(workload["head"])
-    task = head(bert, length) if head else Classification(bert, length, 2)
+    with hardware.scope():
+        bert, length = BertModel.for_loading(model.require_config()), workload["max_seq_length"]
+        task = head(bert, length) if head else Classification(bert, length, 2)
     model.load_into(task, may_be_new=("",))
-    hardware = Hardware()
     hardware.layout_type = layout_type or hardware.layout_type
     trainer = Trainer(task, TrainingOptions(1000, 100, len(first["input_ids"])), hardware)
 
@@ -41,7 +42,7 @@ def train(workload: Any, layout_type: Any = None) -> Contender:
         trainer.run([trainer.split(Examples.from_padded(ids, mask, segments, targets))])
 
     inputs = {name: np.array(first[name][:2]) for name in workload["inputs"]}
-    return bert(inputs)["sequence_output"][:, 0].numpy().tolist(), step
+    return bert(inputs)["sequence_output"][:, 0].numpy().astype(float).tolist(), step
 
 
 def train_padded(workload: Any) -> Contender:
@@ -63,18 +64,14 @@ def multiply(workload: Any) -> Contender:
     return None, lambda count: [product(left, right).shape for _ in range(count)]
 
 
-def classify(workload: Any) -> Contender:
-    model = official_bert.load(workload["model"])
+def predict(workload: Any) -> Contender:
+    """`model` is a model for TensorFlow to run, or an ONNX export."""
+    model = official_bert.load(workload["model"], max_seq_length=workload["max_seq_length"])
 
-    def predict(texts: Any) -> Any:
-        return [list(each["probabilities"].values()) for each in model(*texts)]
+    def classify(texts: list[str]) -> Any:
+        return [list(each["probabilities"].values()) for each in model(texts)]
 
-    return predict(workload["sample"]), predict
-
-
-def embed(workload: Any) -> Contender:
-    model = official_bert.load(workload["model"])
-    return model.embed(*workload["sample"]).tolist(), lambda texts: model.embed(*texts)
+    return contender(workload, model if workload["embeds"] else classify)
 
 
 def saved_model(workload: Any) -> Contender:
@@ -84,13 +81,13 @@ def saved_model(workload: Any) -> Contender:
     export = tf.saved_model.load(workload["serving"])
 
     def request(texts: Any) -> Any:
-        reply = export.signatures["serving_default"](text=tf.constant(texts[0]))
+        reply = export.signatures["serving_default"](text=tf.constant(texts))
         return reply["probabilities"].numpy().tolist()
 
-    return request(workload["sample"]), request
+    return contender(workload, request)
 
 
-def int8(workload: Any) -> Contender:
+def litert(workload: Any) -> Contender:
     import scipy.special
     from ai_edge_litert.interpreter import Interpreter
 
@@ -102,11 +99,11 @@ def int8(workload: Any) -> Contender:
     run = interpreter.get_signature_runner()
 
     def request(texts: Any) -> Any:
-        ids = np.array([[tokenizer.cls_id, *tokenizer.encode(texts[0][0]), tokenizer.sep_id]], "i4")
+        ids = np.array([[tokenizer.cls_id, *tokenizer.encode(texts[0]), tokenizer.sep_id]], "i4")
         outputs = run(input_word_ids=ids, input_mask=ids * 0 + 1, input_type_ids=ids * 0)
         return scipy.special.softmax(outputs["logits"], axis=-1).tolist()
 
-    return request(workload["sample"]), request
+    return contender(workload, request)
 
 
 def tokenize(workload: Any) -> Contender:
@@ -117,6 +114,7 @@ def tokenize(workload: Any) -> Contender:
 
 
 if __name__ == "__main__":
-    import_tensorflow_quietly()
-    kinds = (train, train_padded, multiply, classify, embed, saved_model, int8, tokenize)
+    if sys.argv[1] != "predict":  # there, `load` decides
+        import_tensorflow_quietly()
+    kinds = (train, train_padded, multiply, predict, saved_model, litert, tokenize)
     serve({kind.__name__: kind for kind in kinds}, wait_for_tensorflow)

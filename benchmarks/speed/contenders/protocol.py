@@ -39,9 +39,8 @@ def serve(
 
 
 def wait_for_tensorflow() -> int:
-    import tensorflow as tf
-
-    if not tf.config.list_logical_devices("GPU"):
+    tf = sys.modules.get("tensorflow")
+    if not tf or not tf.config.list_logical_devices("GPU"):
         return 0
     tf.test.experimental.sync_devices()
     return tf.config.experimental.get_memory_info("GPU:0")["peak"]

@@ -6,11 +6,9 @@ from typing import Any
 
 import torch
 import transformers
-from prediction import predictor
+from prediction import Contender, contender, predictor
 from protocol import serve
-from torch.nn.functional import pad
-
-Contender = tuple[Any, Callable[[Any], Any]]
+from torch.nn.functional import normalize, pad
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
@@ -64,7 +62,7 @@ def train(workload: Any) -> Contender:
     first = on_device({name: workload["rounds"][0][name][:2] for name in workload["inputs"]})
     with torch.no_grad():
         output = model.bert(**first).last_hidden_state[:, 0].tolist()
-    update = updater(model.train(), 5e-5, 1000)
+    update = updater(model.train(), 5e-5, 1000, HALF_TYPES.get(workload["dtype"]))
     return output, lambda batch: update(_tensors(workload, batch))
 
 
@@ -100,19 +98,26 @@ def multiply(workload: Any) -> Contender:
     return None, lambda count: [(left @ right).shape for _ in range(count)]
 
 
-def load(workload: Any) -> Any:
-    kind = transformers.BertModel if workload["embeds"] else HEADS["classifier"]
-    return kind.from_pretrained(workload["model"]).eval().to(DEVICE)
-
-
 def predict(workload: Any) -> Contender:
-    model = load(workload)
+    kind = transformers.BertModel if workload["embeds"] else HEADS["classifier"]
+    model = kind.from_pretrained(workload["model"]).eval().to(DEVICE)
 
     @torch.inference_mode()
     def forward(inputs: Any) -> Any:
-        return model(**on_device(inputs))[0].cpu().numpy()
+        output = model(**(tensors := on_device(inputs)))[0]
+        if workload["embeds"]:
+            output = normalize((output * tensors["attention_mask"][..., None]).sum(1), dim=1)
+        return output.cpu().numpy()
 
-    return predictor(workload, forward)
+    return predictor(workload, [lambda batches: list(map(forward, batches))], (16, 32))
+
+
+def sentence_transformer(workload: Any) -> Contender:
+    import sentence_transformers
+
+    model = sentence_transformers.SentenceTransformer(workload["model"], device=DEVICE)
+    model.max_seq_length = workload["max_seq_length"]
+    return contender(workload, model.encode)
 
 
 def wait_for_gpu() -> int:
@@ -123,4 +128,5 @@ def wait_for_gpu() -> int:
 
 
 if __name__ == "__main__":
-    serve({kind.__name__: kind for kind in (train, steps, multiply, predict)}, wait_for_gpu)
+    kinds = (train, steps, multiply, predict, sentence_transformer)
+    serve({kind.__name__: kind for kind in kinds}, wait_for_gpu)
