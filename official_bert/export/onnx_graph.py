@@ -5,6 +5,7 @@ head has code here. Weights are inputs during the trace, which keeps the transla
 """
 
 import collections
+import contextvars
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -108,14 +109,13 @@ class _Operators:
         names = f"{kernel}/int8", f"{kernel}/scales"
         if names[0] not in self.arrays:
             whole, column_scales = _quantized(self.arrays[kernel], 0, _LARGEST_KERNEL_BYTE)
-            self.arrays |= zip(names, (whole, column_scales[0]), strict=True)
-        largest = tf.maximum(tf.reduce_max(values, 1), -tf.reduce_min(values, 1))
-        scales, zero = largest * (1 / 127) + _TINY, tf.constant(128, tf.uint8)
-        inputs = [values, scales, tf.fill(tf.shape(scales), zero)]
-        unsigned = _operator("QuantizeLinear", inputs, values.shape, tf.uint8, axis=0)
+            self.arrays |= zip(names, (whole, column_scales[0] / 127), strict=True)
+        largest, zero = tf.reduce_max(tf.abs(values), 1, keepdims=True), tf.constant(128, tf.uint8)
+        # A row of zeros gives any bytes, and its scale makes their product zero again.
+        inputs = [values / largest, 1 / 127, zero]
+        unsigned = _operator("QuantizeLinear", inputs, values.shape, tf.uint8)
         weights, weight_scales = map(self._input, names)
-        inputs = [unsigned, weights, tf.expand_dims(scales, 1), weight_scales, zero]
-        return _operator(INT8_PRODUCT, inputs, shape)
+        return _operator(INT8_PRODUCT, [unsigned, weights, largest, weight_scales, zero], shape)
 
 
 class _Targets(dict[str, tf.Tensor]):
@@ -183,17 +183,21 @@ def _translate(
 def convert(network: Network, reads_segments: bool, int8: bool) -> tuple[onnx.ModelProto, Arrays]:
     """The graph without its weights, and those by name."""
     operators = _Operators(network, int8)
-    with tf.Graph().as_default() as graph:
-        inputs = {name: tf.compat.v1.placeholder(tf.int64, [None, None]) for name in INPUT_NAMES}
+    inputs: dict[str, tf.Tensor] = {}
+    outputs: dict[str, tf.Tensor] = {}
+
+    def trace() -> None:
+        inputs.update({n: tf.compat.v1.placeholder(tf.int64, [None, None]) for n in INPUT_NAMES})
         ids, mask, segments = inputs.values()
         tokens = TokenBatch.from_padded(ids, mask, segments if reads_segments else None)
-        previous = layers.foreign_ops.set(operators)
-        try:
-            with operators.weights_as_inputs():
-                outputs = network.call(Batch(tokens, _Targets(inputs), {}), layout_type=RowLayout)
-        finally:
-            layers.foreign_ops.reset(previous)
-        output_names = {tf.identity(tensor).name: name for name, tensor in outputs.items()}
+        layers.foreign_ops.set(operators)
+        with operators.weights_as_inputs():
+            found = network.call(Batch(tokens, _Targets(inputs), {}), layout_type=RowLayout)
+        outputs.update({name: tf.identity(tensor) for name, tensor in found.items()})
+
+    traced = tf.function(trace, autograph=False)
+    graph = contextvars.copy_context().run(traced.get_concrete_function).graph
+    output_names = {tensor.name: name for name, tensor in outputs.items()}
     input_names = {tensor.name: name for name, tensor in inputs.items()}
     translated = _translate(graph, input_names | operators.input_names(), output_names).graph
     if int8:

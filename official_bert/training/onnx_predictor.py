@@ -1,7 +1,10 @@
 """Runs an ONNX export over examples. Needs no TensorFlow."""
 
+import functools
 import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 
@@ -13,16 +16,18 @@ from official_bert.training.runtime import BatchRuntime, OnBatch, Outputs
 
 # Enough for full-speed matrix products, and little enough for a batch to stay in the cache.
 _TOKENS_PER_BATCH = 512
+# With this many batches for each core, each takes batches of its own and never waits for another.
+_BATCHES_PER_CORE = 4
 
 
 class OnnxPredictor(BatchRuntime):
     """Batches examples by length, and gives their outputs back in the original order."""
 
     def __init__(self, weights: OnnxWeights, batch_size: int | None = None) -> None:
-        self._session, self._token_outputs = weights.session, weights.token_outputs
+        self._weights, self._token_outputs = weights, weights.token_outputs
         self._batch_size, self._process = batch_size, os.getpid()
-        self._targets = [one.name for one in self._session.get_inputs()][len(INPUT_NAMES) :]
-        self._names = [one.name for one in self._session.get_outputs()]
+        self._targets = [one.name for one in weights.session.get_inputs()][len(INPUT_NAMES) :]
+        self._names = [one.name for one in weights.session.get_outputs()]
 
     def predict(self, examples: Examples, on_batch: OnBatch = None) -> Outputs:
         require(
@@ -31,14 +36,13 @@ class OnnxPredictor(BatchRuntime):
             "threads. Load a model only after the fork.",
         )
         if len(examples) == 1:
-            results = self._run(examples)
+            results = self._run(self._weights.session, examples)
             if on_batch:
                 on_batch(1)
             return results
         results = {}
-        for indices in self._batches(examples.lengths):
-            batch = examples.take(indices)
-            for name, values in self._run(batch).items():
+        for indices, batch, outputs in self._run_batches(examples):
+            for name, values in outputs.items():
                 places, count = indices, len(examples)
                 if name in self._token_outputs:
                     places = np.repeat(examples.offsets[indices], batch.lengths) + batch.positions()
@@ -50,6 +54,21 @@ class OnnxPredictor(BatchRuntime):
                 on_batch(len(batch))
         return results
 
+    def _run_batches(self, examples: Examples) -> Iterator[tuple[np.ndarray, Examples, Outputs]]:
+        def run(session: Any, indices: np.ndarray) -> tuple[np.ndarray, Examples, Outputs]:
+            return indices, (batch := examples.take(indices)), self._run(session, batch)
+
+        weights, lengths = self._weights, examples.lengths
+        batches = list(self._batches(lengths))
+        # A long row, or a batch of a given size, may be all that memory allows.
+        alone = sum(bool(self._batch_size) or lengths[b[0]] > _TOKENS_PER_BATCH for b in batches)
+        if weights.threads == 1 or len(batches) - alone < _BATCHES_PER_CORE * weights.threads:
+            alone = len(batches)
+        yield from (run(weights.session, indices) for indices in batches[:alone])
+        if others := batches[alone:]:
+            with ThreadPoolExecutor(weights.threads) as pool:
+                yield from pool.map(functools.partial(run, weights.one_core_session), others)
+
     def _batches(self, lengths: np.ndarray) -> Iterator[np.ndarray]:
         """Longest first, so that a lack of memory shows at once."""
         order = np.argsort(-lengths, kind="stable")
@@ -58,14 +77,14 @@ class OnnxPredictor(BatchRuntime):
             yield order[:size]
             order = order[size:]
 
-    def _run(self, batch: Examples) -> Outputs:
+    def _run(self, session: Any, batch: Examples) -> Outputs:
         lengths = batch.lengths
         real = np.arange(lengths.max()) < lengths[:, None]
         ids, segments = np.zeros((2, *real.shape), np.int64)
         ids[real], segments[real] = batch.token_ids, batch.segment_ids
         inputs = dict(zip(INPUT_NAMES, (ids, real.astype(np.int64), segments), strict=True))
         inputs |= {name: batch.targets[name].astype(np.int64) for name in self._targets}
-        found = zip(self._names, self._session.run(self._names, inputs), strict=True)
+        found = zip(self._names, session.run(self._names, inputs), strict=True)
         outputs = {n: values[real] if n in self._token_outputs else values for n, values in found}
         require_finite(outputs.values())
         return outputs

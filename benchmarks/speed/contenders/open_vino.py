@@ -20,7 +20,9 @@ def predict(precision: str, workload: Any) -> Contender:
 
     def side_by_side(batches: list[Any]) -> list[Any]:
         results: dict[int, Any] = {}
-        queue.set_callback(lambda done, at: results.update({at: done.get_output_tensor().data.copy()}))
+        queue.set_callback(
+            lambda done, at: results.update({at: done.get_output_tensor().data.copy()})
+        )
         for index, inputs in enumerate(batches):
             queue.start_async(inputs, index)
         queue.wait_all()

@@ -109,11 +109,12 @@ def _check_graph(path: str) -> None:
 
 
 def _threads() -> int:
-    """0 leaves it to ONNX Runtime, which counts the machine's cores and not this process's."""
-    if (asked := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
+    """ONNX Runtime would count the machine's cores, and not those that this process may use."""
+    if (asked := os.environ.get("OMP_NUM_THREADS", "")).isdecimal() and int(asked):
         return int(asked)
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
-    return 0 if usable == os.cpu_count() else usable
+    import joblib
+
+    return min(joblib.cpu_count(), joblib.cpu_count(only_physical_cores=True))
 
 
 class OnnxWeights:
@@ -140,6 +141,7 @@ class OnnxWeights:
         self.config: Any = types.SimpleNamespace(**content["config"])
         self.shapes = {name: tuple(shape) for name, shape in content["shapes"].items()}
         self.token_outputs = content["token_outputs"]
+        self.threads = _threads()
 
     def read(self, name: str) -> np.ndarray:
         raise self.refusal("give its weights")
@@ -154,19 +156,37 @@ class OnnxWeights:
         )
 
     @functools.cached_property
-    def session(self) -> Any:
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it reports its use to Microsoft
-        import onnxruntime
-
+    def _graph(self) -> str:
+        """Its path, once the files are checked."""
         _check_graph(graph := os.path.join(self.path, GRAPH_FILE))
         weights = os.path.join(self.path, WEIGHTS_FILE)
         require(not files.is_pipe(weights), f"{weights} is not a file. Copy it again.")
         require(_checksum(weights) == self._checksum, f"{weights} is damaged. Copy it again.")
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = _threads(), 4
+        return graph
+
+    @functools.cached_property
+    def session(self) -> Any:
+        """Uses every core for each call."""
+        return self._open(self.threads)
+
+    @functools.cached_property
+    def one_core_session(self) -> Any:
+        """For calls side by side. It holds the dense layers' weights a second time."""
+        return self._open(1)
+
+    def _open(self, threads: int) -> Any:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it reports its use to Microsoft
+        import onnxruntime
+
+        graph, options = self._graph, onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = threads, 4
+        # Shapes differ from call to call, so a plan of memory for each would only pile up.
+        options.enable_mem_pattern = False
+        # On a CPU, these two fusions are slower than the operators that they replace.
+        slow = ["BiasGeluFusion", "SkipLayerNormFusion"]
         try:
             return onnxruntime.InferenceSession(
-                graph, options, ["CPUExecutionProvider"], enable_fallback=False
+                graph, options, ["CPUExecutionProvider"], disabled_optimizers=slow
             )
         except Exception as error:  # its errors share no narrower class
             raise BertError(f"ONNX Runtime cannot open {graph}: {str(error)[:300]}") from error
