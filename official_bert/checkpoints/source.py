@@ -28,6 +28,7 @@ from official_bert.errors import BertError, log, require
 from official_bert.io import files
 from official_bert.settings import ModelSettings
 from official_bert.tokenization import Tokenizer, tokenizer_files
+from official_bert.tokenization.base import Template
 from official_bert.tokenization.library import make_tokenizer
 from official_bert.tokenization.tokenizer_files import TOKENIZER_FILE, VOCAB_FILE
 from official_bert.tokenization.vocabulary import Vocabulary, resolve_casing
@@ -53,12 +54,14 @@ class Overrides:
     allow_casing_mismatch: bool = False
     grow_embeddings: bool = False
     left_to_right: bool | None = None
+    language: str | None = None
 
     @classmethod
     def of(cls, settings: ModelSettings) -> Overrides:
         paths = settings.bert_config_file, settings.vocab_file
         casing = settings.given("do_lower_case"), settings.allow_casing_mismatch
-        return cls(*paths, *casing, settings.given("grow_embeddings", False))
+        grows = settings.given("grow_embeddings", False)
+        return cls(*paths, *casing, grows, language=settings.model_language)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -114,10 +117,12 @@ class ModelSource:
 
     def fitted(self, tokenizer: Tokenizer) -> Tokenizer:
         """The tokenizer, set to the model's segment ids and side of truncation."""
+        if self.config and self.config.cls_last != tokenizer.template.cls_last:
+            tokenizer.template = Template(cls_last=self.config.cls_last)
         # As a RoBERTa with a WordPiece vocabulary: only the separator marks a second text.
         has_one_segment = self.config and self.config.segment_limit < 2 and not self.config.is_plain
         if has_one_segment or self.metadata.segment_ids is False:
-            tokenizer.pair = tokenizer.pair._replace(second_segment=0)
+            tokenizer.template = tokenizer.template._replace(second_segment=0)
         tokenizer.truncates_left = self.metadata.truncation_side == "left"
         return tokenizer
 
@@ -138,7 +143,7 @@ class ModelSource:
         config = self.require_config()
         if text_pair and config.segment_limit < 2 and config.is_plain:
             require(
-                self.vocabulary and not self.tokenizer().pair.second_segment,
+                self.vocabulary and not self.tokenizer().template.second_segment,
                 "The model's type_vocab_size is 1, so it cannot take pairs of texts.",
             )
         require(
@@ -210,6 +215,8 @@ class ModelSource:
         config = config or self.require_config()
         if overrides.left_to_right is not None:
             config = dataclasses.replace(config, left_to_right=overrides.left_to_right)
+        if overrides.language is not None:
+            config = config.with_language(overrides.language)
         vocabulary = self.checked_vocabulary(overrides.vocab_file, overrides.grow_embeddings)
         if vocabulary and len(vocabulary) > config.vocab_size:
             require(

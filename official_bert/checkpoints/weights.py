@@ -12,7 +12,12 @@ WORD_EMBEDDINGS = "bert/embeddings/word_embeddings"
 VOCABULARY_SIZED = (
     WORD_EMBEDDINGS,
     "cls/predictions/output_bias",
+    "cls/predictions/extra_embeddings",
     "cls/span_boundary/output_bias",
+    "cls/span_boundary/extra_embeddings",
+    "cls/mask_decoder/output_bias",
+    "generator/embeddings/word_embeddings",
+    "generator/mask_decoder/output_bias",
     "generator/predictions/output_bias",
 )
 

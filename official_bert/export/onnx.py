@@ -93,7 +93,7 @@ def export_onnx(
     config, tokenizer = model.require_config(), model.tokenizer()
 
     def write(folder: str) -> None:
-        reads_segments = bool(tokenizer.pair.second_segment)
+        reads_segments = bool(tokenizer.template.second_segment)
         _write_graph(folder, *onnx_graph.convert(network, reads_segments, int8))
         ModelFolder(folder).describe_input(config, tokenizer.vocabulary, model.metadata)
         _write_tokenizer(folder, tokenizer, task.length)

@@ -33,7 +33,7 @@ _MANIFEST_KEYS = {"config": dict, "shapes": dict, "token_outputs": list, "weight
 # What every task reads of a config.
 _CONFIG_KEYS = {
     **dict.fromkeys(("hidden_size", "vocab_size", "max_position_embeddings", "segment_limit"), int),
-    **dict.fromkeys(("is_plain", "left_to_right"), bool),
+    **dict.fromkeys(("is_plain", "left_to_right", "cls_last"), bool),
 }
 
 

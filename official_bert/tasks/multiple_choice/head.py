@@ -19,6 +19,7 @@ class MultipleChoice(Network):
 
     def __init__(self, bert: BertModel, choice_length: int, most_choices: int = 1) -> None:
         super().__init__(bert, choice_length * most_choices)
+        bert.prepare_for("multiple_choice")
         self.choice_length = choice_length
         self.head = Projection(bert.config.hidden_size, 1, name="choices")
 

@@ -19,6 +19,7 @@ class SentenceScoring(TokenNetwork):
 
     def __init__(self, bert: BertModel, max_seq_length: int) -> None:
         super().__init__(bert, max_seq_length)
+        bert.prepare_for("summarization")
         self.head = Projection(bert.config.hidden_size, 1, name="sentences")
 
     def call(self, batch: Batch, *, layout_type: LayoutType, seed: Seed = None) -> Tensors:
