@@ -5,7 +5,6 @@ Needs no TensorFlow. The graph is checked first, so that it names no code and no
 
 import dataclasses
 import functools
-import inspect
 import os
 import types
 from collections.abc import Iterator, Mapping
@@ -52,9 +51,8 @@ def _checksum(path: str) -> int:
 
 
 def _snapshot(config: Any) -> dict[str, Any]:
-    """A config's fields and properties. Its class cannot be imported without Keras."""
-    properties = inspect.getmembers(type(config), lambda member: isinstance(member, property))
-    values = {name: getattr(config, name) for name, _ in properties}
+    """A config's fields and the numbers that it derives. Its class needs Keras."""
+    values = {name: getattr(config, name) for name in dir(config) if not name.startswith("_")}
     return dataclasses.asdict(config) | {n: v for n, v in values.items() if isinstance(v, int)}
 
 
