@@ -5,10 +5,21 @@ from typing import Any, Literal, TypedDict, Unpack, overload
 
 from official_bert.api import audit, evaluate, load, predict, select_to_label
 from official_bert.errors import BertError
+from official_bert.search import build_index, open_index
 from official_bert.tasks.model import Model
 
 __version__: str
-__all__ = ["BertError", "audit", "evaluate", "load", "predict", "select_to_label", "train"]
+__all__ = [
+    "BertError",
+    "audit",
+    "build_index",
+    "evaluate",
+    "load",
+    "open_index",
+    "predict",
+    "select_to_label",
+    "train",
+]
 
 _Path = str | PathLike[str]
 _Text = str | int | Sequence[str] | Mapping[str, float]
@@ -128,6 +139,20 @@ class _Summarization(_FineTuning, total=False):
     max_seq_length: int
     num_sentences: int
 
+class _Embedding(_FineTuning, total=False):
+    text_column: _Text
+    text_b_column: _Text
+    negative_columns: _Text
+    label_column: _Text
+    max_seq_length: int
+    pooling: Literal["mean", "cls", "max", "lasttoken"]
+    query_prompt: str
+    document_prompt: str
+    prompt_name: str
+    matryoshka_dims: str
+    num_hard_negatives: int
+    similarity_scale: float
+
 class _Pretraining(_Training, total=False):
     objective: Literal[
         "bert", "roberta", "albert", "spanbert", "electra", "no_next_sentence", "left_to_right"
@@ -198,6 +223,8 @@ def train(
 def train(
     task: Literal["summarization"], data: Any = ..., **kw: Unpack[_Summarization]
 ) -> Model: ...
+@overload
+def train(task: Literal["embedding"], data: Any = ..., **kw: Unpack[_Embedding]) -> Model: ...
 @overload
 def train(task: Literal["pretraining"], data: Any = ..., **kw: Unpack[_Pretraining]) -> Model: ...
 @overload

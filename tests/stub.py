@@ -20,10 +20,12 @@ from typing import Any, Literal, TypedDict, Unpack, overload
 
 from official_bert.api import audit, evaluate, load, predict, select_to_label
 from official_bert.errors import BertError
+from official_bert.search import build_index, open_index
 from official_bert.tasks.model import Model
 
 __version__: str
-__all__ = ["BertError", "audit", "evaluate", "load", "predict", "select_to_label", "train"]
+__all__ = ["BertError", "audit", "build_index", "evaluate", "load", "open_index", "predict",
+    "select_to_label", "train"]
 
 _Path = str | PathLike[str]
 _Text = str | int | Sequence[str] | Mapping[str, float]

@@ -12,7 +12,8 @@ from official_bert import api, tasks
 from tests.support import FIXTURES, ROOT, run
 
 PUBLIC = {
-    "": "load train evaluate predict audit select_to_label",
+    "": "load train evaluate predict audit select_to_label build_index open_index",
+    ".search.index.Index": "search answer evaluate add remove document",
     ".tokenization": (
         "FullTokenizer BasicTokenizer WordpieceTokenizer load_vocab convert_by_vocab "
         "convert_tokens_to_ids convert_ids_to_tokens convert_to_unicode printable_text "

@@ -164,7 +164,7 @@ class Run:
                 if not trainer.step:
                     self.task.before_first_step(self, record.history)
                 else:
-                    getattr(self.task, "before_resuming", id)(self)
+                    self.task.before_resuming(self)
                 save = functools.partial(self._save, trainer, record)
                 log_dir = folder.path if hardware.is_chief else None
                 loop.train(trainer, stream, save, record.history, log_dir, self.evaluation)

@@ -158,7 +158,7 @@ class Batches:
 
     def read(self, position: int, count: int) -> Examples:
         """Always as many sequences as the grid has cells, so that static shapes stay few."""
-        from official_bert.batching.layouts import _with_fillers as with_fillers
+        from official_bert.batching.layouts import with_fillers
 
         rows, grid = self.grid(position // count)
         slots = np.flatnonzero(grid != ABSENT)

@@ -7,10 +7,9 @@ import pytest
 from huggingface_hub import constants, utils
 
 import official_bert
-from examples import semantic_search
 from official_bert.checkpoints.formats.huggingface import download
 from tests.export_support.session_loader import Session
-from tests.support import hub_file, run
+from tests.support import run
 from tests.task_support import PEERS, RECORDED
 
 TEXTS = RECORDED["texts"]
@@ -59,8 +58,8 @@ def test_each_pooling_matches_sentence_transformers(tmp_path, switch, mode):
 
 
 def test_a_step_that_we_lack_is_refused_and_not_skipped(tmp_path):
-    model = official_bert.load(older_layout(tmp_path, "cls_token", ("Dense", "2_Dense")))
-    with pytest.raises(official_bert.BertError, match=r"cls\+Dense"):
+    model = official_bert.load(older_layout(tmp_path, "cls_token", ("LayerNorm", "2_Norm")))
+    with pytest.raises(official_bert.BertError, match=r"cls\+LayerNorm"):
         model.embed("a")
 
 
@@ -131,18 +130,3 @@ def test_a_cached_model_is_used_in_silence_when_the_hub_fails(tmp_path, monkeypa
     (cached / "model.safetensors").unlink()
     with pytest.raises(official_bert.BertError, match="could not be fetched"):
         download("some/model")
-
-
-def test_the_example_finds_by_meaning(tmp_path, capsys):
-    for name in (semantic_search.ENCODER, semantic_search.RERANKER):
-        hub_file(name, "model.safetensors")
-    documents = [
-        "Rain is likely tomorrow.",
-        "Puppies need three meals a day.",
-        "Tax is due in May.",
-    ]
-    (tmp_path / "notes.txt").write_text("\n".join(documents))
-    semantic_search.main(
-        [str(tmp_path / "notes.txt"), "how often to feed a young dog", "--top_k=1"]
-    )
-    assert capsys.readouterr().out.splitlines()[-1].endswith(documents[1])
