@@ -42,7 +42,7 @@ class Batch:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Rows:
+class Rows:
     """All [records, max_seq_length]."""
 
     ids: np.ndarray
@@ -65,7 +65,7 @@ def make_batch(store: Store, options: RecordOptions, tokenizer: Tokenizer, batch
         masked, mask_counts = _masked_features(tokenizer, rows, options, batch)
         features, counts, label = features | masked, counts | mask_counts, "next_sentence_labels"
     else:
-        features |= _unmasked_features(tokenizer, rows, options)
+        features |= unmasked_features(tokenizer, rows, options)
         label = SENTENCE_ORDER
     if not options.masked_lm_only:
         features[label] = plans["is_random"][:, None]
@@ -101,7 +101,7 @@ def shuffled(positions: range, count: int, seed: int) -> np.ndarray:
 
 def _build_rows(
     plans: np.ndarray, stored_ids: ArrayFile, tokenizer: Tokenizer, max_seq_length: int
-) -> _Rows:
+) -> Rows:
     """Each plan's one or two texts, in the tokenizer's template."""
     template = tokenizer.template
     lengths = plans["lengths"].astype(np.int64)  # [N, 2]
@@ -131,11 +131,11 @@ def _build_rows(
         ids, is_text, segment_ids = (
             np.take_along_axis(values, order, 1) for values in (ids, is_text, segment_ids)
         )
-    return _Rows(ids, is_real, is_text, segment_ids)
+    return Rows(ids, is_real, is_text, segment_ids)
 
 
 def _masked_features(
-    tokenizer: Tokenizer, rows: _Rows, options: RecordOptions, batch: Batch
+    tokenizer: Tokenizer, rows: Rows, options: RecordOptions, batch: Batch
 ) -> tuple[dict[str, np.ndarray], dict[str, int]]:
     rng, most = np.random.default_rng(batch.mask_seed), options.max_predictions_per_seq
     quotas = masking.prediction_quotas(rows.is_real.sum(axis=1), options.masked_lm_prob, most)
@@ -154,8 +154,8 @@ def _masked_features(
     return {"input_ids": shown, **masking.prediction_features(rows.ids, chosen, most)}, counts
 
 
-def _unmasked_features(
-    tokenizer: Tokenizer, rows: _Rows, options: RecordOptions
+def unmasked_features(
+    tokenizer: Tokenizer, rows: Rows, options: RecordOptions
 ) -> dict[str, np.ndarray]:
     marks = np.where(rows.is_text, OPENS_WORD, NOT_TEXT)
     joins = tokenizer.continues_word(rows.ids)[:, 1:] & rows.is_text[:, 1:] & rows.is_text[:, :-1]

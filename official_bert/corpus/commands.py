@@ -9,7 +9,7 @@ import logging
 import math
 from typing import TYPE_CHECKING
 
-from official_bert.corpus import options, outputs, pipeline, workers
+from official_bert.corpus import options, outputs, pipeline, translations, workers
 from official_bert.corpus import vocabulary_learning as learning
 from official_bert.corpus.objectives import MAX_SPAN_FRACTION, OBJECTIVES, Objective, RecordKind
 from official_bert.corpus.options import Corpus
@@ -113,6 +113,13 @@ def _record_options(settings: RecordSettings) -> options.RecordOptions:
         log.warning(
             "Ignoring --dupe_factor: masks are drawn in training, so each text is kept once."
         )
+    if objective.records == RecordKind.TRANSLATIONS:
+        require(
+            not settings.runner and settings.num_jobs == 1 and not own.masked_lm_only,
+            f"--objective={objective.name} makes pairs, in one process. Drop --runner, --num_jobs "
+            "and --masked_lm_only, and run it on each part of a large corpus.",
+        )
+        return dataclasses.replace(own, dupe_factor=1)
     short = settings.given("short_seq_prob", 0.0)
     return dataclasses.replace(own, masked_lm_only=True, dupe_factor=1, short_seq_prob=short)
 
@@ -123,6 +130,8 @@ def create_pretraining_data(settings: RecordSettings, tokenizer: Tokenizer | Non
     share = settings.num_jobs, settings.job_index, settings.work_dir
     targets = outputs.Outputs(shards, settings.held_out_file, *share)
     tokenizer = tokenizer or _load_tokenizer(settings, pairs=not chosen.masked_lm_only)
+    if chosen.kind == RecordKind.TRANSLATIONS:
+        return translations.create_records(corpus, tokenizer, chosen, targets)
     if job:
         from official_bert.corpus import on_beam
 

@@ -17,6 +17,7 @@ class RecordKind(enum.IntEnum):
     MASKED = 0  # as in 2018, with or without a next-sentence label
     TEXT = 1  # one text, not masked
     ORDERED_PAIRS = 2  # two neighbouring texts, perhaps swapped, not masked
+    TRANSLATIONS = 3  # a text and its translation, or a text alone, not masked
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,13 +65,21 @@ SPANBERT = Objective(
     crosses_documents=False,
 )
 ELECTRA = Objective("electra", RecordKind.TEXT, Masking(mask_share=0.85, random_share=0))
+# Its targets stay in the text. The order in which they are predicted hides them.
+XLNET = Objective("xlnet", RecordKind.TEXT, Masking((1, 1 / 2, 1 / 3, 1 / 4, 1 / 5), 0, 0))
+XLM = Objective("xlm", RecordKind.TRANSLATIONS)
+DEBERTA = Objective("deberta", RecordKind.TEXT, Masking(span_odds=(1, 1 / 2, 1 / 3)))
+DEBERTA_V3 = Objective("deberta_v3", RecordKind.TEXT)
 # The ablations of the BERT paper.
 NO_NEXT_SENTENCE = Objective("no_next_sentence", RecordKind.MASKED)
 LEFT_TO_RIGHT = Objective("left_to_right", RecordKind.TEXT, masking=None)
 
 OBJECTIVES = {
     objective.name: objective
-    for objective in (BERT, ROBERTA, ALBERT, SPANBERT, ELECTRA, NO_NEXT_SENTENCE, LEFT_TO_RIGHT)
+    for objective in (
+        *(BERT, ROBERTA, ALBERT, SPANBERT, ELECTRA, XLNET, XLM, DEBERTA, DEBERTA_V3),
+        *(NO_NEXT_SENTENCE, LEFT_TO_RIGHT),
+    )
 }
 # Spans never touch, so that each has a visible token on either side. More would not fit.
 MAX_SPAN_FRACTION = 0.5
@@ -82,11 +91,18 @@ MAX_SEQ_LENGTH = 1 << 16
 HEADER = "record_header"
 WORD_MARKS = "word_marks"
 SENTENCE_ORDER = "sentence_order_labels"
+# In translations: where the second text starts, or else the length; and both languages' codes.
+SECOND_START, LANGUAGES, LANGUAGE_BYTES = "second_start", "languages", 16
 
 # A token's word mark. Padding, [CLS] and [SEP] are not text.
 NOT_TEXT, OPENS_WORD, CONTINUES_WORD = range(3)
 
 _MILLION = 1_000_000
+_DESCRIBED: dict[int, str] = {
+    RecordKind.TEXT: "text",
+    RecordKind.ORDERED_PAIRS: "sentence-order pairs",
+    RecordKind.TRANSLATIONS: "translations",
+}
 
 
 def vocabulary_checksum(tokens: Sequence[str]) -> int:
@@ -120,7 +136,7 @@ class Header:
             version, kind, most, millionths, whole_words, mask_id, size, checksum = stored
             if (
                 version == FORMAT_VERSION
-                and kind in (RecordKind.TEXT, RecordKind.ORDERED_PAIRS)
+                and kind in _DESCRIBED
                 and 0 < most <= MAX_SEQ_LENGTH
                 and 0 <= millionths <= _MILLION
                 and 0 <= mask_id < size
@@ -132,7 +148,7 @@ class Header:
         )
 
     def __str__(self) -> str:
-        kind = "text" if self.kind == RecordKind.TEXT else "sentence-order pairs"
+        kind = _DESCRIBED[self.kind]
         unit = " by whole words" if self.whole_word_mask else ""
         return (
             f"unmasked {kind}, {self.masked_lm_prob * 100:g}% to mask{unit}, "

@@ -14,7 +14,9 @@ def objective_setting(more_help: str, **more: Any) -> Any:
     return setting(
         BERT.name,
         "bert; roberta (fresh masks, no pairs); albert (sentence order, n-grams); spanbert (spans "
-        "and their boundaries); electra (replaced tokens); or the BERT paper's ablations, "
+        "and their boundaries); electra (replaced tokens); xlnet (random orders); xlm "
+        "(translations); deberta (a mask decoder); deberta_v3 (replaced tokens, with embeddings "
+        "that only the generator trains); or the BERT paper's ablations, "
         f"no_next_sentence and left_to_right. {more_help}",
         choices=tuple(OBJECTIVES),
         **more,

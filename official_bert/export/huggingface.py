@@ -13,6 +13,7 @@ from official_bert.checkpoints.metadata import (
     CLASSIFICATION,
     EMBEDDING,
     MULTI_LABEL,
+    PRETRAINING,
     REGRESSION,
     Metadata,
 )
@@ -45,6 +46,11 @@ def _head(family: Family, recorded: Metadata, tensors: Mapping[str, np.ndarray])
         last_layers = {name for name in tensor_names(head.layers) if name.endswith("output_bias")}
         if head.task == task and last_layers <= tensors.keys():
             return head
+    if task == PRETRAINING:  # as with DeBERTa's mask decoder
+        log.warning(
+            "transformers does not compute this masked-LM head, so it gets the encoder alone."
+        )
+        return _head(family, recorded.updated(task=EMBEDDING), tensors)
     raise BertError(
         f"transformers has no class for this {recorded.task} head. Use another --format."
     )

@@ -52,6 +52,7 @@ class Embeddings(Part):
         self.segments = table("segments", config.type_vocab_size, size)
         self.positions = table("positions", config.position_rows, size)
         self.norm = self._make_norm(config, size)
+        self.shared: Any = None  # stands in for `words` in DeBERTa v3's pretraining
 
     def _make_norm(self, config: BertConfig, size: int) -> Any:
         return LayerNorm(config, size, name="layer_norm")
@@ -73,7 +74,10 @@ class Embeddings(Part):
             # Gathering from the variable itself would make every later read of it a copy.
             return tf.gather(tf.convert_to_tensor(table), layout.flatten(ids))
 
-        summed = self._of_words(look_up(self.words, tokens.token_ids), layout)
+        if self.shared is None:
+            summed = self._of_words(look_up(self.words, tokens.token_ids), layout)
+        else:
+            summed = self._of_words(self.shared.rows(layout.flatten(tokens.token_ids)), layout)
         if self.segments is not None:
             summed += look_up(self.segments, tokens.segment_ids)
         if self.positions is not None:

@@ -69,8 +69,13 @@ def add_adapters(network: Network, rank: int) -> None:
 
 
 def merged_weights(network: Network) -> dict[str, Any]:
-    """`named_weights`, with each adapter's update added to its matrix and the adapter left out."""
+    """`named_weights`, with each adapter's update added to its matrix and the adapter left out.
+
+    Word embeddings that were trained as a sum of two tables are added up too.
+    """
     result = named_weights(network)
+    if (shared := network.bert.embeddings.shared) is not None:
+        result["bert/embeddings/word_embeddings"] = shared.table()
     for name, dense in _dense_layers(network):
         if dense.adapter is not None:
             result[f"{name}/kernel"] = dense.adapter.added_to(dense.kernel)
@@ -80,6 +85,9 @@ def merged_weights(network: Network) -> dict[str, Any]:
 
 def merge(network: Network) -> None:
     """Ends LoRA, if it is on: the network then holds what `merged_weights` gave."""
+    if (shared := (embeddings := network.bert.embeddings).shared) is not None:
+        embeddings.words.assign(shared.table())
+        embeddings.shared = None
     for _, dense in _dense_layers(network):
         if (adapter := dense.adapter) is not None:
             dense.kernel.assign(adapter.added_to(dense.kernel))

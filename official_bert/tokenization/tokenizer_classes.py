@@ -145,7 +145,7 @@ XLM = TokenizerClass(
     "BPE", "vocab.json", _XLM_ROLES, Template(second_segment=0), _xlm, fixed_roles={CLS: "<s>"}
 )
 
-# By the class's name or the config's model_type, in lower case and without "-", "_" and "Tokenizer".
+# By the class's name or the config's model_type, as `class_key` gives it.
 CLASSES = {
     **dict.fromkeys(("bert", "distilbert", "electra", "mobilebert", "convbert"), BERT),
     **dict.fromkeys(("squeezebert", "layoutlm", "lxmert", "retribert", "realm"), BERT),

@@ -22,7 +22,11 @@ needs_beam = pytest.mark.skipif(
 )
 DIRECT = {"runner": "DirectRunner"}
 # An objective for each kind of record. The others differ only in training.
-KINDS = {(one.records, one.crosses_documents): one.name for one in reversed(OBJECTIVES.values())}
+KINDS = {
+    (one.records, one.crosses_documents): one.name
+    for one in reversed(OBJECTIVES.values())
+    if one.name != "xlm"  # which Beam does not make
+}
 
 
 @pytest.fixture

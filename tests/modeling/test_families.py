@@ -100,6 +100,33 @@ def test_every_head_matches(case):
         np.testing.assert_allclose(ours, theirs, atol=2e-5, rtol=0, err_msg=head)
 
 
+@pytest.mark.parametrize("name", ["xlm", "xlnet"])
+def test_the_joint_span_head_matches(name, tmp_path):
+    model = open_model(write_folder(tmp_path / "model", name, "JointQuestions"))
+    network, expected = stored_task(model.resolved(Overrides()), 24).network, recorded(name)
+    tokens = TokenBatch.from_padded(*inputs_of(name).values())
+    context, cls = (range(7), 22) if name == "xlnet" else (range(8, 22), 0)
+    outputs = network(Batch(tokens, {}, {}), layout_type=CompactLayout)
+    starts, ends = (outputs[f"{side}_logits"].numpy()[0] for side in ("start", "end"))
+    (no_answer,), spans = expected["joint/no_answer"], np.zeros((23, 23), bool)
+    spans[np.ix_(context, context)] = np.triu(np.ones((len(context),) * 2))
+    theirs, ours = (
+        np.where(spans, s, -np.inf) for s in (expected["joint/scores"], starts[:, None] + ends)
+    )
+    assert ours.argmax() == theirs.argmax()
+    assert_close(ours.max(), theirs.max() + tf.math.log_sigmoid(-no_answer))
+    assert_close(starts[cls] + ends[cls], tf.math.log_sigmoid(no_answer))
+
+    targets = {
+        "start_positions": tf.fill([3], context[0]),
+        "end_positions": tf.fill([3], context[-1]),
+    }
+    layout = network.bert.lay_out(tokens, CompactLayout)
+    hidden = network.bert.encode(layout)[-1]
+    loss = network.head.outputs(hidden, layout, targets, tf.constant([0, 0]))["loss"][0]
+    assert_close(loss, expected["joint/loss"] - tf.math.log_sigmoid(-no_answer) / 2)
+
+
 def assert_gradients_match(case, gradients):
     """`gradients` are by our names. Each of transformers' must be among them."""
     family = FAMILIES[MODELS[case.name]["model_type"]]

@@ -66,7 +66,7 @@ class XLNetConfig(BertConfig):
 
 
 class _WordEmbeddings(Part):
-    positions = None
+    positions = shared = None
 
     def __init__(self, config: XLNetConfig, **kwargs: Any) -> None:
         super().__init__(**kwargs)

@@ -46,6 +46,10 @@ class GeneralDistillation(StudentTask):
                 "--data_dir.",
             )
             require(
+                not any(each.require_config().has_query_stream for each in (teacher, model)),
+                "An XLNet does not predict from masks. Use --recipe=tinybert.",
+            )
+            require(
                 not model.require_config().left_to_right,
                 "A left-to-right student cannot fill masks. Use --recipe=tinybert.",
             )

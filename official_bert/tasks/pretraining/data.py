@@ -11,7 +11,7 @@ from typing import Any
 from official_bert.batching.examples import Examples
 from official_bert.checkpoints.source import ModelSource
 from official_bert.corpus.commands import create_pretraining_data
-from official_bert.corpus.objectives import BERT, Objective
+from official_bert.corpus.objectives import BERT, Objective, RecordKind
 from official_bert.corpus.settings import RecordSettings
 from official_bert.errors import require
 from official_bert.io import files, sources
@@ -71,6 +71,11 @@ class RecordFiles:
         self.from_texts = True
         if isinstance(source, str):
             values |= {"text_column": settings.text_column, "delimiter": settings.delimiter}
+        elif objective.records == RecordKind.TRANSLATIONS:
+            values["text_column"], table = settings.text_column, sources.open_source(source, [])
+            del values["encoding"]
+            rows = (dict(zip(table.columns, row.cells, strict=True)) for row in table)
+            sources.write_json_lines(source := os.path.join(folder, "rows.jsonl"), rows)
         else:  # each row is a document
             del values["encoding"]
             texts = sources.Texts(source, settings.text_column, sources.TEXT_COLUMNS, None)
@@ -93,6 +98,6 @@ class RecordFiles:
         """Their ids must fit every model."""
         configs = [model.require_config() for model in self._models]
         limits = min(c.vocab_size for c in configs), min(c.segment_limit for c in configs)
-        records = PretrainingRecords(paths, *limits, objective)
+        records = PretrainingRecords(paths, *limits, objective, configs[0].language_codes)
         records.check_vocabulary(self._models[0].vocabulary)
         return records

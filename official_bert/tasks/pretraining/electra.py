@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from official_bert.batching.examples import Examples
-from official_bert.batching.layouts import Batch, LayoutType, TokenBatch
+from official_bert.batching.layouts import Batch, GridLayout, LayoutType, TokenBatch
 from official_bert.modeling import BertConfig, BertModel
 from official_bert.modeling.heads import MaskedLMHead, Network, Tensors
 from official_bert.modeling.layers import Dense, Part, Projection, Seed, activation, split_seed
@@ -31,7 +31,7 @@ def generator_config(config: BertConfig, fraction: float) -> BertConfig:
     )
 
 
-class _Generator(Part):
+class _NarrowGenerator(Part):
     """A masked language model that reads and predicts with another encoder's embeddings."""
 
     def __init__(self, bert: BertModel, fraction: float, **kwargs: Any) -> None:
@@ -45,6 +45,10 @@ class _Generator(Part):
     def parts(self) -> Mapping[str, Any]:
         own = {name: p for name, p in self.encoder.parts().items() if name.startswith("encoder")}
         return {**own, "predictions": self.head}
+
+    def logits(self, layout: GridLayout, seed: Seed, only: tf.Tensor) -> tf.Tensor:
+        hidden = self.encoder.encode(layout, seed, only)[-1]
+        return self.head(hidden, word_embeddings=self.encoder.embeddings.words)
 
 
 class _ReplacedTokenHead(Part):
@@ -82,9 +86,12 @@ class ReplacedTokenDetection(Network):
     head_name = "cls/replaced_tokens"
     idle_weights = ("bert/pooler/",)
 
-    def __init__(self, bert: BertModel, max_seq_length: int, generator_size: float) -> None:
+    def __init__(self, bert: BertModel, max_seq_length: int, generator: Any) -> None:
+        """`generator` has an `encoder` and `logits`, or else is ELECTRA's share of the width."""
         super().__init__(bert, max_seq_length)
-        self.generator = _Generator(bert, generator_size, name="generator")
+        if not isinstance(generator, Part):
+            generator = _NarrowGenerator(bert, generator, name="generator")
+        self.generator = generator
         self.head = _ReplacedTokenHead(bert.config, name="replaced_tokens")
 
     def parts(self) -> Mapping[str, Any]:
@@ -95,8 +102,7 @@ class ReplacedTokenDetection(Network):
         generator_seed, own_seed = split_seed(seed, 2)
         layout = generator.encoder.lay_out(tokens, layout_type)
         slots = Slots(layout, targets)
-        hidden = generator.encoder.encode(layout, generator_seed, only=slots.tokens)[-1]
-        logits = generator.head(hidden, word_embeddings=self.bert.embeddings.words)
+        logits = generator.logits(layout, generator_seed, slots.tokens)
         outputs = slots.outputs("masked_lm", logits, training=seed is not None)
 
         samples = slots.spread(sample(logits, slots.take(targets[SAMPLING_DRAWS])))

@@ -1,4 +1,4 @@
-"""The heads that predict masked tokens: BERT's, SpanBERT's, and the one that fills in a mask."""
+"""The heads that predict tokens: BERT's, XLM's, XLNet's, SpanBERT's, and one that fills a mask."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,11 +8,16 @@ import tensorflow as tf
 
 from official_bert.batching.examples import Examples
 from official_bert.batching.layouts import Batch, CompactLayout, GridLayout, LayoutType
+from official_bert.corpus import objectives
 from official_bert.modeling import BertConfig, BertModel, layers
 from official_bert.modeling.heads import MaskedLMHead, Network, Tensors
 from official_bert.modeling.layers import Part, Projection, Seed, cross_entropy
-from official_bert.modeling.packed import RANKS, Sequences
-from official_bert.tasks.pretraining.masking import LEFT_BOUNDARIES, RIGHT_BOUNDARIES
+from official_bert.modeling.packed import LANGUAGES, POSITIONS, RANKS, Sequences
+from official_bert.tasks.pretraining.masking import (
+    LEFT_BOUNDARIES,
+    RIGHT_BOUNDARIES,
+    SAMPLING_DRAWS,
+)
 from official_bert.tasks.pretraining.sampled_softmax import SampledSoftmax
 
 _SPAN_POSITION_SIZE = 200
@@ -52,11 +57,17 @@ class Pretraining(Network):
 
     sampled_softmax: SampledSoftmax | None = None  # for training only
 
-    def __init__(self, bert: BertModel, max_seq_length: int, next_sentence: bool = True) -> None:
+    def __init__(
+        self,
+        bert: BertModel,
+        max_seq_length: int,
+        next_sentence: bool = True,
+        head_type: Any = MaskedLMHead,
+    ) -> None:
         super().__init__(bert, max_seq_length)
         size, stddev = bert.config.hidden_size, bert.config.initializer_range
         self.next_sentence = next_sentence
-        self.masked_lm_head = MaskedLMHead(bert.config, name="masked_lm")
+        self.masked_lm_head = head_type(bert.config, name="masked_lm")
         self.next_sentence_head = Projection(size, 2, stddev, name="next_sentence")
         self.idle_weights = () if next_sentence else ("bert/pooler/", "cls/seq_relationship/")
 
@@ -76,8 +87,11 @@ class Pretraining(Network):
         losses = self.sampled_softmax.losses(head, hidden, words, slots.labels, seed)
         return {f"{name}_loss": slots.spread(losses)}
 
+    def _lay_out(self, batch: Batch, layout_type: LayoutType) -> GridLayout:
+        return self.bert.lay_out(batch.tokens, layout_type)
+
     def call(self, batch: Batch, *, layout_type: LayoutType, seed: Seed = None) -> Tensors:
-        layout = self.bert.lay_out(batch.tokens, layout_type)
+        layout = self._lay_out(batch, layout_type)
         slots, first_tokens = Slots(layout, batch.targets), layout.first_tokens()
         hidden = self.bert.encode(layout, seed, only=tf.concat([first_tokens, slots.tokens], 0))[-1]
         first, masked = tf.split(hidden, [tf.size(first_tokens), tf.size(slots.tokens)], num=2)
@@ -97,6 +111,50 @@ class Pretraining(Network):
         if self.next_sentence:
             weights["next_sentence_loss"] = np.ones(len(examples), np.float32)
         return weights
+
+
+class TranslationPretraining(Pretraining):
+    """XLM (Lample and Conneau, 2019): a masked token can also be found in the translation.
+
+    Each text has its language, and its positions count from the start.
+    """
+
+    def __init__(self, bert: BertModel, max_seq_length: int) -> None:
+        super().__init__(bert, max_seq_length, next_sentence=False)
+
+    def _lay_out(self, batch: Batch, layout_type: LayoutType) -> GridLayout:
+        layout: Any = super()._lay_out(batch, layout_type)
+        sequences, codes = Sequences(layout), batch.targets[objectives.LANGUAGES]
+        columns, second = sequences.columns, batch.targets[objectives.SECOND_START]
+        is_second = columns >= second
+        features = {
+            LANGUAGES: tf.where(is_second, codes[:, 1:], codes[:, :1]),
+            POSITIONS: tf.where(is_second, columns - tf.maximum(second - 1, 0), columns),
+        }
+        layout.features = {name: sequences.to_grid(values) for name, values in features.items()}
+        return layout
+
+
+class PermutationPretraining(Pretraining):
+    """XLNet (Yang et al., 2019): the targets are predicted in a random order, each from the other
+    tokens and from the targets before it in that order."""
+
+    def __init__(self, bert: BertModel, max_seq_length: int) -> None:
+        super().__init__(bert, max_seq_length, next_sentence=False)
+
+    def predicting(self, batch: Batch, layout: Any, seed: Seed) -> tf.Tensor:
+        """The head's input for each of the [B, P] targets, [B * P, hidden]."""
+        sequences, places = Sequences(layout), batch.targets["masked_lm_positions"]
+        ranks = (1 + batch.targets[SAMPLING_DRAWS]) * batch.targets["masked_lm_weights"]
+        at_places = tf.one_hot(places, sequences.width) * ranks[..., None]  # [B, P, S]
+        layout.features = {RANKS: sequences.to_grid(tf.reduce_max(at_places, 1))}
+        return self.bert.query_stream(layout, places, seed)
+
+    def call(self, batch: Batch, *, layout_type: LayoutType, seed: Seed = None) -> Tensors:
+        layout = self._lay_out(batch, layout_type)
+        slots, hidden = Slots(layout, batch.targets), self.predicting(batch, layout, seed)
+        hidden = tf.gather(hidden, slots.take(tf.range(tf.shape(hidden)[0])))
+        return self._predict("masked_lm", self.masked_lm_head, hidden, slots, seed)
 
 
 class _SpanBoundaryHead(Part):
@@ -154,21 +212,25 @@ class MaskFilling(Network):
     """Target `positions`: [B]. Outputs `logits` and `probabilities`: [B, vocabulary]."""
 
     head_name = "cls/predictions"
+    head_type: Any = MaskedLMHead
     idle_weights = ("bert/pooler/",)
 
     def __init__(self, bert: BertModel, max_seq_length: int) -> None:
         super().__init__(bert, max_seq_length)
-        self.head = MaskedLMHead(bert.config, name="masked_lm")
+        self.head = self.head_type(bert.config, name="masked_lm")
+
+    def _hidden(self, layout: Any, positions: tf.Tensor, seed: Seed) -> tf.Tensor:
+        """[B, 1] to the head's input."""
+        if not self.bert.config.has_query_stream:
+            return self.bert.encode(layout, seed, only=layout.index(positions)[:, 0])[-1]
+        # That stream was trained without masks, and is kept from seeing any.
+        sequences, ids = Sequences(layout), layout.tokens.token_ids
+        is_mask = sequences.at(ids, sequences.columns) == sequences.at(ids, positions)
+        layout.features = {RANKS: sequences.to_grid(tf.cast(is_mask, tf.int32))}
+        return self.bert.query_stream(layout, positions, seed)
 
     def call(self, batch: Batch, *, layout_type: LayoutType, seed: Seed = None) -> Tensors:
-        layout: Any = self.bert.lay_out(batch.tokens, layout_type)
-        positions = batch.targets["positions"][:, None]
-        if self.bert.config.has_query_stream:  # which is kept from seeing any of the masks
-            sequences, ids = Sequences(layout), batch.tokens.token_ids
-            is_mask = sequences.at(ids, sequences.columns) == sequences.at(ids, positions)
-            layout.features = {RANKS: sequences.to_grid(tf.cast(is_mask, tf.int32))}
-            hidden = self.bert.query_stream(layout, positions, seed)
-        else:
-            hidden = self.bert.encode(layout, seed, only=layout.index(positions)[:, 0])[-1]
+        layout = self.bert.lay_out(batch.tokens, layout_type)
+        hidden = self._hidden(layout, batch.targets["positions"][:, None], seed)
         logits = self.head(hidden, word_embeddings=self.bert.embeddings.words)
         return {"logits": logits, "probabilities": tf.nn.softmax(logits)}

@@ -12,6 +12,9 @@ from official_bert.modeling.heads import Network
 from official_bert.modeling.layers import named_weights
 from official_bert.tasks.pretraining.electra import ReplacedTokenDetection
 
+_VOCABULARY_BIASES = tuple(
+    f"{head}/output_bias" for head in ("predictions", "span_boundary", "mask_decoder")
+)
 _WORD_NORM = 0.6  # of a word's vector. Much shorter ones are swamped by the first updates.
 _POSITION_STRIDE = 4  # one pair of columns in this many holds the position
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
@@ -23,7 +26,7 @@ def initialize(network: Network, piece_counts: np.ndarray, seed: int) -> None:
     """For a network that has its random weights."""
     smoothed = piece_counts + 1.0
     for name, weight in named_weights(network).items():
-        if name.endswith(("predictions/output_bias", "span_boundary/output_bias")):
+        if name.endswith(_VOCABULARY_BIASES):
             weight.assign(np.log(smoothed / smoothed.sum()))
     bert, rng = network.bert, np.random.default_rng(seed)
     words, positions = bert.embeddings.words, bert.embeddings.positions
@@ -41,7 +44,8 @@ def initialize(network: Network, piece_counts: np.ndarray, seed: int) -> None:
             encoder.projection.kernel.assign(np.eye(width)[:, np.arange(size) % width])
         if is_rotary:
             _rotate_to_neighbours(encoder)
-    if positions is None:
+    size, query = bert.config.hidden_size, getattr(bert.blocks[0].attention, "query", None)
+    if positions is None or query is None or query.kernel.shape != (size, size):
         return
     # A pair of columns is a point that turns with the position. Golden-ratio steps spread the
     # frequencies evenly over any first few pairs, which are all that a narrow generator sees.
@@ -51,6 +55,7 @@ def initialize(network: Network, piece_counts: np.ndarray, seed: int) -> None:
     # A position's vector is as long as a word's.
     positions.assign(np.sin(angles) * (rest == 0) * stddev * (2 * _POSITION_STRIDE) ** 0.5)
     for encoder in encoders:
+        encoder.embeddings.positions.assign(positions)
         _attend_to_neighbours(encoder, frequencies, rng)
 
 

@@ -13,7 +13,15 @@ from google.protobuf.message import DecodeError
 from official_bert.batching.examples import Examples, ShuffledStream, StagedStream, Stream
 from official_bert.batching.shards import FRAMING_BYTES, Shards
 from official_bert.corpus import objectives
-from official_bert.corpus.objectives import BERT, HEADER, SENTENCE_ORDER, WORD_MARKS, Objective
+from official_bert.corpus.objectives import (
+    BERT,
+    HEADER,
+    LANGUAGES,
+    SECOND_START,
+    SENTENCE_ORDER,
+    WORD_MARKS,
+    Objective,
+)
 from official_bert.errors import BertError, require, storage_faults
 from official_bert.io import files
 from official_bert.progress import Progress
@@ -52,6 +60,8 @@ class RecordShape:
             sizes |= {WORD_MARKS: self.max_seq_length, HEADER: len(self.header.to_integers())}
         else:
             sizes |= dict.fromkeys(_PREDICTION_FEATURES, self.max_predictions_per_seq)
+        if self.kind == objectives.RecordKind.TRANSLATIONS:
+            sizes |= {SECOND_START: 1, LANGUAGES: 2 * objectives.LANGUAGE_BYTES}
         if self.has_next_sentence:
             sizes[SENTENCE_ORDER if self.header else NEXT_SENTENCE] = 1
         return {
@@ -130,9 +140,15 @@ class PretrainingRecords:
     """
 
     def __init__(
-        self, paths: list[str], vocab_size: int, type_vocab_size: int, objective: Objective = BERT
+        self,
+        paths: list[str],
+        vocab_size: int,
+        type_vocab_size: int,
+        objective: Objective = BERT,
+        languages: Sequence[str] = (),
     ) -> None:
         self.paths, self.shape = paths, common_shape(paths)
+        self._languages = np.array([code.encode() for code in languages], bytes)
         self._masking = objective.masking
         if (header := self.shape.header) and header.vocab_size > vocab_size:
             raise BertError(
@@ -147,6 +163,7 @@ class PretrainingRecords:
             "masked_lm_positions": self.shape.max_seq_length,
             NEXT_SENTENCE: 2,
             SENTENCE_ORDER: 2,
+            SECOND_START: self.shape.max_seq_length + 1,
             WORD_MARKS: objectives.CONTINUES_WORD + 1,
         }
 
@@ -157,7 +174,7 @@ class PretrainingRecords:
             tokens = vocabulary.tokens[: header.vocab_size]
             fits = objectives.vocabulary_checksum(tokens) == header.vocabulary_checksum
         elif isinstance(vocabulary, Pipeline):
-            fits = self.first(1).token_ids[0] == vocabulary.special_id(CLS)
+            fits = vocabulary.special_id(CLS) in self.first(1).token_ids[[0, -1]]
         if vocabulary and not fits:
             raise BertError(
                 f"{self.paths[0]} was made with another vocabulary than {vocabulary.path}. "
@@ -196,7 +213,18 @@ class PretrainingRecords:
 
     def _parse(self, records: tf.Tensor | list[bytes]) -> dict[str, np.ndarray]:
         parsed = tf.io.parse_example(records, self.shape.features())
-        return {name: values.numpy() for name, values in parsed.items()}
+        features = {name: values.numpy() for name, values in parsed.items()}
+        if LANGUAGES in features:
+            features[LANGUAGES] = self._language_ids(features[LANGUAGES])
+        return features
+
+    def _language_ids(self, stored: np.ndarray) -> np.ndarray:
+        """[N, 2]: rows of the model's language embeddings, or -1. Zeros if it has none."""
+        codes = stored.astype(np.uint8).view(f"S{objectives.LANGUAGE_BYTES}")
+        if not len(self._languages):
+            return np.zeros(codes.shape, np.int32)
+        matches = codes[..., None] == self._languages
+        return np.where(matches.any(-1), matches.argmax(-1), -1)
 
     def _check(self, features: dict[str, np.ndarray], path: str, records_before: int) -> None:
         def refuse(bad: np.ndarray, cause: str) -> None:
@@ -209,6 +237,13 @@ class PretrainingRecords:
                 features["segment_ids"] > 0,
                 "segment_ids has a second segment, but the model's type_vocab_size is 1. Make the "
                 "records with the model as --init_checkpoint, or with --objective=roberta.",
+            )
+        if LANGUAGES in features:
+            known = b", ".join(self._languages).decode()
+            refuse(
+                features[LANGUAGES] < 0,
+                f"it is in a language that the model has no embedding for. The model has {known}. "
+                "Name the table's columns by those codes.",
             )
         for name, limit in self._limits.items():
             if name in features:
@@ -227,9 +262,11 @@ class PretrainingRecords:
                 features[HEADER] != header.to_integers(),
                 "it was made with other settings than the first. Use one kind in a run.",
             )
-            is_special = (mask == 0) | (np.arange(mask.shape[1]) == 0)
+            is_text, lengths = features[WORD_MARKS] != objectives.NOT_TEXT, mask.sum(axis=1)
+            # [CLS] comes first, or else last after a [SEP].
+            ends = np.take_along_axis(is_text, np.maximum(lengths[:, None] - [1, 2], 0), 1)
             refuse(
-                (features[WORD_MARKS] != objectives.NOT_TEXT) & is_special,
+                (is_text & (mask == 0)).any(axis=1) | (is_text[:, 0] & ends.any(axis=1)),
                 f"{WORD_MARKS} marks padding or [CLS] as text. Make the records again.",
             )
 

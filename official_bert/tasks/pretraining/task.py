@@ -13,17 +13,39 @@ from official_bert.checkpoints.metadata import EMBEDDING, PRETRAINING, Metadata
 from official_bert.checkpoints.source import ModelSource, Overrides
 from official_bert.corpus import objectives
 from official_bert.corpus.commands import refuse_crowded_spans
-from official_bert.corpus.objectives import ALBERT, BERT, ELECTRA, LEFT_TO_RIGHT, OBJECTIVES
+from official_bert.corpus.objectives import (
+    ALBERT,
+    BERT,
+    DEBERTA,
+    DEBERTA_V3,
+    ELECTRA,
+    LEFT_TO_RIGHT,
+    OBJECTIVES,
+    XLNET,
+)
 from official_bert.errors import BertError, log, require
 from official_bert.modeling import BertModel
+from official_bert.modeling.families.deberta import DebertaConfig
 from official_bert.modeling.heads import Network
 from official_bert.report.content import History
 from official_bert.settings import Source
 from official_bert.tasks.base import Scores, Task
 from official_bert.tasks.model import Model, Texts, for_each
 from official_bert.tasks.pretraining.data import RecordFiles
+from official_bert.tasks.pretraining.deberta import (
+    MASK_DECODER,
+    DecoderFilling,
+    DisentangledDetection,
+    MaskDecoding,
+)
 from official_bert.tasks.pretraining.electra import ReplacedTokenDetection
-from official_bert.tasks.pretraining.head import MaskFilling, Pretraining, SpanPretraining
+from official_bert.tasks.pretraining.head import (
+    MaskFilling,
+    PermutationPretraining,
+    Pretraining,
+    SpanPretraining,
+    TranslationPretraining,
+)
 from official_bert.tasks.pretraining.initialization import initialize
 from official_bert.tasks.pretraining.metrics import score_pretraining
 from official_bert.tasks.pretraining.plateau import Plateau
@@ -37,6 +59,14 @@ from official_bert.training.run import Run
 
 # These train BERT's heads on other targets, and name their scores so.
 _RENAMED = {ALBERT: ("next_sentence", "sentence_order"), LEFT_TO_RIGHT: ("masked_lm", "next_token")}
+_NETWORKS: dict[objectives.Objective, Any] = {
+    objectives.SPANBERT: SpanPretraining,
+    XLNET: PermutationPretraining,
+    objectives.XLM: TranslationPretraining,
+    DEBERTA: MaskDecoding,
+    DEBERTA_V3: DisentangledDetection,
+}
+_WITH_GENERATORS = (ELECTRA, DEBERTA_V3)
 # A row of probabilities is as long as the vocabulary, so few are held at once.
 _MASKS_PER_CALL = 256
 
@@ -48,8 +78,8 @@ def network_for(
 ) -> Network:
     if objective is ELECTRA:
         return ReplacedTokenDetection(bert, shape.max_seq_length, generator_size)
-    if objective is objectives.SPANBERT:
-        return SpanPretraining(bert, shape.max_seq_length)
+    if objective in _NETWORKS:
+        return _NETWORKS[objective](bert, shape.max_seq_length)
     return Pretraining(bert, shape.max_seq_length, objective.pair_loss and shape.has_next_sentence)
 
 
@@ -64,12 +94,16 @@ class PretrainingTask(Task):
     def __init__(self, settings: Any, model: ModelSource, is_new_run: bool = False) -> None:
         super().__init__(settings, model)
         named, recorded = settings.given("objective"), model.metadata.objective or BERT.name
-        left_to_right = model.require_config().left_to_right
-        name = named or (LEFT_TO_RIGHT.name if left_to_right else recorded)
+        config = model.require_config()
+        left_to_right = config.left_to_right
+        # Either kind of model has only one objective that needs no change to it.
+        own = LEFT_TO_RIGHT if left_to_right else XLNET if config.has_query_stream else None
+        name = named or (own.name if own else recorded)
+        self._check_model(name)
         self._files = RecordFiles(settings, {"model": model}, OBJECTIVES.get(name, BERT))
         shape, self.length = self._files.shape, self._files.shape.max_seq_length
         # A new run inherits its model's objective, unless its records are already masked.
-        if is_new_run and not shape.header and not named and not left_to_right:
+        if is_new_run and not shape.header and not named and not own:
             name = BERT.name
         require(
             name in OBJECTIVES,
@@ -88,7 +122,7 @@ class PretrainingTask(Task):
             log.info(f"With --objective={name}, the model attends {way}.")
         usual_size = model.metadata.generator_size or settings.generator_size
         self._generator_size = settings.given("generator_size", usual_size)
-        fills_masks = objective not in (ELECTRA, LEFT_TO_RIGHT)
+        fills_masks = objective not in (*_WITH_GENERATORS, LEFT_TO_RIGHT)
         self.metadata = Metadata(
             PRETRAINING if fills_masks else EMBEDDING,
             objective=None if objective is BERT else name,  # so that earlier releases open it
@@ -103,6 +137,24 @@ class PretrainingTask(Task):
     def open(cls, settings: Any, output_dir: OutputDir) -> Task:
         model = output_dir.model().resolved(Overrides.of(settings))
         return cls(settings, model, settings.do_train and not output_dir.resuming)
+
+    def _check_model(self, name: str) -> None:
+        config = self.model.require_config()
+        require(
+            config.has_query_stream == (name == XLNET.name),
+            f"--objective={XLNET.name} needs an XLNet's two streams, and an XLNet is pretrained "
+            "with no other. Drop --objective, or change the model.",
+        )
+        require(
+            name != DEBERTA.name or isinstance(config, DebertaConfig),
+            f"--objective={name} adds absolute positions to a DeBERTa's relative ones. "
+            "For this model, use --objective=roberta.",
+        )
+        require(
+            name != ELECTRA.name or config.masked_lm_size == config.word_size,
+            "This model's embeddings cannot serve a narrower generator. "
+            f"Use --objective={DEBERTA_V3.name}, whose generator is shallower instead.",
+        )
 
     def _check_objective(self, shape: RecordShape) -> None:
         objective = self.objective
@@ -123,8 +175,9 @@ class PretrainingTask(Task):
             "or use --objective=roberta.",
         )
         require(
-            objective is not ELECTRA or not settings.softmax_samples,
-            "electra's generator needs every piece's probability. Give --softmax_samples=0.",
+            objective not in _WITH_GENERATORS or not settings.softmax_samples,
+            f"{objective.name}'s generator needs every piece's probability. "
+            "Give --softmax_samples=0.",
         )
         require(
             objective is ELECTRA or not settings.given("generator_size"),
@@ -162,13 +215,16 @@ class PretrainingTask(Task):
         epochs = settings.num_train_steps * settings.train_batch_size / len(index)
         log.info(f"{len(index):,} records ({records.shape}); the run has {epochs:.3g} epochs.")
         counts = index.piece_counts
-        self._plateau = plateau = Plateau.of(counts, self.objective.masking)
+        shown = None if self.objective is XLNET else self.objective.masking
+        self._plateau = plateau = Plateau.of(counts, shown)
         log.info(
             f"Their unigram entropy is {plateau.entropy:.2f}. A model that ignores context "
             f"reaches a {self._loss_name} of {plateau.loss:.2f}."
         )
         if settings.initializer == "structured" and self.model.weights is None:
             initialize(network, counts, settings.seed)
+        if isinstance(network, DisentangledDetection):
+            network.start_sharing("generator/embeddings/word_embeddings" not in self.model.shapes)
         if 0 < settings.softmax_samples < len(counts):
             network.sampled_softmax = SampledSoftmax(counts, settings.softmax_samples)
         stream = functools.partial(records.shuffled, index, settings.seed, settings.masked_lm_prob)
@@ -255,9 +311,16 @@ class FillMaskTask(Task):
 
     names = (PRETRAINING,)
     model_type = MaskFiller
-    network_type = MaskFilling
+
+    def build(self, encoder: BertModel) -> Network:
+        has_decoder = f"{MASK_DECODER}/output_bias" in self.model.shapes
+        return (DecoderFilling if has_decoder else MaskFilling)(encoder, self.length)
 
     def _queries(self, text: str) -> list[Query]:
+        require(
+            not self.model.require_config().left_to_right,
+            "The model reads left to right, so it cannot fill a mask. For a vector, call embed().",
+        )
         masks = map(re.escape, (MASK, self.tokenizer.vocabulary.spelling(MASK)))
         *before, last = re.split("|".join(masks), text)
         # The mask stands for a piece together with the space before it.

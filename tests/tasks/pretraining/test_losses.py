@@ -150,7 +150,9 @@ class Reference:
         return {"masked_lm_loss": np.mean(losses)}
 
 
-@pytest.mark.parametrize("name", [name for name in objectives.OBJECTIVES if name != "bert"])
+@pytest.mark.parametrize(
+    "name", [name for name in objectives.OBJECTIVES if hasattr(Reference, name)]
+)
 def test_the_trained_and_the_reported_loss_match_numpy(name):
     task, examples = prepare(objectives.OBJECTIVES[name])
     expected = getattr(Reference(task, examples), name)()
