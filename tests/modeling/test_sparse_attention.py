@@ -1,4 +1,4 @@
-"""Longformer's and BigBird's blocks against their whole matrices, and sequences that share a row."""
+"""Sparse blocks against their whole matrices, and sequences that share a row."""
 
 import numpy as np
 import pytest
