@@ -5,7 +5,9 @@ head has code here. Weights are inputs during the trace, which keeps the transla
 """
 
 import collections
+import contextlib
 import contextvars
+import functools
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -20,6 +22,7 @@ from official_bert.batching.layouts import MASKED_SCORE, Batch, CompactLayout, T
 from official_bert.checkpoints.formats.onnx_folder import CONTRIB_DOMAIN, INPUT_NAMES, INT8_PRODUCT
 from official_bert.errors import BertError, log
 from official_bert.modeling import layers
+from official_bert.modeling.bert import SelfAttention
 from official_bert.modeling.heads import Network
 
 # 20 brings Gelu. tf2onnx stops at 18, and the operators that it writes mean the same in both.
@@ -29,17 +32,6 @@ _LARGEST_KERNEL_BYTE = 63
 _TINY = 1e-12  # the scale of a row of zeros
 
 Arrays = dict[str, np.ndarray]
-
-
-class RowLayout(CompactLayout):
-    """One sequence a row, so a row's queries all see the same keys."""
-
-    allows_loops = False
-
-    def _set_grid(self, sequence_ids: tf.Tensor) -> None:
-        super()._set_grid(sequence_ids)
-        bias = tf.where(sequence_ids > 0, 0.0, MASKED_SCORE)
-        self.attention_bias = tf.expand_dims(tf.expand_dims(bias, 1), 1)
 
 
 def _quantized(values: np.ndarray, axis: int, largest: int) -> tuple[np.ndarray, np.ndarray]:
@@ -65,6 +57,67 @@ def _fill_in(graph: Any, node: Any, *_: Any) -> None:
     node.attr.clear()
     for name, value in attributes.items():
         node.set_attr(name, value)
+
+
+def _rows(ids: tf.Tensor, mask: tf.Tensor, segments: tf.Tensor | None) -> TokenBatch:
+    """`TokenBatch.from_padded`, in fewer ops."""
+    tokens = TokenBatch.from_padded(ids, mask, segments)
+    ranks = tf.cumsum(tf.maximum(tokens.sequence_ids, 1), 1)
+    lengths = tf.reduce_max(ranks * tokens.sequence_ids, 1)
+    return tokens._replace(position_ids=ranks - 1, lengths=lengths)
+
+
+class _RowLayout(CompactLayout):
+    """One sequence a row, in few ops, since each costs a short text as much as real work does.
+
+    What `CompactLayout` computes is left out of the graph unless a family reads it.
+    """
+
+    allows_loops = False
+
+    def __init__(self, tokens: TokenBatch, heads: int) -> None:
+        super().__init__(tokens, heads)
+        mask, positions = tokens.sequence_ids, tokens.position_ids
+        kept = positions <= positions * mask  # real tokens, and column 0
+        self._places = tf.where(kept)  # [T, 2]: row and column
+        counts = tf.cumsum(tf.reshape(tf.cast(kept, tf.int32), [-1]))
+        self._tokens = tf.reshape(counts - 1, tf.shape(mask, tf.int64))  # [R, S]
+        width = tf.maximum(tf.reduce_max(tokens.lengths, keepdims=True), 1)
+
+        def cropped(grid: tf.Tensor) -> tf.Tensor:  # to [R, 1, width]
+            grid = tf.expand_dims(grid, 1)
+            return _operator("Slice", [grid, [0], width, [2]], [None, 1, None], tf.int32)
+
+        self._cropped_tokens = cropped(self._tokens)
+        bias = tf.cast((1 - cropped(mask)) * int(MASKED_SCORE), tf.float32)
+        self.attention_bias = tf.expand_dims(bias, 1)
+        places = tf.gather(self._places, [[0, 0, 1]], axis=1) * [1, 0, 1]
+        self._head_places = places + np.arange(heads)[:, None] * [0, 1, 0]  # [T, heads, 3]
+
+    def flatten(self, grid: tf.Tensor) -> tf.Tensor:
+        return tf.gather_nd(grid, self._places)
+
+    def first_tokens(self) -> tf.Tensor:
+        return tf.gather(self._tokens, 0, axis=1)
+
+    def per_sequence(self, values: tf.Tensor, fill: float = 0.0) -> tf.Tensor:
+        real = self.tokens.position_ids < tf.expand_dims(self.tokens.lengths, 1)
+        inputs = tf.expand_dims(real, 2), tf.gather(values, self._tokens), fill
+        return _operator("Where", inputs, inputs[1].shape)
+
+    def split_joined_heads(self, joined: tf.Tensor, parts: int) -> list[tf.Tensor]:
+        """`split_heads` for each part of [T, parts * heads * size]."""
+        vectors = tf.reshape(joined, [-1, joined.shape[-1] // parts // self._heads])
+        offsets = np.arange(parts * self._heads).reshape(parts, -1, 1)
+        firsts = self._cropped_tokens * offsets.size
+        return [tf.gather(vectors, firsts + each) for each in offsets]
+
+    def split_heads(self, hidden: tf.Tensor) -> tf.Tensor:
+        return self.split_joined_heads(hidden, 1)[0]
+
+    def merge_heads(self, per_head: tf.Tensor) -> tf.Tensor:
+        shape = [-1, self._heads * per_head.shape[-1]]
+        return tf.reshape(tf.gather_nd(per_head, self._head_places), shape)
 
 
 class _Operators:
@@ -97,12 +150,45 @@ class _Operators:
         return _operator("LayerNormalization", inputs, values.shape, epsilon=float(epsilon))
 
     def dense(self, values: tf.Tensor, kernel: Any, bias: Any) -> tf.Tensor:
-        biases, shape = [] if bias is None else [bias], [*values.shape[:-1], kernel.shape[1]]
+        return self._dense(values, self._names[id(kernel)], bias)
+
+    def _dense(self, values: tf.Tensor, kernel: str, bias: Any) -> tf.Tensor:
+        biases, shape = [] if bias is None else [bias], [None, self.arrays[kernel].shape[1]]
         if values.shape.rank != 2:
-            return sum(biases, tf.matmul(values, kernel))
+            return sum(biases, tf.matmul(values, self._input(kernel)))
         if not self._int8:
-            return _operator("Gemm", [values, kernel, *biases], shape)
-        return sum(biases, self._int8_product(values, self._names[id(kernel)], shape))
+            return _operator("Gemm", [values, self._input(kernel), *biases], shape)
+        return sum(biases, self._int8_product(values, kernel, shape))
+
+    @contextlib.contextmanager
+    def in_place_of_attention(self, network: Network) -> Iterator[None]:
+        """BERT's own attention gets a faster form. A family's subclass is traced as it is."""
+        every = (getattr(block, "attention", None) for block in network.bert.blocks)
+        plain = {each for each in every if type(each) is SelfAttention and not each.left_to_right}
+        for each in plain:
+            vars(each)["call"] = functools.partial(self._attend, each)
+        try:
+            yield
+        finally:
+            for each in plain:
+                del vars(each)["call"]
+
+    def _attend(self, layer: Any, hidden: tf.Tensor, *, layout: _RowLayout, seed: Any) -> tf.Tensor:
+        """One product gives the scaled query, the key and the value."""
+
+        def joined(part: str) -> str:
+            weights = (getattr(each, part) for each in (layer.query, layer.key, layer.value))
+            names = [self._names[id(weight)] for weight in weights]
+            query, *others = map(self.arrays.__getitem__, names)
+            name = names[0].replace("/query/", "/query_key_value/")
+            self.arrays[name] = np.concatenate([query * layer.scale, *others], -1)
+            return name
+
+        bias = None if layer.query.bias is None else self._input(joined("bias"))
+        parts = self._dense(hidden, joined("kernel"), bias)
+        query, key, value = layout.split_joined_heads(parts, 3)
+        scores = layer.products(query, key, None) + layout.attention_bias
+        return layout.merge_heads(tf.matmul(tf.nn.softmax(scores), value))
 
     def _int8_product(self, values: tf.Tensor, kernel: str, shape: Any) -> tf.Tensor:
         """Each token has a scale of its own, so an answer does not depend on its batch."""
@@ -189,10 +275,10 @@ def convert(network: Network, reads_segments: bool, int8: bool) -> tuple[onnx.Mo
     def trace() -> None:
         inputs.update({n: tf.compat.v1.placeholder(tf.int64, [None, None]) for n in INPUT_NAMES})
         ids, mask, segments = inputs.values()
-        tokens = TokenBatch.from_padded(ids, mask, segments if reads_segments else None)
+        tokens = _rows(ids, mask, segments if reads_segments else None)
         layers.foreign_ops.set(operators)
-        with operators.weights_as_inputs():
-            found = network.call(Batch(tokens, _Targets(inputs), {}), layout_type=RowLayout)
+        with operators.weights_as_inputs(), operators.in_place_of_attention(network):
+            found = network.call(Batch(tokens, _Targets(inputs), {}), layout_type=_RowLayout)
         outputs.update({name: tf.identity(tensor) for name, tensor in found.items()})
 
     traced = tf.function(trace, autograph=False)
