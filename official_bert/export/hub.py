@@ -77,7 +77,9 @@ class _Encoder(Part):
 
 
 def _write_encoder(folder: str, model: ModelSource, tokenizer: Tokenizer) -> None:
-    encoder = _Encoder(model.require_config(), model.has_masked_lm_head)
+    config = model.require_config()
+    encoder = _Encoder(config, model.has_masked_lm_head and not config.has_query_stream)
+    encoder.bert.prepare_for(model.metadata.task)
     if model.load_into(encoder, may_be_new=("bert/pooler/",)).new:
         log.warning("The model has no pooler, so pooled_output is random until it is fine-tuned.")
     publishing.check_finite(encoder)
