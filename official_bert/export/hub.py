@@ -7,13 +7,14 @@ import operator
 import os
 import tarfile
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from official_bert.batching.layouts import GridLayout
+from official_bert.checkpoints import sentence_model
 from official_bert.checkpoints.folder import ModelFolder
 from official_bert.checkpoints.formats.hub_encoder import NAMED_WEIGHTS
 from official_bert.checkpoints.metadata import METADATA_FILE, Metadata
@@ -21,18 +22,20 @@ from official_bert.checkpoints.source import CONFIG_FILE, ModelSource
 from official_bert.checkpoints.vocabulary_digest import DIGEST_FILE
 from official_bert.errors import log
 from official_bert.export import publishing, saved_model, sequences
-from official_bert.export.sequences import Segment, Tensors, TextInput
+from official_bert.export.sequences import Segment, Tensors
 from official_bert.io import files
-from official_bert.modeling import BertConfig, BertModel
+from official_bert.modeling import BertModel
 from official_bert.modeling.heads import MaskedLMHead
 from official_bert.modeling.layers import Part, named_weights
 from official_bert.tokenization import Tokenizer
-from official_bert.tokenization.library import PlainWordPiece, plain_wordpiece
+from official_bert.tokenization.in_graph import Pieces
+from official_bert.tokenization.in_graph_text import Inexact
 from official_bert.tokenization.tokenizer_files import SETTINGS_FILE, TOKENIZER_FILE, VOCAB_FILE
 from official_bert.tokenization.vocabulary import MASK
 
 _DEFAULT_LENGTH = 128
 _MASKED_LM = "cls/predictions"
+_VECTOR = "sentence_embedding"
 # The attribute of the encoder that names each file.
 _ASSET_NAMES = {
     VOCAB_FILE: "vocab_file",
@@ -47,13 +50,18 @@ _ASSET_NAMES = {
 class _Encoder(Part):
     """Computes padding too, as Google's Hub models do. That also lets XLA compile it."""
 
-    def __init__(self, config: BertConfig, with_masked_lm: bool) -> None:
+    def __init__(self, model: ModelSource) -> None:
         super().__init__()
-        self.bert = BertModel.for_loading(config)
+        self.bert = BertModel.for_loading(config := model.require_config())
+        self.bert.prepare_for(model.metadata.task)
+        with_masked_lm = model.has_masked_lm_head and not config.has_query_stream
         self.head = MaskedLMHead(config) if with_masked_lm else None
+        length, self.vector_size = model.embed_length, model.metadata.truncate_dim
+        self.vectors = sentence_model.network(self.bert, length, model) if length else None
 
     def parts(self) -> Mapping[str, Any]:
-        return {"bert": self.bert, _MASKED_LM: self.head}
+        steps = self.vectors.steps if self.vectors else {}
+        return {"bert": self.bert, _MASKED_LM: self.head, **steps}
 
     def outputs(self, inputs: Tensors, training: bool) -> dict[str, Any]:
         config, tokens = self.bert.config, sequences.tokens_of(inputs)
@@ -67,6 +75,8 @@ class _Encoder(Part):
             "sequence_output": layers[-1],
             "encoder_outputs": layers,
         }
+        if self.vectors and not self.vectors.graph_fault:
+            outputs[_VECTOR] = self.vectors.pool(layout, flat)[:, : self.vector_size]
         if self.head is None or "masked_lm_positions" not in inputs:
             return {**outputs, "default": outputs["pooled_output"]}
         positions = inputs["masked_lm_positions"]
@@ -77,14 +87,14 @@ class _Encoder(Part):
 
 
 def _write_encoder(folder: str, model: ModelSource, tokenizer: Tokenizer) -> None:
-    config = model.require_config()
-    encoder = _Encoder(config, model.has_masked_lm_head and not config.has_query_stream)
-    encoder.bert.prepare_for(model.metadata.task)
+    encoder = _Encoder(model)
     if model.load_into(encoder, may_be_new=("bert/pooler/",)).new:
         log.warning("The model has no pooler, so pooled_output is random until it is fine-tuned.")
     publishing.check_finite(encoder)
     if not encoder.head:
         log.info("The model has no masked-LM head, so the encoder gets no .mlm.")
+    if encoder.vectors and encoder.vectors.graph_fault:
+        log.warning(f"The encoder gets no {_VECTOR}. {encoder.vectors.graph_fault}")
     weights = named_weights(encoder)
     # Users' optimizers choose what to decay by name, so the saved variables have the 2018 names.
     variables = {name: tf.Variable(weight.value, name=name) for name, weight in weights.items()}
@@ -111,7 +121,8 @@ def _write_encoder(folder: str, model: ModelSource, tokenizer: Tokenizer) -> Non
 
     def serve(**inputs: tf.Tensor) -> Tensors:
         outputs = root.__call__(inputs)
-        return {name: outputs[name] for name in ("pooled_output", "sequence_output")}
+        names = ("pooled_output", "sequence_output", _VECTOR)
+        return {name: outputs[name] for name in names if name in outputs}
 
     signatures = {saved_model.DEFAULT_SIGNATURE: saved_model.signature(serve, specs)}
     with tempfile.TemporaryDirectory() as assets:
@@ -122,16 +133,18 @@ def _write_encoder(folder: str, model: ModelSource, tokenizer: Tokenizer) -> Non
         saved_model.save(root, folder, signatures)
 
 
-def _write_preprocess(folder: str, plain: PlainWordPiece, length: int) -> None:
-    in_graph, tokenizer, vocabulary = TextInput(plain), plain.tokenizer, plain.tokenizer.vocabulary
+def _write_preprocess(
+    folder: str, tokenizer: Tokenizer, in_graph: Callable[..., Pieces], length: int
+) -> None:
+    vocabulary = tokenizer.vocabulary
     special_ids = {
         "vocab_size": len(vocabulary),
         "padding_id": tokenizer.pad_id,
         "start_of_sequence_id": tokenizer.cls_id,
         "end_of_segment_id": tokenizer.sep_id,
     }
-    if MASK in vocabulary.ids:
-        special_ids["mask_id"] = vocabulary.ids[MASK]
+    if vocabulary.spelling(MASK) in vocabulary.ids:
+        special_ids["mask_id"] = tokenizer.mask_id
 
     def pack(inputs: Sequence[tf.RaggedTensor], width: tf.Tensor | int) -> Tensors:
         """Each input is [B, pieces] or [B, words, pieces]."""
@@ -140,8 +153,7 @@ def _write_preprocess(folder: str, plain: PlainWordPiece, length: int) -> None:
             splits = ids.row_splits
             splits = tf.gather(ids.values.row_splits, splits) if ids.ragged_rank == 2 else splits
             segments.append(Segment.from_splits(ids.flat_values, splits))
-        kept = sequences.truncate(segments, width, tokenizer.truncates_left)
-        return sequences.pack(kept, tokenizer, width)
+        return sequences.pack(sequences.fit(segments, tokenizer, width), tokenizer, width)
 
     # Each takes `training`, and ignores it, because hub.KerasLayer may pass it.
     @tf.function(autograph=False)
@@ -156,7 +168,7 @@ def _write_preprocess(folder: str, plain: PlainWordPiece, length: int) -> None:
     def bert_pack_inputs(
         inputs: Sequence[tf.RaggedTensor], seq_length: tf.Tensor | int = length
     ) -> Tensors:
-        least = len(inputs) + 1
+        least = tokenizer.special_count(is_pair=len(inputs) > 1)
         tf.debugging.Assert(seq_length >= least, [f"seq_length must be at least {least}."])
         return pack(inputs, seq_length)
 
@@ -198,23 +210,27 @@ def export_hub(
     model.check_input(length)
     # An earlier export's archives must not stay beside newer folders.
     archive = archive or files.exists(os.path.join(export_dir, "encoder.tar.gz"))
-    plain = plain_wordpiece(tokenizer := model.tokenizer())
+    tokenizer, in_graph, inexact = model.tokenizer(), None, None
+    try:
+        in_graph = sequences.in_graph(tokenizer)
+    except Inexact as reason:
+        inexact = reason
     had_encoder = files.exists(os.path.join(export_dir, "encoder"))
 
     def write(folder: str) -> None:
         _write_encoder(os.path.join(folder, "encoder"), model, tokenizer)
-        if plain:
-            _write_preprocess(os.path.join(folder, "preprocess"), plain, length)
+        if in_graph:
+            _write_preprocess(os.path.join(folder, "preprocess"), tokenizer, in_graph, length)
         for name in os.listdir(folder) if archive else ():
             _write_archive(os.path.join(folder, name))
 
     written = publishing.publish(export_dir, write)
-    if not plain:
+    if inexact:
         if had_encoder:  # the earlier export's preprocessor would give this encoder wrong ids
             for name in ("preprocess", "preprocess.tar.gz"):
                 files.remove(os.path.join(export_dir, name))
         log.warning(
-            "The model's tokenizer has no exact form in TensorFlow ops, so there is no preprocess "
-            "model. Make ids with encoder/assets/tokenizer.json."
+            f"The model's tokenizer has no exact form in TensorFlow ops: {inexact}. So there is no "
+            "preprocess model. Make ids with official_bert.load(model).tokenizer."
         )
     return written

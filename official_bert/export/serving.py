@@ -14,7 +14,7 @@ from official_bert.errors import log
 from official_bert.export import publishing, saved_model
 from official_bert.export.publishing import StoredTask
 from official_bert.export.sequences import Segment
-from official_bert.export.signatures import Served, Signatures
+from official_bert.export.signatures import IDS_SIGNATURE, TEXT_SIGNATURE, Served, Signatures
 from official_bert.modeling.layers import named_weights
 from official_bert.tokenization.pipeline import Pipeline
 
@@ -50,13 +50,11 @@ def _write_warmup_requests(path: str, signatures: Signatures, served: Served) ->
     """
     ids = served.tokenizer.encode(_SAMPLE)[: served.max_seq_length - 2]
     padded = served.pack([Segment.from_splits(tf.constant(ids, tf.int32), [0, len(ids)])])
-    # A refused warm-up request would keep the server from loading the model.
-    text = "" if served.plain and served.plain.added_tokens else _SAMPLE
 
     def sample(name: str, spec: tf.TensorSpec) -> tf.Tensor:
         shape = [size or 1 for size in spec.shape]
         if spec.dtype == tf.string:
-            return tf.fill(shape, text)
+            return tf.fill(shape, _SAMPLE)
         return tf.reshape(padded[name], [*shape[:-1], -1])
 
     with tf.io.TFRecordWriter(path) as writer:
@@ -73,9 +71,11 @@ def export_serving(stored: StoredTask, export_dir: str) -> list[str]:
     signatures = stored.task.signatures(served)
     if not served.takes_text:
         log.warning(
-            "The model's tokenizer has no exact form in TensorFlow ops, so the export takes ids "
-            f"only. Make them with its {_EXTRA_ASSETS}/tokenizer.json."
+            f"The model's tokenizer has no exact form in TensorFlow ops: {served.inexact}. So the "
+            "export takes ids only. Make them with official_bert.load(model).tokenizer."
         )
+    elif signatures[saved_model.DEFAULT_SIGNATURE] is signatures[IDS_SIGNATURE]:
+        log.info(f'For raw text, ask for the signature "{TEXT_SIGNATURE}". The default takes ids.')
 
     def write(folder: str) -> None:
         variables = [weight.value for weight in named_weights(stored.network).values()]

@@ -1,6 +1,5 @@
 """What every task's served signatures are built from: input checks, batching and windows."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,16 +9,17 @@ from official_bert.batching.layouts import Batch, CompactLayout
 from official_bert.batching.windows import CONTEXT_WEIGHT
 from official_bert.checkpoints.source import ModelSource
 from official_bert.export import saved_model, sequences
-from official_bert.export.sequences import INPUT_NAMES, Segment, Tensors, TextInput, require
+from official_bert.export.sequences import INPUT_NAMES, Segment, Tensors
 from official_bert.modeling.heads import Network
-from official_bert.tokenization.in_graph import Pieces
+from official_bert.tokenization.in_graph import Pieces, require
+from official_bert.tokenization.in_graph_text import Inexact
 from official_bert.tokenization.library import plain_wordpiece
 
 # Traced functions, by the name that a request gives.
 Signatures = dict[str, Any]
 Shapes = dict[str, list[Any]]
 
-IDS_SIGNATURE = "ids"
+TEXT_SIGNATURE, IDS_SIGNATURE = "text", "ids"
 # Of one input, over the whole batch. The tokenizer's memory grows with it.
 MAX_TEXT_BYTES = 8 << 20
 # The model sees this many tokens at a time at most, however large the request.
@@ -71,23 +71,29 @@ class Served:
         self.network, self.max_seq_length = network, network.max_seq_length
         self.metadata: Any = model.metadata
         self.tokenizer = model.tokenizer()
-        self.plain: Any = plain_wordpiece(self.tokenizer)
-        self.takes_text = self.plain is not None
+        self.inexact: str | None = None  # why the graph cannot tokenize
+        try:
+            self._tokenize = sequences.in_graph(self.tokenizer)
+        except Inexact as reason:
+            self.inexact = str(reason)
+        self.takes_text = self.inexact is None
 
-    @functools.cached_property
-    def _in_graph(self) -> TextInput:
-        with tf.init_scope():  # its constants serve every signature
-            return TextInput(self.plain)
-
-    def tokenize(self, texts: tf.Tensor) -> Pieces:
-        return self._in_graph(of_bounded_size(texts))
+    def tokenize(self, texts: tf.Tensor, as_words: bool = False) -> Pieces:
+        return self._tokenize(of_bounded_size(texts), as_words)
 
     def segment(self, texts: tf.Tensor) -> Segment:
         pieces = self.tokenize(texts)
         return Segment.from_splits(pieces.ids, pieces.text_splits)
 
+    def second_segment(self, texts: tf.Tensor) -> Segment:
+        return self.segment(texts).absent_if_empty(self.tokenizer)
+
+    def room(self, is_pair: bool) -> int:
+        """For the pieces of a sequence's texts."""
+        return self.max_seq_length - self.tokenizer.special_count(is_pair)
+
     def truncate(self, segments: Sequence[Segment]) -> list[Segment]:
-        return sequences.truncate(segments, self.max_seq_length, self.tokenizer.truncates_left)
+        return sequences.fit(segments, self.tokenizer, self.max_seq_length)
 
     def pack(self, segments: Sequence[Segment]) -> Tensors:
         """Only as wide as the longest row."""
@@ -141,9 +147,10 @@ class Served:
         return self.row_outputs(inputs, {name: [width, *shape] for name, shape in shapes.items()})
 
     def signatures(self, trace_text: Callable[[], Any], ids: Any) -> Signatures:
-        """The default takes text if the graph can tokenize it exactly, and otherwise ids."""
-        default = trace_text() if self.takes_text else ids
-        return {saved_model.DEFAULT_SIGNATURE: default, IDS_SIGNATURE: ids}
+        """The default takes text with the 2018 WordPiece, and ids with any other tokenizer."""
+        found = {TEXT_SIGNATURE: trace_text()} if self.takes_text else {}
+        default = found[TEXT_SIGNATURE] if found and plain_wordpiece(self.tokenizer) else ids
+        return {saved_model.DEFAULT_SIGNATURE: default, **found, IDS_SIGNATURE: ids}
 
     def text_signature(self, function: Callable[..., Tensors], *names: str) -> Any:
         """`function` takes a [B] tensor of strings for each name, as a keyword."""
@@ -165,6 +172,8 @@ class Served:
                     require((width > 0) & (width <= most), f"A row must have 1 to {most} ids."),
                 ):
                     inputs[name] = tf.identity(inputs[name])
+            if self.tokenizer.template.cls_last:  # padding then looks like text
+                return function(inputs)
             return function(_without_server_padding(inputs, self.tokenizer.cls_id))
 
         return saved_model.signature(serve, sequences.input_specs(rank))

@@ -147,6 +147,11 @@ def true_at(mask: tf.Tensor) -> tf.Tensor:
     return tf.cast(tf.reshape(tf.where(mask), [-1]), tf.int32)
 
 
+def require(condition: tf.Tensor, message: str) -> Any:
+    """A context whose ops run only once the request has passed this check."""
+    return tf.control_dependencies([tf.raw_ops.Assert(condition=condition, data=[message])])
+
+
 def _is(values: tf.Tensor, member: int) -> tf.Tensor:
     return tf.equal(values, int(member))
 
@@ -167,7 +172,7 @@ def _order_of_marks_matters(vocabulary: Vocabulary) -> bool:
     return len({unicodedata.combining(mark) for mark in marks if fold(mark)}) > 1
 
 
-def _sort_marks(code_points: tf.Tensor, orders: tf.Tensor, cells: tf.Tensor) -> tf.Tensor:
+def sort_marks(code_points: tf.Tensor, orders: tf.Tensor, cells: tf.Tensor) -> tf.Tensor:
     """Sorts adjacent marks among `code_points[cells]` by `orders`, which is 0 for others."""
     groups = tf.cumsum(tf.cast(_is(orders, 0), tf.int64))
     marks = true_at(orders > 0)
@@ -203,8 +208,11 @@ class InGraphTokenizer:
             no_pretokenization=True,
         )
 
-    def __call__(self, texts: tf.Tensor) -> Pieces:
-        """Takes [B] strings. A graph drops the work on any field that it does not read."""
+    def __call__(self, texts: tf.Tensor, as_words: bool = False) -> Pieces:
+        """Takes [B] strings. A graph drops the work on any field that it does not read.
+
+        `as_words` changes nothing, since WordPiece reads running text as it reads words.
+        """
         origins, code_points = tf.raw_ops.UnicodeDecode(
             input=texts + " ", input_encoding="UTF-8", errors="replace", Tsplits=tf.int32
         )
@@ -269,7 +277,7 @@ class InGraphTokenizer:
         orders = tf.reshape(tf.gather(self._mark_orders, entries), [-1])
         # Accents are removed, but one of order 0 still separates the marks around it.
         cells = true_at((kinds > int(Kind.ACCENT)) | (_is(kinds, Kind.ACCENT) & _is(orders, 0)))
-        return _sort_marks(folded, tf.gather(orders, cells), cells)
+        return sort_marks(folded, tf.gather(orders, cells), cells)
 
     def _is_final_sigma(self, code_points: tf.Tensor, entries: tf.Tensor) -> tf.Tensor:
         """A capital sigma is final if a cased letter comes before it and none after."""

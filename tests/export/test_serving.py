@@ -163,8 +163,9 @@ def test_ids_that_do_not_fit_the_model_are_refused(row, message):
 def test_each_signature_has_a_warmup_request():
     """`benchmarks/oldest_server.py` parses them with the server's own classes, and replays them."""
     path = exported("classifier", "serving") / "1" / "assets.extra" / WARMUP_FILE
-    default, ids = tf.data.TFRecordDataset(str(path)).as_numpy_iterator()
+    default, text, ids = tf.data.TFRecordDataset(str(path)).as_numpy_iterator()
     assert b"serving_default" in default and b"text_b" in default and b"input_mask" in ids
+    assert b"serving_default" not in text and b"text_b" in text
 
 
 def test_an_export_holds_the_weights_once():
@@ -182,7 +183,7 @@ def test_only_allowed_ops_are_used():
 
 
 def test_every_saved_model_runs_without_this_package():
-    assert portability.compare_in_fresh_process(sys.executable, saved_models()) == 18
+    assert portability.compare_in_fresh_process(sys.executable, saved_models()) == 24
 
 
 def test_a_model_without_a_head_cannot_be_served(tmp_path):

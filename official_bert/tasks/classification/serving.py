@@ -20,12 +20,12 @@ from official_bert.tasks.classification.metrics import MultiLabel, Problem, Scor
 
 def _windows(served: Served, texts: Sequence[Segment]) -> tuple[list[Segment], Windows]:
     """The longer text of a pair slides. The other is in every window, truncated."""
-    kept = sequences.truncate(texts, served.max_seq_length)
+    kept = sequences.truncate(texts, served.tokenizer, served.max_seq_length)
     longest = tf.reduce_max([text.lengths for text in texts], 0)
     first_slides = tf.equal(texts[0].lengths, longest)
     slides = [first_slides, ~first_slides][: len(texts)]
     fixed = tf.add_n([tf.where(s, 0, k.lengths) for s, k in zip(slides, kept, strict=True)])
-    room = served.max_seq_length - 1 - len(texts)
+    room = served.room(is_pair=len(texts) > 1)
     sliding = Segment(texts[0].ids, tf.zeros_like(longest), longest)  # only its lengths are read
     windows = Windows(sliding, room - fixed, served.metadata.doc_stride, room)
     segments = []
@@ -75,7 +75,7 @@ def signatures(task: Any, served: Served) -> Signatures:
     def from_text(text: tf.Tensor, text_b: tf.Tensor | None = None) -> Tensors:
         segments = [served.segment(text)]
         if text_b is not None:
-            segments.append(served.segment(text_b).absent_if_empty())
+            segments.append(served.second_segment(text_b))
         if not served.metadata.doc_stride:
             segments = served.truncate(segments)
             return respond(served.segment_outputs(segments, shapes)["logits"])

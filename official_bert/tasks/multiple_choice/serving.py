@@ -16,11 +16,10 @@ from official_bert.export.signatures import (
     Served,
     Signatures,
     first_largest,
-    require,
     take_rows,
     trailing,
 )
-from official_bert.tokenization.in_graph import true_at
+from official_bert.tokenization.in_graph import require, true_at
 
 
 def _probabilities(
@@ -70,7 +69,7 @@ def _choose(served: Served, context: tf.Tensor, choices: tf.Tensor) -> Tensors:
     with require(fits, "choices must have a row of strings for each context."):
         flat = tf.reshape(choices, [-1])
         owners = tf.range(tf.size(flat)) // width
-    first, second = served.segment(context).take(owners), served.segment(flat).absent_if_empty()
+    first, second = served.segment(context).take(owners), served.second_segment(flat)
     segments = served.truncate([first, second])
     missing = tf.equal(choices, "") | _server_padding(choices)
     chosen = _probabilities(served, lambda n: served.pack([s.take(n) for s in segments]), missing)

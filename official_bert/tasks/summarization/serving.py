@@ -17,19 +17,20 @@ from official_bert.tokenization.sentence_ends import split_sentences
 
 def _candidates_logits(served: Served, sentences: tf.Tensor) -> tf.Tensor:
     """For those of at least one sentence that start within `max_seq_length`."""
-    length = served.max_seq_length
+    length, template = served.max_seq_length, served.tokenizer.template
     pieces = served.segment(sentences[: length // SHORTEST_SENTENCE])
     starts = tf.cumsum(pieces.lengths + 2, exclusive=True)
     kept = tf.range(tf.reduce_sum(tf.cast(starts + SHORTEST_SENTENCE <= length, tf.int32)))
     starts = tf.gather(starts, kept)
-    rows = served.pack([pieces.take(kept).truncated(length - starts - 2)])
+    pieces = pieces.take(kept).truncated(length - starts - 2)
+    rows = served.pack([pieces])
     # One sentence a row, end to end without the padding.
     real = tf.where(rows[INPUT_NAMES[1]] > 0)
     ids = tf.gather_nd(rows[INPUT_NAMES[0]], real)[None]
-    segments = tf.cast(real[None, :, 0], tf.int32) % 2 * served.tokenizer.pair.second_segment
+    segments = tf.cast(real[None, :, 0], tf.int32) % 2 * template.second_segment
     inputs = ids, tf.ones_like(ids), segments
     logits = served.outputs(dict(zip(INPUT_NAMES, inputs, strict=True)))["logits"]
-    return tf.gather(logits[0], starts)
+    return tf.gather(logits[0], starts + template.cls_position(pieces.lengths + 2))
 
 
 def _summary(served: Served, text: tf.Tensor, count: int) -> tf.Tensor:

@@ -9,26 +9,27 @@ from typing import Any
 
 import tensorflow as tf
 
-from official_bert.export.sequences import Segment, Tensors, require
+from official_bert.export.sequences import Segment, Tensors
 from official_bert.export.signatures import Served, Signatures, Windows, first_largest, take_rows
 from official_bert.tasks.tagging import entities
 from official_bert.tasks.tagging.windows import window_stride
-from official_bert.tokenization.in_graph import Pieces, true_at, valid_utf8
+from official_bert.tokenization.in_graph import Pieces, require, true_at, valid_utf8
 
 MAX_PADDING = 2_000_000  # entries of one output. Over the five outputs, each takes 64 bytes
 
 
 def _best_tags(served: Served, pieces: Pieces) -> Tensors:
     """Each word's `tag` and its `probability`, from the window that gives it most context."""
-    room, texts = served.max_seq_length - 2, Segment.from_splits(pieces.ids, pieces.text_splits)
+    room, texts = served.room(is_pair=False), Segment.from_splits(pieces.ids, pieces.text_splits)
     rooms = tf.zeros_like(texts.lengths) + room
     windows = Windows(texts, rooms, window_stride(served.max_seq_length), room)
 
     def step(rows: tf.Tensor) -> Tensors:
         part = windows.parts.take(rows)
-        probabilities = tf.nn.softmax(served.outputs(served.pack([part]))["logits"][:, 1:])
+        logits = served.outputs(served.pack([part]))["logits"]
+        probabilities = tf.nn.softmax(logits[:, served.tokenizer.template.first_start :])
         offsets = tf.range(tf.shape(probabilities)[1])
-        numbers = part.firsts[:, None] + offsets  # [N, S - 1]
+        numbers = part.firsts[:, None] + offsets  # [N, about S]
         owned = windows.owns(rows, numbers) & (offsets < part.lengths[:, None])
         values = {
             "piece": numbers,
@@ -91,7 +92,7 @@ def _in_rows(flat: Tensors, splits: tf.Tensor) -> Tensors:
 
 
 def _tag(served: Served, tags: Sequence[str], text: tf.Tensor) -> Tensors:
-    pieces = served.tokenize(text)
+    pieces = served.tokenize(text, as_words=True)
     words = _best_tags(served, pieces)
     owners = tf.searchsorted(pieces.text_words[1:], tf.range(tf.size(words["tag"])), side="right")
     labels, firsts, lasts = _spans(tags, words["tag"], owners)
