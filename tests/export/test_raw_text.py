@@ -135,7 +135,7 @@ def test_a_tokenizer_with_no_form_in_the_graph_is_served_from_ids(tmp_path):
 @pytest.mark.slow
 def test_a_sentence_models_hub_encoder_gives_its_vectors(tmp_path):
     whole = FIXTURES / "sentence_model" / "whole"
-    run("export_model", init_checkpoint=whole, format="hub", export_dir=tmp_path)
+    run("export_model", init_checkpoint=whole, format="hub", export_dir=tmp_path, max_seq_length=8)
     model, texts = official_bert.load(whole), ["the city", "", "people of the city said so"]
     expected = model.embed(texts)
     np.testing.assert_array_equal(official_bert.load(tmp_path / "encoder").embed(texts), expected)
