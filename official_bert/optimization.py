@@ -64,6 +64,10 @@ class _Step(NamedTuple):
     rate: tf.Tensor
     beta_1: tf.Tensor
     beta_2: tf.Tensor
+    # Made once, since each op that a weight adds to the graph lengthens the start of a run.
+    zero: tf.Tensor
+    epsilon: tf.Tensor
+    kept: tf.Tensor  # of a weight that decays
 
     def clipped(self, gradient: tf.Tensor) -> tf.Tensor:
         return tf.math.multiply_no_nan(gradient, self.gradient_factor)
@@ -186,13 +190,17 @@ class AdamWeightDecayOptimizer(keras.optimizers.Optimizer):
         finite = tf.math.is_finite(norm)
         factor = 1 / (tf.maximum(1.0, norm / self.max_gradient_norm) * loss_scale)
         # Skip the update when the gradient is not finite: zero rate, and moments kept as is.
+        rate = tf.where(finite, rate, 0.0)
         step = _Step(
             number=number,
             finite=finite,
             gradient_factor=tf.where(finite, factor, 0.0),
-            rate=tf.where(finite, rate, 0.0),
+            rate=rate,
             beta_1=tf.where(finite, self.beta_1, 1.0),
             beta_2=tf.where(finite, self.beta_2, 1.0),
+            zero=tf.constant(0.0),
+            epsilon=tf.constant(self.epsilon, tf.float32),
+            kept=1 - rate * self.weight_decay_rate,
         )
         self._update_weights(list(zip(slots, gradients, decays, strict=True)), step)
         return norm
@@ -210,18 +218,18 @@ class AdamWeightDecayOptimizer(keras.optimizers.Optimizer):
             self._built_on.compiled_adam(weight, m, v, gradient, step, decay, self.epsilon)
             return
         if decay:
-            weight.assign(weight * (1 - step.rate * decay), read_value=False)
+            weight.assign(weight * step.kept, read_value=False)
         # With both powers at zero, the fused kernel leaves out bias correction.
         tf.raw_ops.ResourceApplyAdam(
             var=weight.handle,
             m=m.handle,
             v=v.handle,
-            beta1_power=0.0,
-            beta2_power=0.0,
+            beta1_power=step.zero,
+            beta2_power=step.zero,
             lr=step.rate,
             beta1=step.beta_1,
             beta2=step.beta_2,
-            epsilon=self.epsilon,
+            epsilon=step.epsilon,
             grad=step.clipped(gradient),
         )
 
@@ -284,13 +292,12 @@ class MuonOptimizer(AdamWeightDecayOptimizer):
             gradient = step.clipped(gradient)
             direction = gradient + beta * momentum.assign(beta * momentum + gradient)
             by_shape[tuple(weight.shape)].append((weight, direction))
-        kept = 1 - step.rate * self.weight_decay_rate
         for shape, pairs in by_shape.items():
             weights, directions = zip(*pairs, strict=True)
             size = step.rate * (_MUON_STEP_SIZE * math.sqrt(max(shape)))
             moves = tf.unstack(size * _orthogonalize(tf.stack(directions)))
             for weight, move in zip(weights, moves, strict=True):
-                weight.assign(kept * weight - move, read_value=False)
+                weight.assign(step.kept * weight - move, read_value=False)
 
 
 def _orthogonalize(matrices: tf.Tensor) -> tf.Tensor:

@@ -24,6 +24,18 @@ def refuse_after_fork() -> None:
     )
 
 
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """Importing and tracing leave little garbage, and looking for it is a fifth of their time."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
 def import_tensorflow_quietly() -> None:
     """Set `TF_CPP_MIN_LOG_LEVEL=0` to see TensorFlow's own messages."""
     refuse_after_fork()
@@ -36,17 +48,14 @@ def import_tensorflow_quietly() -> None:
         return
     # Some lines are written by C++ before the log level is read, so close the descriptor to them.
     sys.stderr.flush()
-    original, collecting = os.dup(2), gc.isenabled()
-    gc.disable()  # the import leaves little garbage, and looking for it takes a fifth of the time
+    original = os.dup(2)
     try:
-        with open(os.devnull, "w") as sink:
+        with open(os.devnull, "w") as sink, collector_paused():
             os.dup2(sink.fileno(), 2)
             import tensorflow as tf
     finally:
         os.dup2(original, 2)
         os.close(original)
-        if collecting:
-            gc.enable()
     tf.get_logger().setLevel("ERROR")
 
 

@@ -58,24 +58,28 @@ def op_determinism() -> Iterator[None]:
 
 
 @functools.lru_cache(maxsize=16)
-def _unfused(options: Any) -> Any:
+def _unfused(options: Any, rewrites: bool) -> Any:
     config = tf.compat.v1.ConfigProto.FromString(options.config_proto_serialized)
     config.graph_options.rewrite_options.remapping = config.graph_options.rewrite_options.OFF
+    config.graph_options.rewrite_options.disable_meta_optimizer |= not rewrites
     return context.FunctionCallOptions(options.executor_type, config)
 
 
 @contextlib.contextmanager
-def without_cpu_fusion() -> Iterator[None]:
+def without_cpu_fusion(rewrites: bool = True) -> Iterator[None]:
     """Keeps memory level over a long stream of batches of many shapes.
 
     A fused op on a CPU is no faster, and keeps a kernel for each shape: up to a gigabyte in all.
     TensorFlow's public switch is global. This one is the calling thread's own, so a program's other
     models keep their settings.
+
+    Without `rewrites`, Grappler's other passes are off too. They take seconds over a training
+    step's graph, and leave the step no faster.
     """
     current = context.context()
     usual = current.function_call_options
     if not current.num_gpus():
-        current.function_call_options = _unfused(usual)
+        current.function_call_options = _unfused(usual, rewrites)
     try:
         yield
     finally:

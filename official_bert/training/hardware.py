@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from official_bert.batching.layouts import Batch, CompactLayout, GridLayout, TokenBatch
 from official_bert.errors import BertError, log
+from official_bert.process import collector_paused
 from official_bert.settings import HardwareSettings
 from official_bert.tf_private import op_determinism
 
@@ -132,18 +133,24 @@ class Hardware:
     def host_function(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Traces `function(stacked batches, *int scalars)`: once, or once a shape if static."""
         traced = tf.function(function, autograph=False)
-        by_signature: dict[tuple[tf.TensorSpec, ...], Any] = {}
+        by_shapes: dict[tuple[Any, ...], Any] = {}
         determinism = op_determinism if self.settings.deterministic else contextlib.nullcontext
 
         def call(batches: Batch, *scalars: int) -> Any:
-            specs = self._specs(batches)
-            key = tuple(tf.nest.flatten(specs))
+            # Building the specs for each call would take a tenth of a short text's time.
+            rest = {**batches.targets, **{(name,): w for name, w in batches.loss_weights.items()}}
+            key = tuple(
+                (n, a.dtype, a.shape[1 if self.static_shapes else 2 :]) for n, a in rest.items()
+            )
+            key += tuple(a.shape[1:] for a in batches.tokens) if self.static_shapes else ()
             with determinism():  # some ops are chosen while tracing, and some kernels as they run
-                if key not in by_signature:
+                if key not in by_shapes:
                     scalar_specs = [tf.TensorSpec([], tf.int32)] * len(scalars)
-                    by_signature[key] = traced.get_concrete_function(specs, *scalar_specs)
-                arguments = tf.nest.map_structure(tf.constant, (batches, *scalars))
-                return by_signature[key](*arguments)
+                    with collector_paused():
+                        by_shapes[key] = traced.get_concrete_function(
+                            self._specs(batches), *scalar_specs
+                        )
+                return by_shapes[key](*tf.nest.map_structure(tf.constant, (batches, *scalars)))
 
         return call
 

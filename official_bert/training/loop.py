@@ -243,7 +243,7 @@ def train(
     last_saved, speed = step, _Speed()
     log_every = max(1, min(100, options.num_steps // 100))
     with (
-        without_cpu_fusion(),
+        without_cpu_fusion(rewrites=False),
         on_stop_signals(functools.partial(_defer_signal, signals)),
         _tensorboard(log_dir) as log_scalars,
         ThreadPoolExecutor(1) as prefetcher,

@@ -9,8 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.special
-from sklearn.cluster import KMeans
-from sklearn.decomposition import TruncatedSVD
 from sklearn.preprocessing import normalize
 
 from official_bert.batching.windows import TextPair
@@ -24,7 +22,6 @@ from official_bert.io.tables.writing import writing_csv
 from official_bert.modeling.heads import SentenceVectors
 from official_bert.tasks.base import TRAIN, load_network
 from official_bert.tasks.classification import labels, probe
-from official_bert.tasks.classification.baselines import tfidf
 from official_bert.tasks.classification.columns import TextTable
 from official_bert.tasks.classification.data import Rows
 from official_bert.tasks.classification.metrics import MultiLabel, Problem, Score, SingleLabel
@@ -127,6 +124,8 @@ def _vectors(task: ClassificationTask, texts: Sequence[TextPair]) -> np.ndarray:
 
 def _views(task: ClassificationTask, texts: Sequence[TextPair]) -> list[Any]:
     """TF-IDF, then the model's vectors if there is a model."""
+    from official_bert.tasks.classification.baselines import tfidf
+
     if not task.model.weights:
         log.info("No --init_checkpoint: using TF-IDF alone. A sentence model does better.")
     return [normalize(tfidf(texts)), *([_vectors(task, texts)] if task.model.weights else [])]
@@ -246,6 +245,8 @@ def _uncertainty(problem: Problem, logits: np.ndarray) -> np.ndarray:
 
 def _spread_out(vectors: np.ndarray, uncertainty: np.ndarray, count: int) -> np.ndarray:
     """Clusters the most uncertain rows, and takes the one nearest to each centre."""
+    from sklearn.cluster import KMeans  # not at the top, which every run imports
+
     most = _CANDIDATES_A_CHOICE * count if np.ptp(uncertainty) else None
     candidates = np.argsort(-uncertainty, kind="stable")[:most]
     if count >= len(candidates):
@@ -262,6 +263,8 @@ def _spread_out(vectors: np.ndarray, uncertainty: np.ndarray, count: int) -> np.
 
 def select(settings: ClassificationSettings) -> Listing:
     """Uncertainty is that of a probe on `train_file`, or else that of a trained head."""
+    from sklearn.decomposition import TruncatedSVD
+
     count = settings.num_to_label
     require(count <= _MOST_TO_LABEL, f"--num_to_label is over the limit of {_MOST_TO_LABEL:,}.")
     task = _task(settings, _model(settings, trained=True))
