@@ -262,6 +262,8 @@ def evaluate(model: "Model | Path", data: Any = None, **settings: Any) -> dict[s
         task.settings.check()
         task.prepare(None)
         scores = Evaluation(task, task.read_dev(), _runtime(model, task, "eval"))(is_last=True)
+        if model._network is None:  # an ONNX export, which has no step
+            return dict(sorted(scores.items()))
         step = int(weights.read("global_step")) if "global_step" in weights.shapes else 0
         return dict(sorted({**scores, "global_step": step}.items()))
 

@@ -89,9 +89,6 @@ def with_fillers(examples: Examples, size: int) -> Examples:
     return Examples.concatenate([examples, fillers])
 
 
-_with_fillers = with_fillers
-
-
 def _grow(array: np.ndarray, *sizes: int) -> np.ndarray:
     """Pads the leading dimensions with zeros, to `sizes`."""
     shape = (*sizes, *array.shape[len(sizes) :])

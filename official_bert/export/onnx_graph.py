@@ -259,7 +259,7 @@ def _translate(
             tensors_to_rename={**inputs, **outputs},
             custom_op_handlers={"PyFuncStateless": (_fill_in, [])},
         )
-        model = tf2onnx.optimizer.optimize_graph(translated).make_model("")
+        model = tf2onnx.optimizer.optimize_graph(translated, catch_errors=False).make_model("")
     except ValueError as error:
         log.debug("tf2onnx failed.", exc_info=True)
         raise BertError(f"ONNX cannot express this model: {error}. Use another format.") from error
@@ -277,7 +277,8 @@ def convert(network: Network, reads_segments: bool, int8: bool) -> tuple[onnx.Mo
         ids, mask, segments = inputs.values()
         tokens = _rows(ids, mask, segments if reads_segments else None)
         layers.foreign_ops.set(operators)
-        with operators.weights_as_inputs(), operators.in_place_of_attention(network):
+        scope = tf.name_scope("network")  # a layer's name need not be valid at the root
+        with scope, operators.weights_as_inputs(), operators.in_place_of_attention(network):
             found = network.call(Batch(tokens, _Targets(inputs), {}), layout_type=_RowLayout)
         outputs.update({name: tf.identity(tensor) for name, tensor in found.items()})
 

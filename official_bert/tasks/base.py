@@ -212,7 +212,7 @@ class Task:
 
     def build(self, encoder: BertModel) -> Network:
         """The encoder with this task's head and loss."""
-        return self.network_type(encoder, self.length)  # type: ignore[attr-defined]
+        raise NotImplementedError
 
     def initial_model(self, network: Network) -> ModelSource:
         """What a new run loads into the network. The rows of a head follow their labels' names."""

@@ -78,13 +78,18 @@ class OnnxPredictor(BatchRuntime):
             order = order[size:]
 
     def _run(self, session: Any, batch: Examples) -> Outputs:
-        lengths = batch.lengths
-        real = np.arange(lengths.max()) < lengths[:, None]
-        ids, segments = np.zeros((2, *real.shape), np.int64)
-        ids[real], segments[real] = batch.token_ids, batch.segment_ids
-        inputs = dict(zip(INPUT_NAMES, (ids, real.astype(np.int64), segments), strict=True))
+        values = np.ones((3, len(batch.token_ids)), np.int64)
+        values[0], values[2] = batch.token_ids, batch.segment_ids
+        real: Any = 0  # the cells that hold tokens. A lone row has no padding
+        if len(batch) == 1:
+            grids = values[:, None]
+        else:
+            real = np.arange(batch.lengths.max()) < batch.lengths[:, None]
+            grids = np.zeros((3, *real.shape), np.int64)
+            grids[:, real] = values
+        inputs = dict(zip(INPUT_NAMES, grids, strict=True))
         inputs |= {name: batch.targets[name].astype(np.int64) for name in self._targets}
         found = zip(self._names, session.run(self._names, inputs), strict=True)
-        outputs = {n: values[real] if n in self._token_outputs else values for n, values in found}
+        outputs = {n: one[real] if n in self._token_outputs else one for n, one in found}
         require_finite(outputs.values())
         return outputs

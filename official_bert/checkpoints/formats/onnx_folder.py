@@ -5,7 +5,10 @@ Needs no TensorFlow. The graph is checked first, so that it names no code and no
 
 import dataclasses
 import functools
+import importlib.machinery
+import importlib.util
 import os
+import sys
 import types
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -28,6 +31,7 @@ INPUT_NAMES = ("input_ids", "attention_mask", "token_type_ids")
 CONTRIB_DOMAIN, INT8_PRODUCT = "com.microsoft", "MatMulIntegerToFloat"
 MAX_GRAPH_BYTES = 256 << 20
 
+_PROVIDERS = ["CPUExecutionProvider"]
 _MANIFEST_KEYS = {"config": dict, "shapes": dict, "token_outputs": list, "weights_crc32c": int}
 # What every task reads of a config.
 _CONFIG_KEYS = {
@@ -85,10 +89,22 @@ def _parts(message: Any) -> Iterator[Any]:
                 yield from _parts(inner)
 
 
+def _schema() -> Any:
+    """onnx's protocol buffers alone. Importing the rest of that package takes most of a second."""
+    if (name := "onnx.onnx_ml_pb2") not in sys.modules:
+        package: Any = importlib.util.find_spec("onnx")
+        spec: Any = importlib.machinery.PathFinder.find_spec(
+            name, package.submodule_search_locations
+        )
+        spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+        sys.modules[name] = module
+    return sys.modules[name]
+
+
 def _check_graph(path: str) -> None:
-    import onnx
     from google.protobuf.message import DecodeError
 
+    onnx = _schema()
     with files.open_binary(path) as file:
         require(files.size(path) <= MAX_GRAPH_BYTES, f"{path} is over the limit of 256 MiB.")
         try:
@@ -184,7 +200,7 @@ class OnnxWeights:
         slow = ["BiasGeluFusion", "SkipLayerNormFusion"]
         try:
             return onnxruntime.InferenceSession(
-                graph, options, ["CPUExecutionProvider"], disabled_optimizers=slow
+                graph, options, _PROVIDERS, disabled_optimizers=slow, enable_fallback=False
             )
         except Exception as error:  # its errors share no narrower class
             raise BertError(f"ONNX Runtime cannot open {graph}: {str(error)[:300]}") from error

@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 import scipy.special
-import scipy.stats
 
 from official_bert.checkpoints.metadata import CLASSIFICATION, MULTI_LABEL, REGRESSION
 from official_bert.errors import first_few
@@ -208,13 +207,13 @@ class Score(Problem):
 
     def scores(self, logits: np.ndarray, truth: np.ndarray, batch_size: int) -> dict[str, float]:
         """The correlations are zero where either side is constant."""
+        from scipy.stats import rankdata  # slow to import, and a loaded model does not need it
+
         scores = logits[:, 0].astype(np.float64)
         varied = np.ptp(scores) > 0 and np.ptp(truth) > 0
         return {
             "eval_pearson": float(varied and np.corrcoef(scores, truth)[0, 1]),
-            "eval_spearman": float(
-                varied and np.corrcoef(scipy.stats.rankdata([scores, truth], axis=1))[0, 1]
-            ),
+            "eval_spearman": float(varied and np.corrcoef(rankdata([scores, truth], axis=1))[0, 1]),
             **_losses((scores - truth) ** 2, batch_size),
         }
 
