@@ -2,6 +2,7 @@
 
 import functools
 import os
+import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -26,6 +27,7 @@ class OnnxPredictor(BatchRuntime):
     def __init__(self, weights: OnnxWeights, batch_size: int | None = None) -> None:
         self._weights, self._token_outputs = weights, weights.token_outputs
         self._batch_size, self._process = batch_size, os.getpid()
+        self._callers: set[int] = set()  # the threads that are in `predict`
         self._targets = [one.name for one in weights.session.get_inputs()][len(INPUT_NAMES) :]
         self._names = [one.name for one in weights.session.get_outputs()]
 
@@ -35,8 +37,21 @@ class OnnxPredictor(BatchRuntime):
             "This process was forked after a model was loaded, and has none of ONNX Runtime's "
             "threads. Load a model only after the fork.",
         )
+        self._callers.add(caller := threading.get_ident())
+        try:
+            return self._predict(examples, on_batch)
+        finally:
+            self._callers.remove(caller)
+
+    def _session(self) -> Any:
+        """Once there is a caller for each core, as in a busy server, each keeps to one core."""
+        weights = self._weights
+        is_busy = len(self._callers) >= weights.threads > 1
+        return weights.one_core_session if is_busy else weights.session
+
+    def _predict(self, examples: Examples, on_batch: OnBatch) -> Outputs:
         if len(examples) == 1:
-            results = self._run(self._weights.session, examples)
+            results = self._run(self._session(), examples)
             if on_batch:
                 on_batch(1)
             return results
@@ -64,7 +79,7 @@ class OnnxPredictor(BatchRuntime):
         alone = sum(bool(self._batch_size) or lengths[b[0]] > _TOKENS_PER_BATCH for b in batches)
         if weights.threads == 1 or len(batches) - alone < _BATCHES_PER_CORE * weights.threads:
             alone = len(batches)
-        yield from (run(weights.session, indices) for indices in batches[:alone])
+        yield from (run(self._session(), indices) for indices in batches[:alone])
         if others := batches[alone:]:
             with ThreadPoolExecutor(weights.threads) as pool:
                 yield from pool.map(functools.partial(run, weights.one_core_session), others)
