@@ -136,7 +136,11 @@ class _Operators:
         return self._inputs[name]
 
     def weights_as_inputs(self) -> keras.StatelessScope:
-        pairs = [(variable, self._input(name)) for name, variable in self._variables.items()]
+        """But for those of a recurrent cell, which tf2onnx rearranges and so must see."""
+        pairs = [
+            (each, tf.constant(self.arrays[name]) if "_cell/" in each.path else self._input(name))
+            for name, each in self._variables.items()
+        ]
         return keras.StatelessScope(pairs)
 
     def input_names(self) -> dict[str, str]:

@@ -57,8 +57,12 @@ class _BiLstm(Part):
         }
 
     def call(self, values: tf.Tensor, *, lengths: tf.Tensor) -> tf.Tensor:
-        def reverse(sequences: tf.Tensor) -> tf.Tensor:  # padding stays last, and so has no effect
-            return tf.reverse_sequence(sequences, lengths, seq_axis=1, batch_axis=0)
+        # Padding stays last, and so has no effect. tf2onnx would drop a `reverse_sequence` here.
+        columns, ends = tf.range(tf.shape(values)[1]), tf.expand_dims(lengths, 1)
+        mirrored = tf.where(columns < ends, ends - 1 - columns, columns)  # [B, S]
+
+        def reverse(sequences: tf.Tensor) -> tf.Tensor:
+            return tf.gather(sequences, mirrored, batch_dims=1)
 
         return tf.concat([self.forward(values), reverse(self.backward(reverse(values)))], -1)
 
