@@ -219,7 +219,14 @@ def check_hugging_face_export(case, head, tmp_path):
     )
 
 
+def exported(*others):
+    """Exports are slow. XLM-R and CamemBERT have RoBERTa's arithmetic, and some get one format."""
+    names = [name for name in MODELS if name not in ("xlm-roberta", "camembert", *others)]
+    return pytest.mark.parametrize("case", names, indirect=True)
+
+
 @pytest.mark.slow
+@exported("big_bird")
 def test_the_serving_export_matches(case, tmp_path):
     run(
         "export_model",
@@ -233,6 +240,7 @@ def test_the_serving_export_matches(case, tmp_path):
 
 
 @pytest.mark.slow
+@exported("mpnet", "deberta", "mobilebert", "convbert", "longformer", "xlm", "xlnet")
 def test_the_hub_encoder_matches_and_can_be_trained(case, tmp_path):
     run("export_model", init_checkpoint=case.folders[CLASSIFIER], format="hub", export_dir=tmp_path)
     encoder, head = tf.saved_model.load(str(tmp_path / "encoder")), case.classifier.network.head

@@ -15,7 +15,10 @@ from official_bert.checkpoints.formats.bundle import Bundle
 from official_bert.checkpoints.formats.huggingface import download
 from official_bert.checkpoints.source import Overrides, open_model
 from official_bert.modeling import BertConfig, BertModel
+from official_bert.modeling.heads import Network
 from official_bert.tokenization import FullTokenizer
+from official_bert.tokenization.library import make_tokenizer
+from official_bert.tokenization.tokenizer_files import read_tokenizer, write_tokenizer
 from tests.family_support import MODELS, inputs_of, recorded, their_tensors, write_folder
 from tests.samples import write_sst2
 from tests.support import FIXTURES, refusal, run
@@ -235,6 +238,31 @@ def test_formats_that_cannot_hold_a_model_refuse_it(tmp_path):
     (tmp_path / "own.json").write_text(json.dumps(left_to_right))
     flags |= {"init_checkpoint": folder, "bert_config_file": tmp_path / "own.json"}
     assert "cannot have left_to_right" in refusal("export_model", format="huggingface", **flags)
+
+
+def test_an_xlm_reads_texts_in_the_language_that_it_is_given(tmp_path):
+    folder, inputs = write_folder(tmp_path / "xlm", "xlm", "Model"), inputs_of("xlm")
+    plain = official_bert.load(folder).encoder
+    swahili = BertModel((model := open_model(folder).resolved(Overrides(language="sw"))).config)
+    model.load_into(swahili := Network(swahili, 24))
+    found = swahili.bert(inputs)["pooled_output"]
+    np.testing.assert_array_equal(
+        found, plain({**inputs, "langs": inputs["input_mask"]})["pooled_output"]
+    )
+    assert not np.allclose(found, plain(inputs)["pooled_output"], atol=0.01)
+    with pytest.raises(BertError, match="no language embeddings"):
+        open_model(write_folder(tmp_path / "bert", "bert")).resolved(Overrides(language="sw"))
+
+
+def test_an_xlnet_with_a_wordpiece_vocabulary_has_its_cls_last_also_when_written(tmp_path):
+    config = open_model(write_folder(tmp_path / "xlnet", "xlnet")).config
+    tokenizer = dataclasses.replace(
+        open_model(write_folder(tmp_path / "bert", "bert")), config=config
+    ).tokenizer()
+    write_tokenizer(str(tmp_path), tokenizer, 24)
+    written = make_tokenizer(*read_tokenizer(str(tmp_path), 400))
+    assert written.template == tokenizer.template and written.template.cls_last
+    assert written.wrap(written.encode("The tide")) == tokenizer.wrap(tokenizer.encode("The tide"))
 
 
 def test_berts_own_config_has_no_new_keys():
