@@ -1,8 +1,9 @@
-"""Splits text into sentences with TensorFlow's core ops, so that a served model splits alike."""
+"""Splits text into sentences, in Python and in a served graph, by the same RE2 patterns."""
 
-import tensorflow as tf
+from typing import Any
 
-_TEXTS_PER_CALL = 1024
+import re2
+
 _BREAK, _KEPT_STOP = "\x00", "\x01"
 _CLOSERS = "[\"'”’»)\\]]*"
 _SPACE = r"[\s\p{Z}]"
@@ -29,21 +30,27 @@ _RULES = (
     (_KEPT_STOP, "."),
     (f"{_SPACE}*{_BREAK}{_SPACE}*|^{_SPACE}+|{_SPACE}+$", _BREAK),
 )
+_IN_A_WORD = r"[\p{L}\p{N}]"
 
 
-def split_sentences(texts: tf.Tensor) -> tf.RaggedTensor:
+def split_sentences(texts: Any) -> Any:
     """[B] strings of valid UTF-8 to [B, sentences]. A part with no letter or digit is dropped."""
+    import tensorflow as tf
+
     for pattern, rewrite in _RULES:
         texts = tf.strings.regex_replace(texts, pattern, rewrite)
     parts = tf.strings.split(texts, _BREAK)
-    has_words = tf.strings.regex_full_match(parts, r"(?s).*[\p{L}\p{N}].*")
+    has_words = tf.strings.regex_full_match(parts, f"(?s).*{_IN_A_WORD}.*")
     return tf.ragged.boolean_mask(parts, has_words)
 
 
+def _sentences(text: str) -> list[str]:
+    text = text.encode(errors="replace").decode()
+    for pattern, rewrite in _RULES:
+        text = re2.sub(pattern, rewrite, text)
+    return [part for part in text.split(_BREAK) if re2.search(_IN_A_WORD, part)]
+
+
 def sentences_of(texts: list[str]) -> list[list[str]]:
-    sentences: list[list[str]] = []
-    for first in range(0, len(texts), _TEXTS_PER_CALL):
-        encoded = [text.encode(errors="replace") for text in texts[first : first + _TEXTS_PER_CALL]]
-        split = split_sentences(tf.constant(encoded)).to_list()
-        sentences += ([each.decode() for each in own] for own in split)
-    return sentences
+    """`split_sentences`, without TensorFlow."""
+    return list(map(_sentences, texts))

@@ -18,7 +18,7 @@ from official_bert.export.sequences import INPUT_NAMES
 from official_bert.tasks.summarization.data import encode_documents
 from official_bert.tokenization.tokenizer_files import read_vocab_file
 from tests.export_support.portability import ALLOWED_OPS, ops_in
-from tests.export_support.session_loader import ServerError, Session
+from tests.export_support.session_loader import Session
 from tests.family_support import inputs_of, write_folder
 from tests.samples import question, write_squad
 from tests.support import FIXTURES, MINI_BERT, read_records, refusal, run
@@ -47,7 +47,7 @@ def padded(examples):
 def served(model, folder):
     """The session, and the tokenizer's files that a client gets."""
     result = run("export_model", init_checkpoint=model, format="serving", export_dir=folder)
-    assert "takes ids only" in result.err and ops_in(folder / "1") <= ALLOWED_OPS
+    assert "takes ids only" not in result.err and ops_in(folder / "1") <= ALLOWED_OPS
     stored = read_vocab_file(str(folder / "1/assets.extra/tokenizer.json"))
     assert stored == open_model(model).vocabulary
     return Session(folder / "1")
@@ -110,7 +110,7 @@ def test_a_tagger_tags_raw_text_as_it_tags_words(roberta, tmp_path):
 
 
 @pytest.mark.slow
-def test_multiple_choice_is_served_from_ids(roberta, tmp_path):
+def test_multiple_choice_is_served_from_ids_and_text(roberta, tmp_path):
     rows = [{"context": TEXTS[0], "choices": ["yes", "no", "later"], "label": 1}] * 2
     path = write_json_lines(tmp_path / "train.jsonl", rows)
     run("run_swag", train_file=path, **training(roberta, tmp_path / "out"))
@@ -122,10 +122,12 @@ def test_multiple_choice_is_served_from_ids(roberta, tmp_path):
     found = session("serving_default", **inputs)
     np.testing.assert_allclose(found["probabilities"], [expected], atol=1e-5)
     assert found["label"].tolist() == [np.argmax(expected)]
+    found = session("text", context=TEXTS[:1], choices=[["yes", "no", ""]])
+    np.testing.assert_allclose(found["probabilities"], [expected], atol=1e-5)
 
 
 @pytest.mark.slow
-def test_a_summarizer_is_served_from_ids(roberta, tmp_path):
+def test_a_summarizer_is_served_from_ids_and_text(roberta, tmp_path):
     rows = [{"article": " ".join(TEXTS), "summary": TEXTS[1]}] * 2
     path, out = write_json_lines(tmp_path / "train.jsonl", rows), tmp_path / "out"
     run(
@@ -136,7 +138,10 @@ def test_a_summarizer_is_served_from_ids(roberta, tmp_path):
         **training(roberta, out),
     )
     documents = encode_documents(open_model(out).tokenizer(), [TEXTS], 38)
-    logits = served(out, tmp_path / "s")("ids", **padded(documents.examples))["logits"]
+    session, articles = served(out, tmp_path / "s"), ["", "Rain. We sail. It is late. So go. No."]
+    summaries = [each["summary"] for each in official_bert.load(out)(articles)]
+    assert session("text", text=articles)["summary"].tolist() == summaries
+    logits = session("ids", **padded(documents.examples))["logits"]
     scores = tf.sigmoid(logits[0, documents.cls_tokens])
     np.testing.assert_allclose(scores, read_predictions(out)[0]["scores"], atol=1e-5)
 
@@ -147,10 +152,11 @@ def test_vectors_are_the_same_from_the_script_and_the_server(tmp_path):
     (lines := tmp_path / "lines.txt").write_text("\n".join(TEXTS))
     run("extract_features", init_checkpoint=model, input_file=lines, output_file=tmp_path / "v.npy")
     examples, _ = encode_texts(open_model(model).tokenizer(), [(t, None) for t in TEXTS], 38)
-    found = served(model, tmp_path / "s")("serving_default", **padded(examples))["vector"]
-    np.testing.assert_allclose(found, np.load(tmp_path / "v.npy"), atol=1e-5)
+    session = served(model, tmp_path / "s")
+    for found in (session(**padded(examples)), session("text", text=TEXTS)):
+        np.testing.assert_allclose(found["vector"], np.load(tmp_path / "v.npy"), atol=1e-5)
     warmup = tf.data.TFRecordDataset(str(tmp_path / "s/1/assets.extra/tf_serving_warmup_requests"))
-    assert [b"input_word_ids" in request for request in warmup.as_numpy_iterator()] == [True] * 2
+    assert sum(b"input_word_ids" in request for request in warmup.as_numpy_iterator()) == 2
 
 
 def test_either_mask_stands_for_a_piece_with_its_space(roberta):
@@ -164,14 +170,19 @@ def test_either_mask_stands_for_a_piece_with_its_space(roberta):
 
 
 @pytest.mark.slow
-def test_a_hub_export_has_no_preprocessor_and_reads_back_with_its_tokenizer(roberta, tmp_path):
-    for earlier in ("encoder", "preprocess"):
-        (tmp_path / earlier).mkdir()
+def test_a_hub_export_has_a_preprocessor_and_reads_back_with_its_tokenizer(roberta, tmp_path):
     flags = {"init_checkpoint": roberta, "format": "hub", "export_dir": tmp_path}
-    assert "no preprocess model" in run("export_model", "--archive", **flags).err
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["encoder", "encoder.tar.gz"]
+    run("export_model", "--archive", **flags)
     found = open_model(tmp_path / "encoder.tar.gz").tokenizer()
     assert found.cuts_like(open_model(roberta).tokenizer())
+    preprocess = tf.saved_model.load(tmp_path / "preprocess")
+    first, second = (preprocess.tokenize([text]) for text in TEXTS)
+    assert first.to_list() == [[found.encode(w) for w in ("The", " tide", " is", " out", ".")]]
+    expected = padded(encode_texts(found, [tuple(TEXTS)], 13)[0])
+    packed = preprocess.bert_pack_inputs([first, second], tf.constant(13))
+    np.testing.assert_equal({name: ids.numpy() for name, ids in packed.items()}, expected)
+    assert preprocess.tokenize.get_special_tokens_dict()["mask_id"] == found.mask_id
+    assert ops_in(tmp_path / "preprocess") <= ALLOWED_OPS
 
 
 @pytest.mark.slow
@@ -192,21 +203,19 @@ def test_a_roberta_with_a_wordpiece_vocabulary_serves_pairs_of_text_in_one_segme
 
 
 @pytest.mark.slow
-def test_a_bert_with_added_tokens_serves_every_text_that_has_none(tmp_path):
+def test_a_bert_with_added_tokens_finds_them_in_the_graph(tmp_path):
     folder = write_folder(tmp_path / "model", "bert")
     size = len(open_model(folder).vocabulary)
     (folder / "added_tokens.json").write_text(json.dumps({"[e.1]": size}))
     flags = {"init_checkpoint": folder, "export_dir": tmp_path / "served"}
-    assert "refuses a text that has one" in run("export_model", format="serving", **flags).err
+    run("export_model", format="serving", **flags)
     session, model = Session(tmp_path / "served/1"), official_bert.load(folder)
-    texts = [*TEXTS, "Not [e-1]."]
+    texts = [*TEXTS, "Not [e-1].", marked := "The\n[E.1] tide"]
     expected = [[*result["probabilities"].values()] for result in model(texts)]
     np.testing.assert_allclose(
         session("serving_default", text=texts)["probabilities"], expected, atol=1e-5
     )
-    assert size in model.tokenizer.encode(marked := "The\n[E.1] tide")
-    with pytest.raises(ServerError, match="added tokens. Send it as ids"):
-        session("serving_default", text=[TEXTS[0], marked])
+    assert size in model.tokenizer.encode(marked)
     assert ops_in(tmp_path / "served/1") <= ALLOWED_OPS
     run("export_model", format="tf1", **{**flags, "export_dir": tmp_path / "tf1"})
     assert open_model(tmp_path / "tf1").vocabulary.tokens[size] == "[e.1]"

@@ -1,10 +1,12 @@
 """Pretraining, with BERT's objective or a successor's, and filling in masks with the result."""
 
+from __future__ import annotations
+
 import dataclasses
 import functools
 import re
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,7 +14,6 @@ from official_bert.batching.examples import Examples, TrainingSet
 from official_bert.checkpoints.metadata import EMBEDDING, PRETRAINING, Metadata
 from official_bert.checkpoints.source import ModelSource, Overrides
 from official_bert.corpus import objectives
-from official_bert.corpus.commands import refuse_crowded_spans
 from official_bert.corpus.objectives import (
     ALBERT,
     BERT,
@@ -24,48 +25,24 @@ from official_bert.corpus.objectives import (
     XLNET,
 )
 from official_bert.errors import BertError, log, require
-from official_bert.modeling import BertModel
-from official_bert.modeling.families.deberta import DebertaConfig
-from official_bert.modeling.heads import Network
 from official_bert.report.content import History
 from official_bert.settings import Source
 from official_bert.tasks.base import Scores, Task
 from official_bert.tasks.model import Model, Texts, for_each
-from official_bert.tasks.pretraining.data import RecordFiles
-from official_bert.tasks.pretraining.deberta import (
-    MASK_DECODER,
-    DecoderFilling,
-    DisentangledDetection,
-    MaskDecoding,
-)
-from official_bert.tasks.pretraining.electra import ReplacedTokenDetection
-from official_bert.tasks.pretraining.head import (
-    MaskFilling,
-    PermutationPretraining,
-    Pretraining,
-    SpanPretraining,
-    TranslationPretraining,
-)
-from official_bert.tasks.pretraining.initialization import initialize
 from official_bert.tasks.pretraining.metrics import score_pretraining
-from official_bert.tasks.pretraining.plateau import Plateau
-from official_bert.tasks.pretraining.records import PretrainingRecords, RecordShape
-from official_bert.tasks.pretraining.sampled_softmax import SampledSoftmax
 from official_bert.tasks.pretraining.settings import PretrainingSettings
 from official_bert.tokenization.vocabulary import CONTINUATION, MASK
-from official_bert.training.output_dir import OutputDir
-from official_bert.training.predictor import Runtime
-from official_bert.training.run import Run
+from official_bert.training.runtime import Runtime
+
+if TYPE_CHECKING:
+    from official_bert.modeling import BertModel
+    from official_bert.modeling.heads import Network
+    from official_bert.tasks.pretraining.records import PretrainingRecords, RecordShape
+    from official_bert.training.output_dir import OutputDir
+    from official_bert.training.run import Run
 
 # These train BERT's heads on other targets, and name their scores so.
 _RENAMED = {ALBERT: ("next_sentence", "sentence_order"), LEFT_TO_RIGHT: ("masked_lm", "next_token")}
-_NETWORKS: dict[objectives.Objective, Any] = {
-    objectives.SPANBERT: SpanPretraining,
-    XLNET: PermutationPretraining,
-    objectives.XLM: TranslationPretraining,
-    DEBERTA: MaskDecoding,
-    DEBERTA_V3: DisentangledDetection,
-}
 _WITH_GENERATORS = (ELECTRA, DEBERTA_V3)
 # A row of probabilities is as long as the vocabulary, so few are held at once.
 _MASKS_PER_CALL = 256
@@ -76,10 +53,26 @@ Query = tuple[list[int], int]  # as many pieces around a mask as fit, and its po
 def network_for(
     bert: BertModel, objective: objectives.Objective, shape: RecordShape, generator_size: float
 ) -> Network:
+    from official_bert.tasks.pretraining.deberta import DisentangledDetection, MaskDecoding
+    from official_bert.tasks.pretraining.electra import ReplacedTokenDetection
+    from official_bert.tasks.pretraining.head import (
+        PermutationPretraining,
+        Pretraining,
+        SpanPretraining,
+        TranslationPretraining,
+    )
+
+    networks: dict[objectives.Objective, Any] = {
+        objectives.SPANBERT: SpanPretraining,
+        XLNET: PermutationPretraining,
+        objectives.XLM: TranslationPretraining,
+        DEBERTA: MaskDecoding,
+        DEBERTA_V3: DisentangledDetection,
+    }
     if objective is ELECTRA:
         return ReplacedTokenDetection(bert, shape.max_seq_length, generator_size)
-    if objective in _NETWORKS:
-        return _NETWORKS[objective](bert, shape.max_seq_length)
+    if objective in networks:
+        return networks[objective](bert, shape.max_seq_length)
     return Pretraining(bert, shape.max_seq_length, objective.pair_loss and shape.has_next_sentence)
 
 
@@ -92,6 +85,8 @@ class PretrainingTask(Task):
     settings: PretrainingSettings
 
     def __init__(self, settings: Any, model: ModelSource, is_new_run: bool = False) -> None:
+        from official_bert.tasks.pretraining.data import RecordFiles
+
         super().__init__(settings, model)
         named, recorded = settings.given("objective"), model.metadata.objective or BERT.name
         config = model.require_config()
@@ -139,6 +134,8 @@ class PretrainingTask(Task):
         return cls(settings, model, settings.do_train and not output_dir.resuming)
 
     def _check_model(self, name: str) -> None:
+        from official_bert.modeling.families.deberta import DebertaConfig
+
         config = self.model.require_config()
         require(
             config.has_query_stream == (name == XLNET.name),
@@ -157,6 +154,8 @@ class PretrainingTask(Task):
         )
 
     def _check_objective(self, shape: RecordShape) -> None:
+        from official_bert.corpus.commands import refuse_crowded_spans
+
         objective = self.objective
         if not objective.reads(shape.kind):
             *others, last = (o.name for o in OBJECTIVES.values() if o.reads(shape.kind))
@@ -202,6 +201,11 @@ class PretrainingTask(Task):
         return network_for(encoder, self.objective, shape, self._generator_size)
 
     def training_set(self, records: PretrainingRecords, network: Network) -> TrainingSet:
+        from official_bert.tasks.pretraining.deberta import DisentangledDetection
+        from official_bert.tasks.pretraining.initialization import initialize
+        from official_bert.tasks.pretraining.plateau import Plateau
+        from official_bert.tasks.pretraining.sampled_softmax import SampledSoftmax
+
         settings = self.settings
         if settings.num_warmup_steps > settings.num_train_steps:
             log.warning(
@@ -313,6 +317,9 @@ class FillMaskTask(Task):
     model_type = MaskFiller
 
     def build(self, encoder: BertModel) -> Network:
+        from official_bert.tasks.pretraining.deberta import MASK_DECODER, DecoderFilling
+        from official_bert.tasks.pretraining.head import MaskFilling
+
         has_decoder = f"{MASK_DECODER}/output_bias" in self.model.shapes
         return (DecoderFilling if has_decoder else MaskFilling)(encoder, self.length)
 
