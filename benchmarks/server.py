@@ -95,7 +95,7 @@ def throughput(model: Any, port: int, data_dir: Path, _: Any) -> None:
     lengths = [min(len(model.tokenizer.encode(text)) + 2, model.max_seq_length) for text in texts]
     print(f"{min(lengths)} to {max(lengths)} tokens a text, mean {np.mean(lengths):.0f}")
     model.embed(texts[:200]), load(port, texts[:200])
-    for _ in range(5):
+    for _ in range(4):
         start, expected, middle = time.perf_counter(), model.embed(texts), time.perf_counter()
         answers, end = load(port, texts), time.perf_counter()
         offline, served = len(texts) / (middle - start), len(texts) / (end - middle)

@@ -77,7 +77,8 @@ class Batcher:
         self._counting, self._taking = threading.Lock(), threading.Lock()
 
     @contextlib.contextmanager
-    def running(self, batches_at_once: int) -> Iterator[None]:
+    def running(self, batches_at_once: int = 2) -> Iterator[None]:
+        """Two batches fill each other's idle moments, and a slow one holds up no other."""
         workers = [threading.Thread(target=self._work, daemon=True) for _ in range(batches_at_once)]
         for worker in workers:
             worker.start()

@@ -7,10 +7,11 @@ import os
 import socket
 import threading
 from collections.abc import Iterator
+from typing import Any
 
 import uvicorn
 
-from official_bert import api
+import official_bert
 from official_bert.errors import BertError, log, require
 from official_bert.process import on_stop_signals
 from official_bert.server.app import create_app
@@ -75,6 +76,23 @@ class HttpServer:
             self._thread.join(0.1)
 
 
+def open_models(settings: ServerSettings) -> tuple[Any, Any]:
+    """The model, and the index if there is one."""
+    model = settings.init_checkpoint and official_bert.load(
+        settings.init_checkpoint,
+        max_seq_length=settings.max_seq_length,
+        vocab_file=settings.vocab_file,
+        bert_config_file=settings.bert_config_file,
+    )
+    if not settings.index_dir:
+        return model, None
+    stages = settings.reranker_checkpoint, settings.reader_checkpoint
+    index = official_bert.open_index(
+        settings.index_dir, model or None, *stages, bm25_weight=settings.bm25_weight
+    )
+    return index.model, index
+
+
 def serve_model(settings: ServerSettings) -> None:
     api_key = os.environ.get(API_KEY_VARIABLE)
     require(
@@ -86,14 +104,9 @@ def serve_model(settings: ServerSettings) -> None:
     if not (server.is_local or api_key):
         log.warning(f"Anyone who can reach {server.url} can use it. Set {API_KEY_VARIABLE}.")
     with server.running():
-        log.info(f"Listening on {server.url}. Loading {settings.init_checkpoint}.")
-        model = api.load(
-            settings.init_checkpoint,
-            max_seq_length=settings.max_seq_length,
-            vocab_file=settings.vocab_file,
-            bert_config_file=settings.bert_config_file,
-        )
-        with on_stop_signals(lambda _: server.stop()), service.serving(model):
+        log.info(f"Listening on {server.url}. Loading the model.")
+        model, index = open_models(settings)
+        with on_stop_signals(lambda _: server.stop()), service.serving(model, index):
             gc.freeze()  # or each full collection would stop every request, to walk all modules
             log.info(f"Ready at {server.url}: the task of {settings.model_name} is {model.task}.")
             server.wait()

@@ -9,6 +9,7 @@ import pydantic
 from fastapi import APIRouter, HTTPException, Request, Response
 
 from official_bert.errors import BertError, require
+from official_bert.ranking import unit_length
 from official_bert.server.batching import Method, Row
 from official_bert.server.service import Service, documented, json_response
 
@@ -16,7 +17,6 @@ from official_bert.server.service import Service, documented, json_response
 OPENAI_PATHS = ("/v1/embeddings", "/v1/models")
 
 _Count = Annotated[int, pydantic.Field(strict=True, ge=1)]
-_PromptName = Literal["query", "document"]
 
 
 class EmbeddingsRequest(pydantic.BaseModel):
@@ -28,8 +28,8 @@ class EmbeddingsRequest(pydantic.BaseModel):
     dimensions: _Count | None = pydantic.Field(
         None, description="Keep the first entries, at the whole vector's norm.", examples=[None]
     )
-    prompt_name: _PromptName | None = pydantic.Field(
-        None, description="For a model that marks queries and documents.", examples=[None]
+    prompt_name: str | None = pydantic.Field(
+        None, description="query, document, or another of the model's prompts.", examples=[None]
     )
 
 
@@ -44,8 +44,9 @@ class RerankRequest(pydantic.BaseModel):
     return_documents: bool | None = False
 
 
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
+class SearchRequest(pydantic.BaseModel):
+    query: str = pydantic.Field(examples=["Where do pandas live?"])
+    top_k: _Count = pydantic.Field(10, le=1000, description="How many to give.")
 
 
 def _texts(values: list[Any], name: str) -> list[str]:
@@ -71,9 +72,13 @@ def routes(service: Service) -> APIRouter:
             message = f"There is no model {name[:80]!r} here. Ask for {settings.model_name!r}."
             raise HTTPException(404, message)
 
-    @functools.cache  # requests share a call if they have one method
+    @functools.lru_cache  # requests share a call if they have one method
     def embedding(prompt_name: str | None) -> Method:
         return lambda rows: list(service.model.embed([row["text"] for row in rows], prompt_name))
+
+    @functools.lru_cache
+    def searching(top_k: int) -> Method:
+        return lambda rows: service.search([row["query"] for row in rows], top_k)
 
     def cross_scores(rows: list[Row]) -> list[float]:
         model: Any = service.model
@@ -97,7 +102,8 @@ def routes(service: Service) -> APIRouter:
         vectors = np.array(answered.answers, "<f4")
         if (size := body.dimensions) and size != vectors.shape[1]:
             require(size < vectors.shape[1], f"dimensions must be at most {vectors.shape[1]}.")
-            vectors = _unit(vectors[:, :size]) * np.linalg.norm(vectors, axis=1, keepdims=True)
+            norms = np.linalg.norm(vectors, axis=1, keepdims=True)
+            vectors = unit_length(vectors[:, :size]) * norms
         if body.encoding_format == "base64":
             encoded = [base64.b64encode(vector.tobytes()).decode() for vector in vectors]
         else:
@@ -134,7 +140,9 @@ def routes(service: Service) -> APIRouter:
             query = await service.answer(request, embedding("query"), [{"text": body.query}])
             rows = [{"text": text} for text in texts]
             documents = await service.answer(request, embedding("document"), rows)
-            vectors = _unit(np.array([*query.answers, *documents.answers]))
+            vectors = np.array([*query.answers, *documents.answers])
+            if service.model._source.metadata.similarity != "dot":
+                vectors = unit_length(vectors)
             scores = (vectors[1:] @ vectors[0]).tolist()
         else:
             rows = [{"text": body.query, "text_b": text} for text in texts]
@@ -145,5 +153,14 @@ def routes(service: Service) -> APIRouter:
             for index in sorted(range(len(texts)), key=lambda index: -scores[index])[: body.top_n]
         ]
         return json_response({"model": settings.model_name, "results": results})
+
+    @router.post("/v1/search", openapi_extra=documented(SearchRequest))
+    async def search(request: Request) -> Response:
+        """The index's best documents, each with its best passage. With a reader, its answers."""
+        body = await service.read(request, SearchRequest)
+        if service.index is None:
+            raise HTTPException(404, "There is no index. Start the server with --index_dir.")
+        answered = await service.answer(request, searching(body.top_k), [{"query": body.query}])
+        return json_response({"results": [hit._asdict() for hit in answered.answers[0]]})
 
     return router

@@ -59,6 +59,8 @@ class Service:
     def serving(self, model: "Model", index: Any = None) -> Iterator[None]:
         self.model, self.index, self.signatures = model, index, signatures.signatures_of(model)
         signatures.warm_up(self.signatures[signatures.TEXT])
+        if index is not None:
+            self.search(["Is every stage ready?"], 1)
         self.batcher = Batcher(
             functools.partial(signatures.count_tokens, model),
             self.settings.max_batch_tokens,
@@ -66,10 +68,13 @@ class Service:
             self.metrics.count_batch,
         )
         self.metrics.queued_rows.set_function(lambda: self.batcher.queued_rows)
-        # Two batches fill each other's idle moments in TensorFlow. ONNX Runtime leaves none.
-        with self.batcher.running(1 if model.encoder is None else 2):
+        with self.batcher.running():
             self.is_ready = True
             yield
+
+    def search(self, queries: list[str], top_k: int) -> list[Any]:
+        find = self.index.answer if self.settings.reader_checkpoint else self.index.search
+        return find(queries, top_k)
 
     def require_ready(self) -> None:
         if not self.is_ready:

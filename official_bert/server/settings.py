@@ -12,17 +12,26 @@ _PACKAGES = ("fastapi", "fastapi_offline", "httptools", "prometheus_client", "uv
 
 
 class ServerSettings(Settings):
-    init_checkpoint: str = setting(
+    init_checkpoint: str | None = setting(
         None,
         "Whatever official_bert.load opens: an output_dir, an ONNX export, a Hugging Face folder "
-        "or a hub name.",
-        required=True,
+        "or a hub name. With --index_dir, it is the index's sentence model, and may be left out.",
         section="Model",
     )
     bert_config_file: str | None = setting(None, "Only for a 2018 output_dir, which has none.")
     vocab_file: str | None = setting(None, "Only for a 2018 output_dir, which has none.")
     max_seq_length: int | None = setting(
         None, "The most tokens in one sequence. A model knows its own.", least=3
+    )
+    index_dir: str | None = setting(
+        None, "An index that run_search.py built, for /v1/search.", section="Search"
+    )
+    bm25_weight: float = setting(
+        0.0, "The share of a score that comes from matching words. Try 0.5.", most=1
+    )
+    reranker_checkpoint: str | None = setting(None, "A cross-encoder that reorders the best hits.")
+    reader_checkpoint: str | None = setting(
+        None, "A question answerer. The results are then answers that it finds in the passages."
     )
     host: str = setting(
         "127.0.0.1", "The address to listen on. 0.0.0.0 admits other machines.", section="Address"
@@ -38,6 +47,11 @@ class ServerSettings(Settings):
 
     def check(self) -> None:
         super().check()
+        require(self.init_checkpoint or self.index_dir, "Missing --init_checkpoint. See --help.")
+        for name in sorted(self.given_names.intersection(self.sections()["Search"])):
+            require(self.index_dir, f"--{name} needs --index_dir.")
+        for name in sorted(self.given_names.intersection(self.sections()["Model"])):
+            require(self.init_checkpoint, f"--{name} needs --init_checkpoint.")
         require(
             re.fullmatch(r"\w[\w.-]*", self.model_name),
             f"--model_name is {self.model_name[:60]!r}, but is part of a URL. Use letters, digits, "

@@ -70,8 +70,11 @@ def _sequences(model: "Model", rows: list[Row], longest: int | None = None) -> E
         for (name, limit), array in zip(limits.items(), arrays, strict=True):
             in_range = array.min() >= 0 and array.max() < limit
             require(in_range, f"{name} must be from 0 to {limit - 1}.")
-        is_padded_right = mask.any() and (np.diff(mask) <= 0).all()
-        require(is_padded_right, "input_mask must be ones, and then zeros. Pad on the right.")
+        # Padding is dropped, which would move later tokens. Only XLNet's positions are relative.
+        may_drop = model.tokenizer.template.cls_last or (np.diff(mask) <= 0).all()
+        require(
+            mask.any() and may_drop, "input_mask must be ones, and then zeros. Pad on the right."
+        )
         parts.append(Examples.from_padded(ids, mask, segments, {}))
     return Examples.concatenate(parts)
 
@@ -87,8 +90,9 @@ def _token_logits(model: "Model", *names: str, shape: Any = (), padding: float =
         examples = _sequences(model, rows)
         outputs, answers = model._predictor(examples), []
         for row, first, length in zip(rows, examples.offsets, examples.lengths, strict=False):
-            padded = np.full((len(names), len(row[ID_INPUTS[0]]), *shape), padding, np.float32)
-            padded[:, :length] = [outputs[name][first : first + length] for name in names]
+            is_real = np.array(row[ID_INPUTS[1]], bool)
+            padded = np.full((len(names), len(is_real), *shape), padding, np.float32)
+            padded[:, is_real] = [outputs[name][first : first + length] for name in names]
             answers.append(dict(zip(names, padded.tolist(), strict=True)))
         return answers
 

@@ -26,6 +26,8 @@ def test_it_listens_on_loopback_unless_told():
     ("flags", "message"),
     [
         ({"model_name": "a/b"}, "part of a URL"),
+        ({"bm25_weight": 0.5}, "--bm25_weight needs --index_dir."),
+        ({"index_dir": EVERY_TASK}, "holds no index"),
         ({"host": ""}, "--host is empty"),
         ({"max_rows": 10_000}, "would not fit in --max_queued_rows"),
         ({"init_checkpoint": EVERY_TASK / "nothing"}, "nothing"),
@@ -54,8 +56,10 @@ def test_missing_packages_are_named(monkeypatch):
 
 
 @pytest.mark.slow
-def test_sigterm_finishes_the_accepted_requests():
-    command = [sys.executable, "serve_model.py", f"--init_checkpoint={MODEL}", "--port=0"]
+def test_an_onnx_export_is_served_without_tensorflow_and_sigterm_finishes_its_requests(tmp_path):
+    loaded("regression").export(tmp_path, "onnx")
+    program = "import serve_model, sys; sys.exit(serve_model.main() or 'tensorflow' in sys.modules)"
+    command = [sys.executable, "-c", program, f"--init_checkpoint={tmp_path}", "--port=0"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     environment = {**os.environ, API_KEY_VARIABLE: "key"}
     with subprocess.Popen(command, cwd=ROOT, env=environment, **pipes) as process:

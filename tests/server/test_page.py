@@ -5,6 +5,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+import official_bert
 from tests.server.support import Shouter, loaded, serving
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -85,6 +86,15 @@ def test_documents_are_reranked(page, served):
     page.get_by_role("button", name="Rerank").click()
     result = run(page, query="the dog", documents=f"{MARKUP}\nthe dog")
     assert result.locator("td:first-child").all_text_contents() == ["the dog", MARKUP]
+
+
+def test_an_index_is_searched(page, tmp_path):
+    rows = [{"id": MARKUP, "text": MARKUP}, {"id": "d", "text": "the dog"}]
+    index = official_bert.build_index(rows, tmp_path / "index", loaded("embedding"))
+    with serving(index.model, index=index) as client:
+        page.goto(client.url)
+        cells = run(page, query="the dog").locator("td:first-child").all_text_contents()
+    assert cells == [hit.id + hit.text for hit in index.search("the dog")]
 
 
 def test_the_key_is_asked_for_and_refusals_are_shown(page):

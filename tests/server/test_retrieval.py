@@ -5,8 +5,10 @@ import openai
 import pytest
 
 import official_bert
+from official_bert.server.command import open_models
+from official_bert.server.settings import ServerSettings
 from tests import family_support
-from tests.server.support import loaded, refusal, serving
+from tests.server.support import EVERY_TASK, MODELS, loaded, refusal, serving
 
 TEXTS = ["the cat sat in the park", "a dog", "we ate fish " * 200]
 DOCUMENTS = ["we ate fish", "a dog", "the cat sat in the park", ""]
@@ -111,3 +113,20 @@ def test_a_cross_encoder_reranks_by_its_score(tmp_path):
 def test_what_cannot_be_reranked_is_refused(served, task, documents, message):
     body = {"query": "a", "documents": documents}
     assert message in refusal(served(task).post("/v1/rerank", json=body))
+
+
+def test_search_gives_the_indexs_hits_or_its_readers_answers(tmp_path, served):
+    rows = [{"id": f"d{n}", "text": text, "year": n} for n, text in enumerate(TEXTS[:2] + ["fox"])]
+    official_bert.build_index(rows, tmp_path / "index", MODELS["embedding"])
+    flags = {"index_dir": str(tmp_path / "index"), "bm25_weight": 0.5}
+    flags["reader_checkpoint"] = str(EVERY_TASK / "question_answering")
+    model, index = open_models(ServerSettings.of(flags))
+    for settings, find in (({}, index.search), (flags, index.answer)):
+        with serving(model, index=index, **settings) as client:
+            found = client.post("/v1/search", json={"query": "a dog", "top_k": 2}).json()["results"]
+            assert found and found == [hit._asdict() for hit in find("a dog", 2, bm25_weight=0.5)]
+            assert "is empty" in refusal(client.post("/v1/search", json={"query": " "}))
+            assert "top_k" in refusal(client.post("/v1/search", json={"query": "a", "top_k": 1001}))
+    assert "--index_dir" in refusal(
+        served("embedding").post("/v1/search", json={"query": "a"}), 404
+    )

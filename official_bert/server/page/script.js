@@ -66,6 +66,13 @@ function listed({ count, ...lists }) {
   return Array.from({ length: count }, (_, index) => row(index));
 }
 
+// A hit has an answer if the server has a reader.
+function hitRow({ id, title, answer, text, score }) {
+  const source = element("small", {}, title ? `${id}: ${title}` : id);
+  const found = answer ? [element("div", {}, element("mark", {}, answer))] : [];
+  return [[source, ...found, text], score];
+}
+
 // From an answer and its inputs to elements. Any other task's answer is shown as JSON.
 const VIEWS = {
   classification: (a) => [heading(a.label || "Not sure"), bars(info.labels, a.probabilities)],
@@ -112,9 +119,7 @@ function modes() {
     inputs: { query: text },
     path: "v1/search",
     body: (row) => row,
-    view: ({ results }) => [
-      scored(results.map((hit) => [[element("small", {}, hit.id), hit.text], hit.score])),
-    ],
+    view: ({ results }) => [results.length ? scored(results.map(hitRow)) : heading("Nothing found")],
   };
   return [info.searches && search, predict, info.reranks && rerank].filter(Boolean);
 }
