@@ -1,12 +1,12 @@
 """Loads serve_model.py with real text, and compares it with `official_bert.load` in this process.
 
-  python -m benchmarks.server CHECK MODEL DATA_DIR [flags of serve_model.py]
+  python -m benchmarks.server CHECKS MODEL DATA_DIR [flags of serve_model.py]
 
-Requests go to /v1/embeddings, for floats. CHECK is one of:
+Requests go to /v1/embeddings, for floats. CHECKS are separated by commas:
   throughput  32 clients, one text a request, against one call on all the texts
   latency     one client, against one call for each text
   soak        20,000 requests and bad ones among them: answers and memory
-  sigterm     a stop under load
+  sigterm     a stop under load, which must come last
 
 The client is a few lines on raw sockets, since it shares the cores with the server.
 """
@@ -91,19 +91,23 @@ def metric(port: int, name: str) -> float:
 
 
 def throughput(model: Any, port: int, data_dir: Path, _: Any) -> None:
-    texts, ratios = mixed_texts(data_dir, 1000), []
-    lengths = [min(len(model.tokenizer.encode(text)) + 2, model.max_seq_length) for text in texts]
+    """Each round has new texts, since a runtime is faster on shapes that it has seen."""
+    every, ratios = mixed_texts(data_dir, 3200), []
+    lengths = [min(len(model.tokenizer.encode(text)) + 2, model.max_seq_length) for text in every]
     print(f"{min(lengths)} to {max(lengths)} tokens a text, mean {np.mean(lengths):.0f}")
-    model.embed(texts[:200]), load(port, texts[:200])
-    for _ in range(4):
+    model.embed(every[:200]), load(port, every[:200])
+    names = "official_bert_batch_rows_sum", "official_bert_batch_rows_count"
+    before = np.array([metric(port, name) for name in names])
+    for first in range(200, len(every), 1000):
+        texts = every[first : first + 1000]
         start, expected, middle = time.perf_counter(), model.embed(texts), time.perf_counter()
         answers, end = load(port, texts), time.perf_counter()
         offline, served = len(texts) / (middle - start), len(texts) / (end - middle)
         ratios.append(served / offline)
         error = largest_error(answers, expected)
         print(f"Texts a second: offline {offline:.0f}, served {served:.0f}. Error {error:.1e}")
-    rows = metric(port, "official_bert_batch_rows_sum")
-    print(f"Rows in a batch: {rows / metric(port, 'official_bert_batch_rows_count'):.1f}")
+    rows, batches = [metric(port, name) for name in names] - before
+    print(f"Rows in a batch: {rows / batches:.1f}")
     print(f"Share of offline throughput: median {statistics.median(ratios):.1%}")
 
 
@@ -117,7 +121,7 @@ def latency(model: Any, port: int, data_dir: Path, _: Any) -> None:
         status, length = status_and_length(b"".join(iter(stream.readline, b"\r\n")))
         assert status == 200 and json.loads(stream.read(length))
 
-    texts = mixed_texts(data_dir, 600)
+    texts = mixed_texts(data_dir, 200)
     times: dict[Any, list[float]] = {model.embed: [], ask: []}
     for first in range(0, len(texts), 20):
         for call, own in times.items():
@@ -172,12 +176,14 @@ def serving(name: str, flags: list[str]) -> Iterator[subprocess.Popen[str]]:
             server.terminate()
 
 
-def main(check: str, name: str, data_dir: str, *flags: str) -> None:
-    run = {one.__name__: one for one in (throughput, latency, soak, sigterm)}[check]
+def main(checks: str, name: str, data_dir: str, *flags: str) -> None:
+    known = {one.__name__: one for one in (throughput, latency, soak, sigterm)}
+    chosen = [known[check] for check in checks.split(",")]
     with serving(name, list(flags)) as server:
         model = official_bert.load(name)
         ready = next(line for line in server.stdout or () if line.startswith("Ready"))
-        run(model, int(re.findall(r":(\d+)", ready)[0]), Path(data_dir), server)
+        for check in chosen:
+            check(model, int(re.findall(r":(\d+)", ready)[0]), Path(data_dir), server)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ A task that is not in `_BY_TASK` is served too. Its inputs are the parameters of
 `__call__`, and its outputs are what that returns.
 """
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,6 +13,7 @@ import numpy as np
 import scipy.special
 
 from official_bert.batching.examples import Examples
+from official_bert.checkpoints.sentence_model import DOCUMENT, QUERY
 from official_bert.errors import BertError, require
 from official_bert.server.batching import Method, Row
 from official_bert.tokenization.library import plain_wordpiece
@@ -23,7 +25,7 @@ DEFAULT, TEXT, IDS = "serving_default", "text", "ids"
 STRING, INT, FLOAT, ANY = "DT_STRING", "DT_INT32", "DT_FLOAT", "DT_VARIANT"
 ID_INPUTS = ("input_word_ids", "input_mask", "input_type_ids")
 
-_SAMPLE = "The server reads this [MASK] once, before any user has to wait."
+_SAMPLE = "[MASK]."  # for any task, and too short to set off the warning of unknown pieces
 _MASKED_SCORE = -10000.0  # a span's logit at padding, as in the export
 _CANDIDATES = 5  # for a mask
 
@@ -111,7 +113,7 @@ def _scoring(
 ) -> dict[str, Signature]:
     """`decode` takes the logits of one text."""
 
-    def logits(text: list[str], text_b: list[str] | None = None) -> np.ndarray:
+    def logits(text: list[str], text_b: list[str | None] | None = None) -> np.ndarray:
         return model._logits(text, text_b or [None] * len(text))
 
     def from_ids(rows: list[Row]) -> list[Row]:
@@ -234,8 +236,11 @@ def _embedding(model: "Model") -> dict[str, Signature]:
         return [{"vector": vector} for vector in vectors.tolist()]
 
     outputs = {"vector": Tensor(FLOAT, (size,))}
-    from_text = _calling(model.embed, lambda vector: {"vector": vector.tolist()})
-    return {TEXT: Signature(_TEXT, outputs, from_text), IDS: _from_ids(outputs, from_ids)}
+    found = {IDS: _from_ids(outputs, from_ids)}
+    for name, prompt_name in ((TEXT, None), (QUERY, QUERY), (DOCUMENT, DOCUMENT)):
+        embed = functools.partial(model.embed, prompt_name=prompt_name)
+        found[name] = Signature(_TEXT, outputs, _calling(embed, lambda v: {"vector": v.tolist()}))
+    return found
 
 
 def _any_task(model: "Model") -> dict[str, Signature]:

@@ -215,10 +215,10 @@ def routes(service: Service) -> APIRouter:
     bases = name, f"{name}/versions/{version}"
     predict_paths, extra = [f"{base}:predict" for base in bases], documented(PredictRequest)
     for base in bases:
-        path, shown = f"/v1/models/{base}", {"include_in_schema": base == name}
-        router.post(f"{path}:predict", openapi_extra=extra, **shown)(predict)
-        router.get(path, **shown)(status)
-        router.get(f"{path}/metadata", **shown)(metadata)
+        path, shown = f"/v1/models/{base}", base == name
+        router.post(f"{path}:predict", openapi_extra=extra, include_in_schema=shown)(predict)
+        router.get(path, include_in_schema=shown)(status)
+        router.get(f"{path}/metadata", include_in_schema=shown)(metadata)
     other = router.api_route(
         "/v1/models/{rest:path}", methods=["GET", "POST"], include_in_schema=False
     )

@@ -74,7 +74,7 @@ def test_an_onnx_export_is_served_without_tensorflow_and_sigterm_finishes_its_re
                 with socket.socket() as probe:
                     return probe.connect_ex(("127.0.0.1", client.base_url.port))
 
-            body = b'{"instances": ["a dog"]}'
+            body = b'{"instances": ["the dog"]}'
             head = f"POST {PREDICT} HTTP/1.1\r\nHost: test\r\nAuthorization: Bearer key\r\n"
             head += f"Content-Length: {len(body)}\r\nExpect: 100-continue\r\n\r\n"
             connections = [
@@ -90,7 +90,7 @@ def test_an_onnx_export_is_served_without_tensorflow_and_sigterm_finishes_its_re
             for connection in connections:
                 with connection, connection.makefile() as answer:
                     score = re.search(r'{"predictions":\[(.*)\]}', answer.read())[1]
-                assert float(score) == pytest.approx(loaded("regression")("a dog"), abs=1e-4)
+                assert float(score) == pytest.approx(loaded("regression")("the dog"), abs=1e-4)
             assert process.communicate(timeout=60) == ("Stopped.\n", "")
             assert process.returncode == 0
         finally:
