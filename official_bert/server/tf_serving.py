@@ -20,7 +20,9 @@ class PredictRequest(pydantic.BaseModel):
 
     model_config = {"json_schema_extra": {"examples": [{"instances": [{"text": "A fine film."}]}]}}
 
-    signature_name: str = pydantic.Field("", description="serving_default, text or ids.")
+    signature_name: str = pydantic.Field(
+        "", description="One that the metadata lists, such as text or ids."
+    )
     instances: list[Any] | None = pydantic.Field(
         None, description="Row form: an object of named inputs for each row, or the only input."
     )
