@@ -178,11 +178,16 @@ def _scored(table: Table, columns: _Columns, is_named: bool) -> Iterator[Item]:
     )
     for row, cell in zip(table, cells, strict=True):
         readings = numbers.readings(cell)
-        if mark not in readings and len(set(readings.values())) != 1:
-            raise BertError(
-                f"{table.where(row)}: {name!r} is {cell[:40]!r}, but a pair's score must be a "
-                "number. For pairs that belong together, leave the column out."
-            )
+        place = f"{table.where(row)}: {name!r} is {cell[:40]!r}"
+        require(
+            readings,
+            f"{place}, but a pair's score must be a number. For pairs that belong together, leave "
+            "the column out.",
+        )
+        require(
+            mark in readings or len(set(readings.values())) == 1,
+            f"{place}, whose mark may be a decimal one or separate thousands. Write it as 1234.5.",
+        )
         score = readings.get(mark or "", max(readings.values()))
         yield Item(
             tuple(_cell(table, row, c) for c in (columns.first, columns.second)), score, row.line
