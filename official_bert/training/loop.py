@@ -142,7 +142,9 @@ class Trainer:
             outputs = self.network(batch, layout_type=self.hardware.layout_type, seed=seed)
             loss = self._loss(outputs, batch, *cached)
             scaled = loss * scale
-        gradients = tape.gradient(scaled, self._variables, unconnected_gradients="zero")
+        # The tape cannot make zeros for a Keras variable that the step has not read.
+        values = [variable.value for variable in self._variables]
+        gradients = tape.gradient(scaled, values, unconnected_gradients="zero")
         return loss, [tf.convert_to_tensor(gradient) for gradient in gradients]
 
     def _loss(self, outputs: Tensors, batch: Batch, *cached: Any) -> tf.Tensor:
