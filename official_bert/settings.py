@@ -175,8 +175,8 @@ class EncodingSettings(Settings):
 class ModelSettings(Settings):
     init_checkpoint: str | None = setting(
         None,
-        "A 2018 checkpoint (prefix or folder), an output_dir, a Hub encoder of ours (folder, "
-        ".tar.gz or URL), a Hugging Face folder, or a hub name such as "
+        "A 2018 checkpoint (prefix or folder), an output_dir, a TF Hub encoder (folder, .tar.gz or "
+        "URL), a Model Garden checkpoint, a Hugging Face folder, or a hub name such as "
         "google-bert/bert-base-uncased.",
         section="Model",
     )
