@@ -31,7 +31,7 @@ def export_tf1(stored: StoredTask, export_dir: str) -> list[str]:
         )
     if plain.added_tokens:
         log.warning("The 2018 code will tokenize the model's added tokens like ordinary text.")
-    if plain.tokenizer.truncates_left or not plain.tokenizer.pair.second_segment:
+    if plain.tokenizer.truncates_left or not plain.tokenizer.template.second_segment:
         log.warning("The 2018 code will ignore the model's truncation_side and model_input_names.")
     has_2018_gelu = config.hidden_act != "gelu" or config.gelu_form == "tanh"
     if not has_2018_gelu or config.layer_norm_eps != 1e-12:

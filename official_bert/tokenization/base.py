@@ -98,14 +98,6 @@ class Tokenizer(abc.ABC):
         return [self.inv_vocab[piece_id] for piece_id in ids]
 
     @property
-    def pair(self) -> Template:
-        return self.template
-
-    @pair.setter
-    def pair(self, template: Template) -> None:
-        self.template = template
-
-    @property
     def mask_id(self) -> int:
         return self.vocabulary.special_id(MASK)
 

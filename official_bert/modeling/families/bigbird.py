@@ -111,7 +111,7 @@ class BlockSparseAttention(SelfAttention):
 
     def call(self, hidden: tf.Tensor, *, layout: GridLayout, seed: Seed) -> tf.Tensor:
         sequences, seeds, size = Sequences(layout), split_seed(seed, 2), self.size
-        projected, inside = self.project(hidden), tf.range(size)
+        projected = self.project(hidden)
 
         def attend(blocks: Blocks, seed: Seed) -> tf.Tensor:
             rate = self.dropout_rate
@@ -129,7 +129,8 @@ class BlockSparseAttention(SelfAttention):
 
         # The first and last blocks see everything.
         last = tf.maximum(self._block_counts(sequences) - 1, 0)
-        ends = tf.concat([0 * last + inside, last * size + inside], 1)
+        both = tf.range(2 * size)
+        ends = both // size * last * size + both % size
         overall = attend(sparse_attention.over_all_keys(sequences, ends), seeds[1])
         positions = sequences.positions
         in_last = positions - tf.gather(last[:, 0], sequences.owners) * size
