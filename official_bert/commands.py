@@ -1,4 +1,7 @@
-"""A whole run or export, from its settings. The scripts and the Python API both end here."""
+"""A whole run or export, from its settings. The scripts and the Python API both end here.
+
+Exporters and labelling are imported where they are used, since most runs need neither.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,10 +10,9 @@ from official_bert import tasks
 from official_bert.checkpoints.formats.onnx_folder import OnnxWeights
 from official_bert.checkpoints.source import ModelSource, Overrides, StoredTask, open_model
 from official_bert.errors import log, require
-from official_bert.export import hub, huggingface, litert, mean_pooling, serving, tf1
 from official_bert.export.settings import ExportSettings, FormatSettings
 from official_bert.settings import FineTuningSettings, TrainingSettings
-from official_bert.tasks.classification import glue_tasks, labelling
+from official_bert.tasks.classification import glue_tasks
 from official_bert.tasks.classification.labels import head_labels
 from official_bert.tasks.classification.settings import ClassificationSettings
 from official_bert.tasks.distillation.self_training import SelfTraining
@@ -22,23 +24,32 @@ from official_bert.training.run import Run
 from official_bert.training.runtime import Evaluation, Runtime
 
 
+def _wanted_lists(settings: Any) -> dict[str, Callable[[Any], Any]]:
+    """What chooses the rows of each file of rows to check or to label."""
+    if not (settings.given("do_audit") or settings.given("num_to_label")):
+        return {}
+    from official_bert.tasks.classification import labelling
+
+    audit = {labelling.AUDIT_FILE: labelling.audit} if settings.do_audit else {}
+    return audit | ({labelling.TO_LABEL_FILE: labelling.select} if settings.num_to_label else {})
+
+
 def run_task(settings: Any) -> Any:
     """Returns the run, unless the settings ask only for rows to check or to label."""
     with assessment.collecting_warnings() as warnings:
-        lists = {
-            labelling.AUDIT_FILE: settings.given("do_audit") and labelling.audit,
-            labelling.TO_LABEL_FILE: settings.given("num_to_label") and labelling.select,
-        }
+        lists = _wanted_lists(settings)
         folder = OutputDir(settings)
-        folder.refuse_to_overwrite_inputs([name for name, wanted in lists.items() if wanted])
+        folder.refuse_to_overwrite_inputs(list(lists))
         for name, choose in lists.items():
-            if choose and not settings.given("num_folds"):  # the folds' models audit better
+            if not settings.given("num_folds"):  # the folds' models audit better
                 choose(settings).write(folder.file(name))
         has_run = any(map(settings.given, ("do_train", "do_eval", "do_predict", "export_dir")))
-        return _run_and_assess(settings, warnings) if has_run or not any(lists.values()) else None
+        return _run_and_assess(settings, warnings) if has_run or not lists else None
 
 
-def label_rows(settings: Any) -> labelling.Listing:
+def label_rows(settings: Any) -> Any:
+    from official_bert.tasks.classification import labelling
+
     return labelling.audit(settings) if settings.do_audit else labelling.select(settings)
 
 
@@ -61,6 +72,8 @@ def _run_and_assess(settings: Any, warnings: list[str]) -> Run:
     if settings.overwrite_output_dir and is_chief:
         repeats.discard(settings.output_dir)
     if (export_dir := settings.given("export_dir")) and is_chief:
+        from official_bert.export import serving
+
         # Loaded again, because the network in use may be distributed or in half precision.
         log.info(f"Exported {serving.export_serving(stored_task(run.model), export_dir)[0]}")
     report = assessment.assess(run) if is_chief else None
@@ -69,6 +82,8 @@ def _run_and_assess(settings: Any, warnings: list[str]) -> Run:
     if settings.given("num_folds"):
         further["folds"], out_of_fold = repeats.over_folds(settings, _execute)
         if out_of_fold and is_chief:
+            from official_bert.tasks.classification import labelling
+
             labelling.audit(settings, out_of_fold).write(run.folder.file(labelling.AUDIT_FILE))
     if report:
         assessment.publish(run, report, further, warnings)
@@ -138,6 +153,8 @@ def _export_onnx(stored: StoredTask, settings: FormatSettings) -> list[str]:
 
 def export(model: ModelSource, settings: FormatSettings) -> list[str]:
     """Returns the paths that were written. The settings may say more than the model records."""
+    from official_bert.export import hub, huggingface, litert, mean_pooling, serving, tf1
+
     if settings.task_name or settings.given_names & {"labels", "text_pair"}:
         model = _as_classifier(model, settings)
     if names := sorted(settings.given_names.intersection(settings.stored())):

@@ -33,9 +33,14 @@ def serve(
         started = time.perf_counter()
         run(workload["rounds"][int(line)])
         peak, seconds = wait_for_gpu(), time.perf_counter() - started
-        unit = 1 if sys.platform == "darwin" else 1024
-        peak = peak or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
-        print(json.dumps([seconds, peak]), file=replies)
+        print(json.dumps([seconds, peak or _peak_bytes()]), file=replies)
+
+
+def _peak_bytes() -> int:
+    if sys.platform == "darwin":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    with open("/proc/self/status") as status:  # Linux's ru_maxrss starts at the parent's
+        return 1024 * next(int(line.split()[1]) for line in status if line.startswith("VmHWM"))
 
 
 def wait_for_tensorflow() -> int:
