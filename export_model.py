@@ -10,7 +10,7 @@ Formats:
   litert       export_dir/model.tflite, for phones and small devices
   onnx         export_dir/model.onnx, for ONNX Runtime. official_bert.load opens it too
 
-hub and serving take raw text if the model has BERT's own tokenizer, and otherwise ids only.
+hub and serving take raw text as well as ids. For XLM they take ids only.
 """
 
 from official_bert import cli
