@@ -165,13 +165,10 @@ class _Unigram:
         self._restarts = not (np.array(scores) * 2**26 % 1).any()
 
     def __call__(self, text: Text) -> tf.Tensor:
-        marks, size, found = text.marks, tf.size(text.codes), self._trie.all(text.codes)
-        cuts = marks | text.firsts
-        if self._restarts:
-            cuts = ~found._replace(firsts=found.firsts + 1).cover(size)
+        marks, size, (lattice, spanned) = text.marks, tf.size(text.codes), self._lattice(text)
+        cuts = ~spanned if self._restarts else marks | text.firsts
         with _of_short_words(cuts, "characters"):
-            lattice = self._lattice(found, marks)
-        width = tf.shape(lattice)[1]
+            width = tf.shape(lattice)[1]
 
         def step(nodes: tf.Tensor, recent: tf.Tensor, columns: tf.Tensor) -> Any:
             """`recent`, [N, width], holds the best scores of the nodes before each of N."""
@@ -193,15 +190,22 @@ class _Unigram:
         unknown = tf.equal(ids, self._unknown)
         return tf.where(unknown & shifted(unknown), -1, ids)  # a run of them is one piece
 
-    def _lattice(self, found: Matches, marks: tf.Tensor) -> tf.Tensor:
-        """[C, longest]: the keys of the pieces that end at each node, from long to short."""
-        lengths = found.stops - found.firsts
-        width = tf.maximum(tf.reduce_max(lengths), 1)
-        unknown = tf.where(shifted(~marks), self._unknown_key, 0)[:, None]
-        cells = tf.stack([found.stops, width - lengths], 1)
-        return tf.tensor_scatter_nd_update(
-            tf.pad(unknown, [[0, 0], [width - 1, 0]]), cells, found.keys
-        )
+    def _lattice(self, text: Text) -> tuple[tf.Tensor, tf.Tensor]:
+        """The keys of the pieces that end at each node, [C, width], from long to short.
+
+        Also whether a piece spans each node, [C].
+        """
+        zeros = text.codes * 0
+
+        def record(found: Matches, rows: tf.Tensor, reach: tf.Tensor) -> Any:
+            rows = tf.concat([updated(zeros, found.stops, found.keys), rows], 0)
+            return rows, updated(reach, found.firsts, found.stops)
+
+        rows, reach = self._trie.walk(text.codes, record, zeros, zeros)
+        rows = tf.reshape(rows, [-1, tf.size(zeros)])
+        single = tf.where(shifted(~text.marks) & (rows[-2] < 1), self._unknown_key, rows[-2])
+        insides = Matches(places_of(reach) + 1, reach, reach).where(reach > 0)
+        return tf.transpose(tf.concat([rows[:-2], single[None]], 0)), insides.cover(tf.size(zeros))
 
 
 def _model(definition: Part) -> Callable[[Text], tf.Tensor]:
@@ -318,6 +322,7 @@ class InGraphLibraryTokenizer:
 
     def _cut(self, codes: tf.Tensor) -> tuple[tf.Tensor, ...]:
         """Each piece's id, its span within its unit, and that unit's number."""
+        codes = tf.concat([codes, [BREAK]], 0)  # with two marks, even an empty batch takes a step
         offsets = places_of(codes) - latest(codes >= BREAK)
         text = Text(codes, tf.stack([offsets - 1, offsets], 1))
         for rule in self._rules:

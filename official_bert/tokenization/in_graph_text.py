@@ -224,24 +224,28 @@ class Trie:
         self._child = PairTable(children, default=0)
         self._keys = integers(ends.get(node, -1) for node in range(len(children) + 1))
 
-    def all(self, codes: tf.Tensor) -> Matches:
-        """From short to long."""
+    def walk(self, codes: tf.Tensor, record: Callable[..., Any], *state: tf.Tensor) -> Any:
+        """Calls `record(matches, *state)` for the new state, with the matches of each length."""
 
-        def step(firsts: tf.Tensor, stops: tf.Tensor, nodes: tf.Tensor, found: tf.Tensor) -> Any:
+        def step(firsts: tf.Tensor, stops: tf.Tensor, nodes: tf.Tensor, *state: tf.Tensor) -> Any:
             nodes = self._child(nodes, tf.gather(codes, stops))
             firsts, stops, nodes = Matches(firsts, stops + 1, nodes).where(nodes > 0)
-            rows = tf.stack([firsts, stops, keys := tf.gather(self._keys, nodes)], 1)
-            return firsts, stops, nodes, tf.concat([found, tf.gather(rows, true_at(keys >= 0))], 0)
+            found = Matches(firsts, stops, tf.gather(self._keys, nodes))
+            return firsts, stops, nodes, *record(found.where(found.keys >= 0), *state)
 
-        firsts, none = places_of(codes)[:-1], tf.tile(true_at(codes < 0)[:, None], [1, 3])
-        return Matches(*tf.unstack(loop(step, firsts, firsts, firsts * 0, none)[-1], 3, axis=1))
+        firsts = places_of(codes)[:-1]
+        return loop(step, firsts, firsts, firsts * 0, *state)[3:]
 
     def at_each_place(self, codes: tf.Tensor, shortest: bool = False) -> Matches:
         """C rows: the longest match that starts at each place. With none, the stop is 0."""
-        firsts, stops, keys = (field[::-1] if shortest else field for field in self.all(codes))
-        rows = tf.math.unsorted_segment_max(places_of(firsts) + 1, firsts, tf.size(codes))
-        stops, keys = (tf.gather(tf.pad(f, [[1, 0]]), tf.maximum(rows, 0)) for f in (stops, keys))
-        return Matches(places_of(codes), stops, keys)
+
+        def record(found: Matches, stops: tf.Tensor, keys: tf.Tensor) -> Any:
+            if shortest:
+                found = found.where(tf.gather(stops, found.firsts) < 1)
+            firsts = found.firsts
+            return updated(stops, firsts, found.stops), updated(keys, firsts, found.keys)
+
+        return Matches(places_of(codes), *self.walk(codes, record, codes * 0, codes * 0))
 
     def from_the_left(self, codes: tf.Tensor) -> Matches:
         """The first match, as long as possible, then the first after that one, and so on."""

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 import official_bert
 from official_bert import BertError, tf_private
+from official_bert.checkpoints.formats.bundle import write_bundle
 from official_bert.checkpoints.source import open_model
 from official_bert.modeling import BertModel
 from official_bert.modeling.heads import MaskedLMHead
@@ -128,3 +129,5 @@ def test_an_encoders_graph_is_checked(tmp_path):
     assert "epsilon is both" in refusal()
     (tmp_path / "saved_model.pb").write_text("not a graph")
     assert "saved_model.pb is damaged" in refusal()
+    write_bundle(str(tmp_path / "variables" / "variables"), {"as in TensorFlow 1": 1.0})
+    assert "not an encoder" in refusal()

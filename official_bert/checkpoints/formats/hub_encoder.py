@@ -57,6 +57,8 @@ class HubWeights:
     def _keys(self) -> dict[str, str]:
         """The checkpoint's key for each 2018 name. Others' SavedModels have none."""
         try:
+            if tf_private.OBJECT_GRAPH_KEY not in self.bundle.shapes:  # from TensorFlow 1
+                return {}
             serialized = self.bundle.read(tf_private.OBJECT_GRAPH_KEY)
             nodes = tf_private.parse_object_graph(serialized.tobytes()).nodes  # item() drops zeros
             (holder,) = (c.node_id for c in nodes[0].children if c.local_name == NAMED_WEIGHTS)
