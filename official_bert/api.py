@@ -185,6 +185,8 @@ def train(task: str, data: Any = None, *, eval_data: Any = None, **settings: Any
             values["do_predict"] = True
         if task in _PROBLEM_TYPES and not settings.get("data_dir"):
             values["problem_type"] = task
+        if task == "abstractive_summarization":
+            values["abstractive"] = True
         values |= settings
         names[tasks.task_type(task).data_setting(kind, values)] = "data"
         names["eval_file"] = "eval_data"

@@ -89,6 +89,7 @@ class _Variables:
         # Not shared between optimizers: a trace fails once the variables it first saw are freed.
         self.compiled_adam = tf.function(_adam, jit_compile=True, autograph=False)
         self.compiled_step: Callable[..., tf.Tensor] | None = None
+        self.rate_factors: dict[Any, float] = {}  # by a variable's reference, where it is not 1
 
 
 def _adam(
@@ -138,6 +139,10 @@ class AdamWeightDecayOptimizer(keras.optimizers.Optimizer):
         """A weight's moments, by the endings of their checkpoint names."""
         return dict(zip(("adam_m", "adam_v"), self.moments(variable), strict=True))
 
+    def scale_rate(self, variables: Sequence[keras.Variable], factor: float) -> None:
+        """After `build`, gives these weights a multiple of the learning rate."""
+        self._built_on.rate_factors |= {variable.value.ref(): factor for variable in variables}
+
     def compile_with(self, compiler: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
         """After `build`, makes all that follows the sum over replicas one compiled function."""
         self._built_on.compiled_step = compiler(self._step)
@@ -158,11 +163,12 @@ class AdamWeightDecayOptimizer(keras.optimizers.Optimizer):
             dense = context.all_reduce("SUM", dense)
         slots = [self._slot(variable) for _, variable in pairs]
         decays = [not any(name in v.name for name in _UNDECAYED_NAMES) for _, v in pairs]
+        factors = [self._built_on.rate_factors.get(slot[0].ref(), 1.0) for slot in slots]
 
         def on_each_device(strategy: tf.distribute.Strategy, gradients: Any, scale: Any) -> Any:
             def update_copies(_: Any, *arguments: Any) -> tf.Tensor:
                 step: Callable[..., tf.Tensor] = self._built_on.compiled_step or self._step
-                return step(*arguments, decays)
+                return step(*arguments, decays, factors)
 
             number = tf.cast(self.iterations, tf.float32) + 1
             rate = tf.cast(self.learning_rate, tf.float32)
@@ -184,6 +190,7 @@ class AdamWeightDecayOptimizer(keras.optimizers.Optimizer):
         number: tf.Tensor,
         rate: tf.Tensor,
         decays: Sequence[bool],
+        rate_factors: Sequence[float],
     ) -> tf.Tensor:
         """Clips the summed gradients, and updates one device's copy of every weight."""
         norm = tf.linalg.global_norm(gradients) / loss_scale
@@ -202,7 +209,11 @@ class AdamWeightDecayOptimizer(keras.optimizers.Optimizer):
             epsilon=tf.constant(self.epsilon, tf.float32),
             kept=1 - rate * self.weight_decay_rate,
         )
-        self._update_weights(list(zip(slots, gradients, decays, strict=True)), step)
+        updates = list(zip(slots, gradients, decays, strict=True))
+        for times in sorted(set(rate_factors)):
+            own = [each for each, f in zip(updates, rate_factors, strict=True) if f == times]
+            kept = 1 - rate * times * self.weight_decay_rate
+            self._update_weights(own, step._replace(rate=rate * times, kept=kept))
         return norm
 
     def _update_weights(self, updates: Sequence[_Update], step: _Step) -> None:

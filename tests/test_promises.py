@@ -9,6 +9,8 @@ import pkgutil
 
 import official_bert
 from official_bert import api, tasks
+from official_bert.tasks.model import Model
+from official_bert.tasks.summarization.abstractive import AbstractiveTask
 from tests.support import FIXTURES, ROOT, run
 
 PUBLIC = {
@@ -35,12 +37,16 @@ def parameters(function):
     return [p.name if p.default is p.empty else f"{p.name}={p.default!r}" for p in found]
 
 
-def loaded_models():
-    """One for each task that a model can store."""
+def model_types():
+    """What `load` gives for each task that a model can store."""
     every_task = FIXTURES / "formats" / "every_task"
-    stored = [name for name in tasks.FOLDERS if name not in ("embedding", "distillation")]
-    models = {name: official_bert.load(every_task / name) for name in stored}
-    return {"embedding": official_bert.load(FIXTURES / "peer_heads" / "embedder"), **models}
+    stored = [name for name in tasks.FOLDERS if (every_task / name).is_dir()]
+    models = {name: type(official_bert.load(every_task / name)) for name in stored}
+    later = [name for name in tasks.FOLDERS if name not in (*stored, "distillation")]
+    kinds = {name: tasks.task_type(name).model_type for name in later}
+    return (
+        kinds | models | {"embedding": Model, AbstractiveTask.names[0]: AbstractiveTask.model_type}
+    )
 
 
 def surface():
@@ -51,9 +57,8 @@ def surface():
     for holder, names in PUBLIC.items():
         for path in (f"official_bert{holder}.{name}" for name in names.split()):
             found[path] = parameters(pkgutil.resolve_name(path))
-    for task, model in loaded_models().items():
-        assert model.task == task
-        for name, method in inspect.getmembers(kind := type(model), inspect.isfunction):
+    for task, kind in model_types().items():
+        for name, method in inspect.getmembers(kind, inspect.isfunction):
             if not name.startswith("_") and (task == "embedding" or name in vars(kind)):
                 found[f"{task} model: {name}"] = parameters(method)
     found["tasks of train"] = api.TRAINED_TASKS

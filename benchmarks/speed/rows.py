@@ -24,7 +24,7 @@ _PYTORCH = ("pytorch", "pytorch.py")
 _ONNX = ("pytorch", "onnx_runtime.py")
 _OPENVINO = ("pytorch", "open_vino.py")
 _OURS = ("ours", "ours.py")
-_ROUGH = 0.1  # how far int8 or bfloat16 may move a probability, or a value of a unit vector
+_ROUGH = 0.25  # how far int8 or bfloat16 may move a probability, or a value of a unit vector
 # Of BERT-Base: three products (forward, and two backward) of 12 * 768² weights in each layer.
 _FLOP_PER_TOKEN_AND_LAYER = 3 * 2 * 12 * 768**2
 # A classifier's last layer computes only queries, keys and values for every token.

@@ -51,6 +51,21 @@ class TokenBatch(NamedTuple):
             lengths=tf.reduce_max((positions + 1) * mask, axis=1),
         )
 
+    def split(self, lengths: tf.Tensor, width: int) -> "TokenBatch":
+        """For examples that each join C sequences of these `lengths`, [B, C]: B * C rows of one.
+
+        A sequence of no tokens gets a row of padding.
+        """
+        origins = self.starts[:, :1] * tf.shape(self.token_ids)[1] + self.starts[:, 1:]
+        firsts = tf.reshape(origins + tf.cumsum(lengths, axis=1, exclusive=True), [-1, 1])
+        positions = tf.range(width)
+        mask = tf.cast(positions < tf.reshape(lengths, [-1, 1]), tf.int32)
+        ids, segments = (
+            tf.gather(tf.reshape(grid, [-1]), (firsts + positions) * mask) * mask
+            for grid in (self.token_ids, self.segment_ids)
+        )
+        return TokenBatch.from_padded(ids, mask, segments)
+
 
 class Batch(NamedTuple):
     """What a task sees of its examples. Every target and weight leads with the B dimension."""

@@ -29,6 +29,7 @@ MULTI_LABEL = "multi_label"
 REGRESSION = "regression"
 QUESTION_ANSWERING = "question_answering"
 TAGGING = "tagging"
+ABSTRACTIVE = "abstractive_summarization"
 TEXT_TASKS = (CLASSIFICATION, MULTI_LABEL, REGRESSION)  # one row of logits for a text
 
 # The config's fields that a 2018 bert_config.json has no key for.
@@ -75,6 +76,8 @@ class Metadata:
     default_prompt_name: str | None = None
     pools_prompt: bool | None = None  # False if a prompt's tokens are left out of the pooling
     similarity: str | None = None  # how vectors are compared, if not by cosine
+    # A corrector's known words, the commonest first.
+    lexicon: list[str] | None = None
     # Pretraining other than BERT's own.
     objective: str | None = None
     generator_size: float | None = None

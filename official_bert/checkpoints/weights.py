@@ -16,6 +16,8 @@ VOCABULARY_SIZED = (
     "cls/span_boundary/output_bias",
     "cls/span_boundary/extra_embeddings",
     "cls/mask_decoder/output_bias",
+    "decoder/bert/embeddings/word_embeddings",
+    "decoder/cls/predictions/output_bias",
     "generator/embeddings/word_embeddings",
     "generator/mask_decoder/output_bias",
     "generator/predictions/output_bias",

@@ -10,6 +10,7 @@ import safetensors.numpy
 from official_bert.checkpoints.formats.huggingface import CONFIG_FILE, WEIGHTS_FILE, config_to_json
 from official_bert.checkpoints.formats.sentence_transformers import write_modules
 from official_bert.checkpoints.metadata import (
+    ABSTRACTIVE,
     CLASSIFICATION,
     EMBEDDING,
     MULTI_LABEL,
@@ -27,7 +28,8 @@ from official_bert.export.publishing import (
 )
 from official_bert.io import text_files
 from official_bert.modeling.families import find_family
-from official_bert.modeling.families.family import Family, Head, tensor_names
+from official_bert.modeling.families.bert import BERT, MASKED_LM
+from official_bert.modeling.families.family import Family, Head, Name, tensor_names
 from official_bert.tokenization.tokenizer_files import write_tokenizer
 
 # transformers has one class for these, and a key that tells them apart.
@@ -66,6 +68,62 @@ def _task_keys(recorded: Metadata) -> dict[str, Any]:
     return keys
 
 
+def _renamed(tensors: Mapping[str, Any], names: Mapping[str, Name], config: Any) -> dict[str, Any]:
+    heads, own = config.num_attention_heads, names.keys() & tensors.keys()
+    return {names[n].theirs: names[n].to_theirs(tensors[n], heads) for n in sorted(own)}
+
+
+def _write_model(folder: str, tensors: dict[str, np.ndarray], config: Mapping[str, Any]) -> None:
+    with open(os.path.join(folder, WEIGHTS_FILE), "wb") as file:
+        file.write(safetensors.numpy.save(tensors, {"format": "pt"}))
+    text_files.write_json(os.path.join(folder, CONFIG_FILE), dict(sorted(config.items())))
+
+
+def _export_encoder_decoder(stored: StoredTask, family: Family, export_dir: str) -> list[str]:
+    """An `EncoderDecoderModel`, whose `generate` searches as the model does."""
+    task, network, model = stored
+    tokenizer, tensors, decoder = model.tokenizer(), stored.tensors(), network.decoder.config
+    bare = _head(family, model.metadata.updated(task=EMBEDDING), tensors)
+    encoder = family.encoder_names(len(network.bert.blocks)) | tensor_names(bare.layers)
+    names = {
+        ours: name._replace(theirs=f"encoder.{name.theirs.removeprefix(family.prefix)}")
+        for ours, name in encoder.items()
+    }
+    for ours, name in (
+        BERT.encoder_names(decoder.num_hidden_layers) | tensor_names(MASKED_LM)
+    ).items():
+        names[f"decoder/{ours}"] = name.within("decoder.")
+        cross = name._replace(theirs=name.theirs.replace(".attention.", ".crossattention."))
+        names[f"decoder/{ours}".replace("/attention/", "/crossattention/")] = cross.within(
+            "decoder."
+        )
+    ids = {"pad_token_id": tokenizer.pad_id}
+    config = {
+        "architectures": ["EncoderDecoderModel"],
+        "model_type": "encoder-decoder",
+        "is_encoder_decoder": True,
+        "encoder": ids | config_to_json(model.require_config(), family),
+        "decoder": config_to_json(decoder, BERT)
+        | ids
+        | {"is_decoder": True, "add_cross_attention": True},
+    }
+    ids |= {"decoder_start_token_id": tokenizer.cls_id, "eos_token_id": tokenizer.sep_id}
+    search = {
+        "num_beams": task.settings.num_beams,
+        "max_new_tokens": task.settings.max_summary_length,
+        "length_penalty": task.settings.length_penalty,
+        "no_repeat_ngram_size": 3 * task.settings.block_trigrams,
+        "suppress_tokens": list(network.never_ids),
+    }
+
+    def write(folder: str) -> None:
+        _write_model(folder, _renamed(tensors, names, decoder), config | ids)
+        text_files.write_json(os.path.join(folder, "generation_config.json"), search | ids)
+        write_tokenizer(folder, tokenizer, network.max_seq_length)
+
+    return publish(export_dir, write)
+
+
 def export_huggingface(stored: StoredTask, export_dir: str) -> list[str]:
     """Returns the paths that were written."""
     require_no_model(export_dir)
@@ -74,6 +132,8 @@ def export_huggingface(stored: StoredTask, export_dir: str) -> list[str]:
     _, network, model = stored
     tokenizer, tensors, recorded = model.tokenizer(), stored.tensors(), model.metadata
     family = find_family(network.bert.config.family)
+    if recorded.task == ABSTRACTIVE:
+        return _export_encoder_decoder(stored, family, export_dir)
     head = _head(family, recorded, tensors)
     config = {"architectures": [family.class_name + head.suffix], "pad_token_id": tokenizer.pad_id}
     config |= config_to_json(model.require_config(), family) | _task_keys(recorded)
@@ -87,11 +147,7 @@ def export_huggingface(stored: StoredTask, export_dir: str) -> list[str]:
         tensors["output_weights"] = tensors["output_weights"] * scale
         tensors["output_bias"] = tensors["output_bias"] * scale + mean
     names = family.encoder_names(len(network.bert.blocks)) | tensor_names(head.layers)
-    renamed = {
-        name.theirs: name.to_theirs(tensors[ours], network.bert.config.num_attention_heads)
-        for ours, name in names.items()
-        if ours in tensors
-    }
+    renamed = _renamed(tensors, names, network.bert.config)
     if head.then:  # it passes on the one value that it gets
         ones = np.ones((1, 1), np.float32)
         renamed |= {f"{head.then}.weight": ones, f"{head.then}.bias": 0 * ones[0]}
@@ -103,9 +159,7 @@ def export_huggingface(stored: StoredTask, export_dir: str) -> list[str]:
         )
 
     def write(folder: str) -> None:
-        with open(os.path.join(folder, WEIGHTS_FILE), "wb") as file:
-            file.write(safetensors.numpy.save(renamed, {"format": "pt"}))
-        text_files.write_json(os.path.join(folder, CONFIG_FILE), dict(sorted(config.items())))
+        _write_model(folder, renamed, config)
         write_tokenizer(folder, tokenizer, network.max_seq_length, head.task == "tagging")
         if head.task == EMBEDDING:
             write_modules(folder, recorded, tensors, network.bert.config.hidden_size)

@@ -63,6 +63,10 @@ def export_litert(stored: StoredTask, export_dir: str, int8: bool = False) -> li
     """Returns the paths that were written: the model, and what an app needs to feed it."""
     require_no_model(export_dir)
     require(not stored.network.graph_fault, stored.network.graph_fault)
+    require(
+        not stored.task.decodes_in_python,
+        f"A model for {stored.model.metadata.task} needs Python to answer. Use --format=onnx.",
+    )
     publishing.check_finite(stored.network)
     publishing.warn_of_abstaining(stored.model)
     fits = 4 * stored.network.count_params() < _MAX_WEIGHT_BYTES

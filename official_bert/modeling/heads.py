@@ -46,6 +46,8 @@ class Network(Part):
     training_only_weights: tuple[str, ...] = ()
     # Why a graph that takes only ids could not give this network's outputs, if that is so.
     graph_fault = ""
+    # By the prefix of some weights' names: their learning rate, as a multiple of the run's.
+    rate_factors: tuple[tuple[str, float], ...] = ()
 
     def __init__(self, bert: BertModel, max_seq_length: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -145,6 +147,23 @@ class TokenNetwork(Network):
 
     def weights_of(self, examples: Examples) -> dict[str, np.ndarray]:
         return {"loss": (examples.targets["tags"] != UNLABELLED).astype(np.float32)}
+
+
+class HiddenStates(Network):
+    """Output `hidden_states`: [B, S, layers, hidden]. Layer 0 is the first block, -1 the last."""
+
+    token_outputs = ("hidden_states",)
+    idle_weights = ("bert/pooler/",)
+
+    def __init__(self, bert: BertModel, max_seq_length: int, layers: Sequence[int]) -> None:
+        super().__init__(bert, max_seq_length)
+        self.layer_indices = tuple(layers)
+
+    def call(self, batch: Batch, *, layout_type: LayoutType, seed: Seed = None) -> Tensors:
+        layout = self.bert.lay_out(batch.tokens, layout_type)
+        outputs = self.bert.encode(layout, seed)
+        chosen = [layout.per_sequence(outputs[index]) for index in self.layer_indices]
+        return {"hidden_states": tf.cast(tf.stack(chosen, axis=2), tf.float32)}
 
 
 class VectorStep(Part):

@@ -58,7 +58,7 @@ class Service:
     @contextlib.contextmanager
     def serving(self, model: "Model", index: Any = None) -> Iterator[None]:
         self.model, self.index, self.signatures = model, index, signatures.signatures_of(model)
-        signatures.warm_up(self.signatures[signatures.TEXT])
+        signatures.warm_up(model.task, self.signatures[signatures.TEXT])
         if index is not None:
             self.search(["Is every stage ready?"], 1)
         self.batcher = Batcher(

@@ -14,7 +14,7 @@ import scipy.special
 
 from official_bert.batching.examples import Examples
 from official_bert.checkpoints.sentence_model import DOCUMENT, QUERY
-from official_bert.errors import BertError, require
+from official_bert.errors import require
 from official_bert.server.batching import Method, Row
 from official_bert.tokenization.library import plain_wordpiece
 
@@ -25,7 +25,8 @@ DEFAULT, TEXT, IDS = "serving_default", "text", "ids"
 STRING, INT, FLOAT, ANY = "DT_STRING", "DT_INT32", "DT_FLOAT", "DT_VARIANT"
 ID_INPUTS = ("input_word_ids", "input_mask", "input_type_ids")
 
-_SAMPLE = "[MASK]."  # for any task, and too short to set off the warning of unknown pieces
+_SAMPLE = "[MASK]."  # too short to set off the warning of unknown pieces
+_MARKED_SAMPLE = {"text": "<e1>a</e1> <e2>a</e2>", "text_b": ""}
 _MASKED_SCORE = -10000.0  # a span's logit at padding, as in the export
 _CANDIDATES = 5  # for a mask
 
@@ -228,6 +229,25 @@ def _summarization(model: "Model") -> dict[str, Signature]:
     return {TEXT: text, IDS: _token_logits(model, "logits")}
 
 
+def _abstractive(model: "Model") -> dict[str, Signature]:
+    return {TEXT: Signature(_TEXT, {"summary": Tensor(STRING)}, _calling(model))}
+
+
+def _relations(model: Any) -> dict[str, Signature]:
+    def to_outputs(answer: Row) -> Row:
+        return {**answer, "probabilities": [*answer["probabilities"].values()]}
+
+    marked = {**_TEXT, "text_b": Tensor(STRING, default="")}
+    outputs = {"label": Tensor(STRING), "probabilities": Tensor(FLOAT, (len(model.labels),))}
+    extract = _calling(model.extract, lambda triples: {"triples": triples})
+    return {
+        TEXT: Signature(marked, outputs, _calling(model, to_outputs)),
+        "entities": Signature(
+            {**_TEXT, "entities": Tensor(ANY)}, {"triples": Tensor(ANY)}, extract
+        ),
+    }
+
+
 def _embedding(model: "Model") -> dict[str, Signature]:
     size = len(model.embed(_SAMPLE))
 
@@ -265,6 +285,8 @@ _BY_TASK: Mapping[str, Callable[[Any], dict[str, Signature]]] = {
     "tagging": _tagging,
     "multiple_choice": _multiple_choice,
     "summarization": _summarization,
+    "abstractive_summarization": _abstractive,
+    "relations": _relations,
     "embedding": _embedding,
     "pretraining": _mask_filling,
 }
@@ -277,15 +299,11 @@ def signatures_of(model: "Model") -> dict[str, Signature]:
     return {DEFAULT: found[IDS if takes_ids else TEXT], **found}
 
 
-def warm_up(signature: Signature) -> None:
+def warm_up(task: str, signature: Signature) -> None:
     """The first call traces the model. One that cannot answer at all stops the start."""
     if all(tensor.dtype == STRING for tensor in signature.inputs.values()):
-        inputs = signature.inputs.items()
-        try:
-            signature.answer([{name: [_SAMPLE] * 2 if t.shape else _SAMPLE for name, t in inputs}])
-        except BertError:
-            if "prediction" not in signature.outputs:  # a task may want marks in its texts
-                raise
+        row = {name: [_SAMPLE] * 2 if t.shape else _SAMPLE for name, t in signature.inputs.items()}
+        signature.answer([_MARKED_SAMPLE if task == "relations" else row])
 
 
 def count_tokens(model: "Model", row: Row) -> int:

@@ -85,6 +85,7 @@ class Task:
     best_metric = "eval_accuracy"  # the default of `--best_metric`
     subset_size = 250  # the most records in one of the subsets that give intervals
     label_key: Callable[[str], str] = staticmethod(str.casefold)  # equal for a label's spellings
+    decodes_in_python = False  # so there is no export for TF Serving
     held_out: Any = None  # the dev records, if they were taken from the training file
 
     def __init__(self, settings: Any, model: ModelSource) -> None:
@@ -354,12 +355,20 @@ class Task:
 
     def signatures(self, served: Served) -> Signatures:
         """What TF Serving can be asked."""
+        self.require_serving_export()
         raise BertError(
             f"The model has no head that can be served: its task is {self.model.metadata.task}. "
             "Fine-tune it first, or export its encoder with --format=hub."
         )
 
     # What the tasks share.
+
+    def require_serving_export(self) -> None:
+        require(
+            not self.decodes_in_python,
+            f"A model for {self.metadata.task} needs Python to answer, so it has no export for TF "
+            "Serving. serve_model.py serves its folder with the same protocol.",
+        )
 
     @property
     def result_files(self) -> set[str]:

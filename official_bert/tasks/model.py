@@ -5,13 +5,14 @@ from __future__ import annotations
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 import official_bert.api
 from official_bert import tasks
+from official_bert.batching import passages
 from official_bert.checkpoints import metadata, sentence_model
 from official_bert.checkpoints.formats.onnx_folder import OnnxWeights
 from official_bert.checkpoints.source import ModelSource, StoredTask
@@ -19,6 +20,7 @@ from official_bert.checkpoints.weights import LiveWeights
 from official_bert.errors import BertError, log, require
 from official_bert.process import refuse_after_fork
 from official_bert.tasks.base import load_network
+from official_bert.tasks.spans import checked_span
 from official_bert.training.onnx_predictor import OnnxPredictor
 from official_bert.training.runtime import BatchRuntime
 
@@ -93,6 +95,7 @@ class Model:
             weights = LiveWeights(self._network, source.weights)
             self._source = dataclasses.replace(source, weights=weights)
         self._predictor = runtime_of(stored)
+        self._state_runtimes: dict[tuple[int, ...], BatchRuntime] = {}  # by their layers
         self._warned_of_truncation = False
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -119,6 +122,41 @@ class Model:
             raise BertError(f"truncate_dim is {truncate_dim}, but the vectors have {size} values.")
         kept = truncate_dim or self._source.metadata.truncate_dim
         return np.ascontiguousarray(vectors[..., :kept])
+
+    def embed_spans(
+        self, text: str, spans: Iterable[Sequence[int]], layers: Sequence[int] = (-1,)
+    ) -> np.ndarray:
+        """A vector for each `(start, end)` of a text of any length, [spans, hidden size].
+
+        It is the mean, over the span's pieces and these `layers`, of their vectors in context.
+        Layer 0 is the first block, and -1 the last.
+        """
+        self._require_network("embed spans")
+        require(isinstance(text, str), "embed_spans takes one string, and a list of its spans.")
+        depth = len(self.encoder.blocks)
+        are_layers = isinstance(layers, list | tuple | range) and len(layers) > 0
+        require(
+            are_layers and all(type(one) is int and -depth <= one < depth for one in layers),
+            f"layers is {layers!r}. Give a list of whole numbers from {-depth} to {depth - 1}.",
+        )
+        pieces, covered = self.tokenizer.encode_with_offsets(text), []
+        for index, span in enumerate(spans):
+            start, end = checked_span(text, span, f"spans[{index}]")
+            covered.append(passages.pieces_between(pieces, start, end))
+            require(covered[-1], f"spans[{index}] is {text[start:end][:40]!r}, which has no word.")
+        whole = [passages.Passage(pieces.ids, [])]
+        windows = passages.make_windows(self.tokenizer, whole, self._embed_length)
+        states = self._states(tuple(layers))(windows.examples)["hidden_states"]
+        vectors = [states[windows.piece_tokens[own]].mean(axis=(0, 1)) for own in covered]
+        return np.array(vectors, np.float32).reshape(len(covered), states.shape[-1])
+
+    def _states(self, layers: tuple[int, ...]) -> BatchRuntime:
+        from official_bert.modeling.heads import HiddenStates
+
+        if layers not in self._state_runtimes:
+            network = HiddenStates(self.encoder, self._embed_length, layers)
+            self._state_runtimes[layers] = runtime_of(StoredTask(self._task, network, self._source))
+        return self._state_runtimes[layers]
 
     def attention(self, text: str, text_b: str | None = None) -> AttentionMaps:
         """`.tokens`, `.weights` [layers, heads, tokens, tokens], and `.plot(path, layer)`."""

@@ -1,11 +1,50 @@
 """Entities and answers as character offsets: finding them in a text, and reporting their faults."""
 
+import bisect
 import collections
+import operator
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
 
-from official_bert.errors import log
+from official_bert.errors import BertError, log, require
+
+START_KEYS = ("start", "start_offset", "startOffset", "start_char", "begin")
+END_KEYS = ("end", "end_offset", "endOffset", "end_char")
+TWO_UTF16_UNITS = re.compile("[\U00010000-\U0010ffff]")
 
 _EXAMPLES = 3
-_CHARACTERS_AROUND = 12
+
+
+def offsets_of(span: Any, where: str) -> tuple[int, int]:
+    """From `[start, end]`, which may go on, or from an object with such keys."""
+    try:
+        if isinstance(span, Mapping):
+            ends = [next(span[k] for k in keys if k in span) for keys in (START_KEYS, END_KEYS)]
+        else:
+            ends = span[:2]
+        start, end = map(operator.index, ends)
+    except (StopIteration, TypeError, ValueError):
+        raise BertError(
+            f'{where} is {repr(span)[:60]}. Give a span as [0, 5] or {{"start": 0, "end": 5}}.'
+        ) from None
+    return start, end
+
+
+def checked_span(text: str, span: Any, where: str) -> tuple[int, int]:
+    start, end = offsets_of(span, where)
+    require(
+        0 <= start < end <= len(text),
+        f"{where} goes from {start} to {end}, in a text of {len(text):,} characters. Count from 0, "
+        "and end after its last character.",
+    )
+    return start, end
+
+
+def from_utf16(text: str) -> Callable[[int], int]:
+    """Converts an offset. JavaScript counts an emoji as two characters, and so do some tools."""
+    wide = [found.start() + n for n, found in enumerate(TWO_UTF16_UNITS.finditer(text))]
+    return lambda units: units - bisect.bisect_left(wide, units)
 
 
 def nearest(text: str, part: str, stated: int) -> int | None:
@@ -15,11 +54,11 @@ def nearest(text: str, part: str, stated: int) -> int | None:
     return min(found, key=lambda start: abs(start - stated), default=None)
 
 
-def marked(text: str, start: int, end: int) -> str:
+def marked(text: str, start: int, end: int, around: int = 12) -> str:
     """Such as `to ⟦Port El⟧m last`."""
-    before, inner = text[max(start - _CHARACTERS_AROUND, 0) : start], text[start:end]
+    before, inner = text[max(start - around, 0) : start], text[start:end]
     inner = inner if len(inner) <= 60 else f"{inner[:28]}…{inner[-28:]}"
-    return f"{before}⟦{inner}⟧{text[end : end + _CHARACTERS_AROUND]}"
+    return f"{before}⟦{inner}⟧{text[end : end + around]}"
 
 
 class Faults:

@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +15,17 @@ from official_bert.tokenization.vocabulary import CLS, CONTINUATION, MASK, PAD, 
 # Text in the vocabulary's own languages stays well below this share of [UNK], even with emoji.
 _UNKNOWN_SHARE_TO_WARN = 0.1
 _PIECES_TO_JUDGE = 100
+_IDEOGRAPHIC = "[\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]"
+_UNUSUAL_SPACE = re.compile(
+    rf" (?=[.,:;!?%)\]]|{_IDEOGRAPHIC})|(?<=[(\[$]) |(?<={_IDEOGRAPHIC}) |(?<=\d \.) (?=\d)"
+    r"|(?<=\w) (?=[-/] \w)|(?<=\w [-/]) (?=\w)"
+    r"|(?<=\w) (?=['’] (?:s|t|d|m|ll|re|ve)\b)|(?<=\w ['’]) (?=(?:s|t|d|m|ll|re|ve)\b)"
+)
+
+
+def with_usual_spaces(words: str) -> str:
+    """From a text that has a space on both sides of every punctuation mark."""
+    return _UNUSUAL_SPACE.sub("", words)
 
 
 class Encoding(NamedTuple):
@@ -156,6 +168,11 @@ class Tokenizer(abc.ABC):
     def word_starts(self, ids: Sequence[int]) -> list[int]:
         """The pieces that start a word, where each punctuation mark and ideograph is a word."""
         return np.flatnonzero(~self.continuations[np.asarray(ids, np.int64)]).tolist()
+
+    def decode(self, ids: Sequence[int]) -> str:
+        """Pieces to text. WordPiece keeps no spaces, so those around punctuation are a guess."""
+        tokens = " ".join(self.convert_ids_to_tokens(ids))
+        return with_usual_spaces(tokens.replace(f" {CONTINUATION}", "").removeprefix(CONTINUATION))
 
     def readable(self, piece_id: int) -> str:
         """A piece as people write it."""

@@ -179,6 +179,11 @@ class SpaceKeepingTokenizer(LibraryTokenizer):
             before = text
         return starts
 
+    def decode(self, ids: Sequence[int]) -> str:
+        if "ByteLevel" in str(self.backend.pre_tokenizer):  # a character may take several pieces
+            return tokenizers.decoders.ByteLevel().decode(self.convert_ids_to_tokens(ids)).strip()
+        return "".join(self.piece_texts[piece_id] for piece_id in ids).strip()
+
     def readable(self, piece_id: int) -> str:
         text = self.piece_texts[piece_id].strip()
         return text if text and "\ufffd" not in text else self.inv_vocab[piece_id]

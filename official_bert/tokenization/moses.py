@@ -17,7 +17,7 @@ import numpy as np
 
 from official_bert.errors import BertError
 from official_bert.tokenization import words
-from official_bert.tokenization.base import Encoding, Template, Tokenizer
+from official_bert.tokenization.base import Encoding, Template, Tokenizer, with_usual_spaces
 from official_bert.tokenization.pipeline import Pipeline, is_matched_in_text
 from official_bert.tokenization.wordpiece import Memo
 
@@ -156,6 +156,10 @@ class MosesTokenizer(Tokenizer):
                 starts.append(index)
             before = text[-1]
         return starts
+
+    def decode(self, ids: Sequence[int]) -> str:
+        words = "".join(self.convert_ids_to_tokens(ids)).replace(_END, " ")
+        return with_usual_spaces(words.strip())
 
     def readable(self, piece_id: int) -> str:
         """A piece that does not end its word gets `@@`, as in XLM's own data."""

@@ -1,5 +1,6 @@
 """Splits text into sentences, in Python and in a served graph, by the same RE2 patterns."""
 
+import re
 from typing import Any
 
 import re2
@@ -54,3 +55,15 @@ def _sentences(text: str) -> list[str]:
 def sentences_of(texts: list[str]) -> list[list[str]]:
     """`split_sentences`, without TensorFlow."""
     return list(map(_sentences, texts))
+
+
+def sentence_starts(text: str) -> list[int]:
+    """The offset at which each of `sentences_of` begins."""
+    starts, done = [], 0
+    for sentence in _sentences(text):
+        places = []
+        for word in re.findall(r"[^\s?]+", sentence):  # `?` may stand for half a surrogate pair
+            places.append(text.index(word, done))
+            done = places[-1] + len(word)
+        starts.append(places[0])
+    return starts

@@ -30,6 +30,11 @@ def may_choose(settings: Any, model: ModelSource) -> bool:
     return bool(model.weights) and not settings.given_names & {"learning_rate", "num_train_epochs"}
 
 
+def rate_for(config: BertConfig) -> float:
+    rate = min(_BASE_RATE * _BASE_WIDTH / config.hidden_size, _MOST_RATE)
+    return float(f"{rate:.2g}") if config.hidden_size <= _BASE_WIDTH else _WIDE_RATE
+
+
 def for_few_examples(
     settings: FineTuningSettings, config: BertConfig, examples: int
 ) -> dict[str, Any]:
@@ -43,9 +48,8 @@ def for_few_examples(
     epochs = min(math.ceil(_STEPS * batch_size / examples), _MOST_EPOCHS)
     epochs = max(epochs, int(settings.num_train_epochs))
     warmup = round(min(_WARMUP_STEPS * batch_size / (epochs * examples), 0.5), 2)
-    rate = min(_BASE_RATE * _BASE_WIDTH / config.hidden_size, _MOST_RATE)
     return chosen | {
-        "learning_rate": float(f"{rate:.2g}") if config.hidden_size <= _BASE_WIDTH else _WIDE_RATE,
+        "learning_rate": rate_for(config),
         "num_train_epochs": epochs,
         "warmup_proportion": max(warmup, settings.warmup_proportion),
     }

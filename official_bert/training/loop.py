@@ -85,6 +85,9 @@ class Trainer:
         with hardware.scope():
             self.optimizer = optimization.from_settings(options.optimizer, *schedule, matrices)
             self.optimizer.build(self._variables)
+            for prefix, factor in network.rate_factors:
+                own = [weight for name, weight in self._weights.items() if name.startswith(prefix)]
+                self.optimizer.scale_rate(own, factor)
             self.optimizer.compile_with(hardware.compiled)
             self._loss_scale = LossScale() if hardware.settings.dtype == "fp16" else None
             accumulating = options.accumulation_steps > 1

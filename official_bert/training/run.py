@@ -51,6 +51,8 @@ class Run:
     def execute(self) -> None:
         """Every input is read and checked before the long work."""
         task, settings, predicts = self.task, self.settings, self.settings.given("do_predict")
+        if settings.given("export_dir"):
+            task.require_serving_export()
         if settings.do_train or predicts:
             self.folder.refuse_to_overwrite_inputs(task.result_files)
         if settings.do_train:

@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 from official_bert.batching.examples import Examples
+from official_bert.batching.passages import passage_of_words
 from official_bert.batching.windows import encode_texts, encode_windows
 from official_bert.errors import BertError
 from official_bert.tasks.question_answering.data import Question
 from official_bert.tasks.question_answering.settings import QuestionAnsweringSettings
 from official_bert.tasks.question_answering.windows import make_windows
 from official_bert.tasks.summarization.data import encode_documents
-from official_bert.tasks.tagging.windows import passage_of_words
 from official_bert.tokenization import FullTokenizer, library
 from official_bert.tokenization.library import make_tokenizer
 from official_bert.tokenization.moses import MosesTokenizer

@@ -33,7 +33,7 @@ function highlighted(text, spans) {
   let done = 0;
   for (const { start, end, label, score } of spans) {
     const words = characters.slice(start, end).join("");
-    const mark = element("mark", { title: `Score ${score.toFixed(3)}` }, words);
+    const mark = element("mark", score === undefined ? {} : { title: `Score ${score.toFixed(3)}` }, words);
     if (label) {
       mark.dataset.label = label;
       mark.style.setProperty("--hue", 210 + 137 * labels.indexOf(label));
@@ -43,6 +43,13 @@ function highlighted(text, spans) {
   }
   const rest = characters.slice(done).join("");
   return element("p", { className: "text", dir: "auto" }, ...nodes, rest);
+}
+
+// Marks cannot nest, so a span inside another is left out.
+function outermost(spans) {
+  let done = 0;
+  const ordered = spans.sort((a, b) => a.start - b.start || b.end - a.end);
+  return ordered.filter(({ start, end }) => start >= done && (done = end));
 }
 
 // Each row is [what is scored, its score].
@@ -88,6 +95,17 @@ const VIEWS = {
   tagging: (a, { text }) => [heading(`${a.count} found`), highlighted(text, listed(a))],
   multiple_choice: (a, { choices }) => [heading(a.choice), bars(choices, a.probabilities)],
   summarization: (summary) => [highlighted(summary, [])],
+  abstractive_summarization: (summary) => [highlighted(summary, [])],
+  relations: (a) => [heading(a.label), bars(info.labels, a.probabilities)],
+  coreference: (clusters, { text }) => [
+    heading(`${clusters.length} found`),
+    highlighted(text, outermost(clusters.flatMap((own, i) => own.map((m) => ({ ...m, label: `${i + 1}` }))))),
+  ],
+  correction: ({ corrected, edits }, { text }) => [
+    highlighted(corrected, []),
+    heading(`${edits.length} edited`),
+    highlighted(text, edits.map((edit) => ({ ...edit, label: edit.replacement.trim() || "×" }))),
+  ],
   pretraining: (a) =>
     listed(a).flatMap((mask) => [heading(mask.token), bars(mask.candidates, mask.probabilities)]),
   embedding: (vector) => [
@@ -135,6 +153,9 @@ function field([name, { dtype, default: fallback }]) {
   const box = element("textarea", { name, placeholder, dir: "auto", rows: 4 });
   if (["query", "question"].includes(name)) box.rows = 1;
   if (name === "text" && info.task === "pretraining") box.placeholder = "The sky is [MASK].";
+  if (name === "text" && info.task === "relations") {
+    box.placeholder = "<e1>Smoke</e1> comes from <e2>fire</e2>.";
+  }
   return element("label", {}, name + (fallback === "" ? " (optional)" : ""), box);
 }
 

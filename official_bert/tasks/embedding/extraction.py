@@ -8,18 +8,15 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
-import tensorflow as tf
 
 from official_bert.batching.examples import Examples
-from official_bert.batching.layouts import Batch, LayoutType
 from official_bert.batching.windows import report_truncation
 from official_bert.checkpoints import sentence_model
 from official_bert.checkpoints.source import Overrides, open_model
 from official_bert.errors import log, require
 from official_bert.io import files, text_files
 from official_bert.modeling import BertModel
-from official_bert.modeling.heads import Network, Tensors
-from official_bert.modeling.layers import Seed
+from official_bert.modeling.heads import HiddenStates, Network
 from official_bert.progress import Progress
 from official_bert.tasks.base import load_network
 from official_bert.tasks.embedding.settings import FeatureSettings
@@ -30,23 +27,6 @@ from official_bert.training.predictor import Predictor
 # Lines are sorted by length within a chunk, whose hidden states are all in memory at once.
 _LINES_PER_CHUNK = 256
 _POOLED_LINES_PER_CHUNK = 4096
-
-
-class HiddenStates(Network):
-    """Output `hidden_states`: [B, S, layers, hidden]. Layer 0 is the first block, -1 the last."""
-
-    token_outputs = ("hidden_states",)
-    idle_weights = ("bert/pooler/",)
-
-    def __init__(self, bert: BertModel, max_seq_length: int, layers: Sequence[int]) -> None:
-        super().__init__(bert, max_seq_length)
-        self.layer_indices = tuple(layers)
-
-    def call(self, batch: Batch, *, layout_type: LayoutType, seed: Seed = None) -> Tensors:
-        layout = self.bert.lay_out(batch.tokens, layout_type)
-        outputs = self.bert.encode(layout, seed)
-        chosen = [layout.per_sequence(outputs[index]) for index in self.layer_indices]
-        return {"hidden_states": tf.cast(tf.stack(chosen, axis=2), tf.float32)}
 
 
 def feature_line(

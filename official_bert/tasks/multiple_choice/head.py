@@ -27,7 +27,7 @@ class MultipleChoice(Network):
         if "choice_lengths" not in batch.targets:
             return {"logits": self.score(batch.tokens, layout_type, seed)}
         lengths = batch.targets["choice_lengths"]
-        scores = self.score(self._one_choice_a_row(batch.tokens, lengths), layout_type, seed)
+        scores = self.score(batch.tokens.split(lengths, self.choice_length), layout_type, seed)
         scores = tf.reshape(scores, tf.shape(lengths))
         return {"logits": tf.where(lengths > 0, scores, MASKED_SCORE)}
 
@@ -36,19 +36,6 @@ class MultipleChoice(Network):
         encoder_seed, head_seed = split_seed(seed, 2)
         pooled = self.bert.encode_and_pool(self.bert.lay_out(choices, layout_type), encoder_seed)
         return self.head(dropout(pooled, self.bert.config.head_dropout(), head_seed))[:, 0]
-
-    def _one_choice_a_row(self, questions: TokenBatch, lengths: tf.Tensor) -> TokenBatch:
-        """B questions to B * C rows. A missing choice's row is all padding."""
-        rows, columns = questions.starts[:, :1], questions.starts[:, 1:]
-        origins = rows * tf.shape(questions.token_ids)[1] + columns
-        firsts = tf.reshape(origins + tf.cumsum(lengths, axis=1, exclusive=True), [-1, 1])
-        positions = tf.range(self.choice_length)
-        mask = tf.cast(positions < tf.reshape(lengths, [-1, 1]), tf.int32)
-        ids, segments = (
-            tf.gather(tf.reshape(grid, [-1]), (firsts + positions) * mask) * mask
-            for grid in (questions.token_ids, questions.segment_ids)
-        )
-        return TokenBatch.from_padded(ids, mask, segments)
 
     def losses_of(self, outputs: Tensors, batch: Batch) -> Tensors:
         return {"loss": cross_entropy(batch.targets["labels"], outputs["logits"])}

@@ -11,17 +11,18 @@ from typing import NamedTuple
 import numpy as np
 
 from official_bert.batching.examples import Examples
-from official_bert.errors import BertError, require
-from official_bert.io import formats
+from official_bert.errors import BertError, log, require
+from official_bert.io import formats, parallel
 from official_bert.io.sources import Dataset, log_read, open_held_out, open_source
 from official_bert.io.tables import as_list
 from official_bert.settings import Source
+from official_bert.tasks.summarization.settings import SummarizationSettings
 from official_bert.tokenization import Tokenizer
 from official_bert.tokenization.sentence_ends import sentences_of
 
 # A sentence needs room for `[CLS]`, one piece and `[SEP]`.
 SHORTEST_SENTENCE = 3
-ARTICLE_COLUMNS = ("article", "text", "document", "content", "body", "src")
+ARTICLE_COLUMNS = ("article", "text", "document", "content", "body", "src", "source")
 _SUMMARY_COLUMNS = ("summary", "highlights", "abstract", "target", "tgt", "y")
 HELD_OUT_COLUMNS = ("line", "article", "summary")
 
@@ -78,7 +79,8 @@ class Article(NamedTuple):
     text: str
     summary: str = ""
     line: int = 0
-    reference: Sequence[str] = ()  # the summary's sentences
+    references: Sequence[Sequence[str]] = ()  # the sentences of the summary, and of any others
+    alternatives: Sequence[str] = ()  # further summaries
 
 
 def as_lines(cell: str) -> str:
@@ -86,32 +88,38 @@ def as_lines(cell: str) -> str:
     return cell if (sentences := as_list(cell)) is None else "\n\n".join(sentences)
 
 
-@formats.taking(formats.TABLES)
-def read_articles(
-    source: Source,
-    text_column: str | None,
-    label_column: str | None,
-    encoding: str | None,
-    delimiter: str | None = None,
-) -> Dataset[Article]:
+@formats.taking(formats.TABLES, parallel.FORMAT)
+def read_articles(source: Source, settings: SummarizationSettings) -> Dataset[Article]:
     if held_out := open_held_out(source, HELD_OUT_COLUMNS):
-        source, text_column, label_column = held_out, None, None
-    names = [text_column or "", label_column or "", *ARTICLE_COLUMNS, *_SUMMARY_COLUMNS]
-    table = open_source(source, names, encoding, delimiter)
-    text = table.choose_column(text_column, ARTICLE_COLUMNS, "text_column")
-    summary = table.choose_column(label_column, _SUMMARY_COLUMNS, "label_column")
+        source, settings = held_out, SummarizationSettings(alternative_summaries=True)
+    if parallel.is_parallel(source):
+        source = parallel.open_parallel(str(source), settings.encoding)
+        settings = SummarizationSettings(label_column="targets", alternative_summaries=True)
+    given = settings.text_column, settings.label_column
+    names = [*(name or "" for name in given), *ARTICLE_COLUMNS, *_SUMMARY_COLUMNS]
+    table = open_source(source, names, settings.encoding, settings.delimiter)
+    text = table.choose_column(given[0], ARTICLE_COLUMNS, "text_column")
+    summary = table.choose_column(given[1], _SUMMARY_COLUMNS, "label_column")
     require(
         text != summary,
         f"{table.path}: articles and summaries need a column each. Check the names.",
     )
-    articles = []
+    articles, has_lists = [], False
     for row in table:
-        article = Article(as_lines(row.cells[text]), as_lines(row.cells[summary]), row.line)
-        for name, content in (("article", article.text), ("summary", article.summary)):
-            if not any(map(str.isalnum, content)):
+        content, listed = as_lines(row.cells[text]), as_list(row.cells[summary])
+        own = (
+            listed if listed and settings.alternative_summaries else [as_lines(row.cells[summary])]
+        )
+        for name, contents in (("article", [content]), ("summary", own)):
+            if not all(any(map(str.isalnum, each)) for each in contents):
                 raise BertError(f"{table.where(row)}: the {name} is empty. Fill or remove the row.")
-        articles.append(article)
+        articles.append(Article(content, own[0], row.line, sentences_of(own), own[1:]))
+        has_lists |= len(listed or ()) > len(own)
     require(articles, f"{table.path} has no articles. Check the path.")
     log_read(table, {"articles": len(articles)}, {"article": text, "summary": summary})
-    references = zip(articles, sentences_of([each.summary for each in articles]), strict=True)
-    return Dataset([each._replace(reference=own) for each, own in references], table.path, table)
+    if has_lists:
+        log.info(
+            f"{table.path}: a list in {table.columns[summary]!r} is read as the sentences of one "
+            "summary. If it holds several summaries, add --alternative_summaries."
+        )
+    return Dataset(articles, table.path, table)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from official_bert.batching.examples import Examples
+from official_bert.checkpoints.metadata import ABSTRACTIVE
 from official_bert.checkpoints.source import ModelSource
-from official_bert.errors import log, require
+from official_bert.errors import BertError, log, require
 from official_bert.io import sources
 from official_bert.io.sources import Dataset
 from official_bert.io.tables import Row
@@ -20,7 +21,7 @@ from official_bert.tasks.model import Model, Texts, for_each
 from official_bert.tasks.summarization import data, rouge
 from official_bert.tasks.summarization.data import Article, Documents
 from official_bert.tasks.summarization.selection import summarize
-from official_bert.tasks.summarization.settings import SummarizationSettings
+from official_bert.tasks.summarization.settings import DECODER, DECODING, SummarizationSettings
 from official_bert.tokenization.sentence_ends import sentences_of
 from official_bert.training.runtime import Runtime
 
@@ -32,12 +33,15 @@ if TYPE_CHECKING:
 Summaries = list[dict[str, Any]]  # each has a summary, its sentences and their scores
 
 
-def _articles(texts: Iterable[str]) -> Dataset[Article]:
+def articles_of(texts: Iterable[str]) -> Dataset[Article]:
     return Dataset([Article(text) for text in texts])
 
 
 def _rouges(articles: Dataset[Article], summaries: Iterable[list[str]]) -> list[Scores]:
-    return list(map(rouge.rouge, summaries, (article.reference for article in articles.records)))
+    """Of several references, that with the best ROUGE-1 counts."""
+    both = zip(summaries, articles.records, strict=True)
+    scores = ([rouge.rouge(own, each) for each in article.references] for own, article in both)
+    return [max(own, key=lambda each: each["rouge1"]) for own in scores]
 
 
 class Summarizer(Model):
@@ -48,31 +52,53 @@ class Summarizer(Model):
         """
         is_valid = num_sentences is None or (type(num_sentences) is int and num_sentences > 0)
         require(is_valid, f"num_sentences is {num_sentences!r}. Give a whole number above 0.")
-        return for_each(lambda texts: self._answers(_articles(texts), num_sentences), text=text)
+        return for_each(lambda texts: self._answers(articles_of(texts), num_sentences), text=text)
 
     __call__ = summarize
 
 
 class SummarizationTask(Task):
-    names = ("summarization",)
-    model_type = Summarizer
+    names: ClassVar[tuple[str, ...]] = ("summarization",)
+    model_type: Any = Summarizer
     text_columns = data.ARTICLE_COLUMNS
     takes_pairs = True
     best_metric = "eval_rouge2"
     settings: SummarizationSettings
+    unused_settings: tuple[str, ...] = (*DECODING, *DECODER)
+
+    def __init__(self, settings: Any, model: ModelSource) -> None:
+        super().__init__(settings, model)
+        self.metadata = self.metadata.updated(**dict.fromkeys(self.unused_settings))
+
+    @classmethod
+    def create(cls, settings: Any, model: ModelSource) -> Task:
+        from official_bert.tasks.summarization.abstractive import AbstractiveTask
+
+        is_abstractive = settings.given("abstractive", model.metadata.task == ABSTRACTIVE)
+        kind = AbstractiveTask if is_abstractive else SummarizationTask
+        for name in settings.given_names.intersection(kind.unused_settings):
+            remedy = "Drop it." if is_abstractive else "Add --abstractive, or drop it."
+            raise BertError(f"--{name} is for the other kind of summary. {remedy}")
+        return kind(settings, model)
 
     def read(self, source: Source, split: str) -> Any:
         if split == TEST:
             return super().read(source, split)
-        columns = self.settings.text_column, self.settings.label_column
-        return data.read_articles(source, *columns, self.settings.encoding, self.settings.delimiter)
+        return data.read_articles(source, self.settings)
 
     def groups(self, records: Dataset[Article]) -> list[Hashable]:
         """An article that has several summaries stays together."""
         return [article.text for article in records.records]
 
     def as_rows(self, records: Dataset[Article]) -> list[dict[str, Any]]:
-        rows = ((one.line, one.text, one.summary) for one in records.records)
+        rows = (
+            (
+                one.line,
+                one.text,
+                [one.summary, *one.alternatives] if one.alternatives else one.summary,
+            )
+            for one in records.records
+        )
         return [dict(zip(data.HELD_OUT_COLUMNS, row, strict=True)) for row in rows]
 
     def described_model(self) -> ModelSource:
@@ -100,14 +126,14 @@ class SummarizationTask(Task):
         """The indices of each article's best sentences."""
         with Progress("Finding the best sentences", len(articles.records), "articles") as progress:
             for candidates, article in zip(documents.candidates, articles.records, strict=True):
-                yield rouge.oracle(candidates, article.reference, self.settings.num_sentences)
+                yield rouge.oracle(candidates, article.references[0], self.settings.num_sentences)
                 progress.update()
 
     def training_examples(self, records: Dataset[Article]) -> Examples:
         documents = self.encode(records)
         return documents.labelled(list(self._oracles(records, documents)), self.length)
 
-    def predict(self, inputs: Documents, runtime: Runtime, count: int | None = None) -> Summaries:
+    def predict(self, inputs: Documents, runtime: Runtime, count: Any = None) -> Summaries:
         logits = inputs.by_document(runtime(inputs.examples)["logits"])
         count = count or self.settings.num_sentences
         return [summarize(*each, count) for each in zip(inputs.candidates, logits, strict=True)]
@@ -115,20 +141,21 @@ class SummarizationTask(Task):
     def score(self, records: Dataset[Article], answers: Summaries) -> Scores:
         return rouge.mean_rouge(_rouges(records, (one["sentences"] for one in answers)), "eval")
 
-    def _lead_scores(self, records: Dataset[Article], prefix: str) -> Scores:
+    def lead_scores(self, records: Dataset[Article], prefix: str, count: int) -> Scores:
         sentences = sentences_of([article.text for article in records.records])
-        leads = (own[: self.settings.num_sentences] for own in sentences)
+        leads = (own[:count] for own in sentences)
         return rouge.mean_rouge(_rouges(records, leads), prefix)
 
     def compared_with(self, train: Any, dev: Dataset[Article]) -> list[Baseline]:
-        name = f"lead{self.settings.num_sentences}"
-        return [Baseline(name, self._lead_scores(dev, "eval"), ["eval_rouge2"])]
+        count = self.settings.num_sentences
+        return [Baseline(f"lead{count}", self.lead_scores(dev, "eval", count), ["eval_rouge2"])]
 
     def baselines(self, records: Dataset[Article], inputs: Documents) -> Scores:
         """The first sentences, and the best that could be chosen."""
         oracles = zip(inputs.candidates, self._oracles(records, inputs), strict=True)
         best = [[own[index] for index in indices] for own, indices in oracles]
-        lead_scores = self._lead_scores(records, f"lead{self.settings.num_sentences}")
+        count = self.settings.num_sentences
+        lead_scores = self.lead_scores(records, f"lead{count}", count)
         return lead_scores | rouge.mean_rouge(_rouges(records, best), "oracle")
 
     def report(self, records: Dataset[Article], answers: Summaries, scores: Scores) -> Report:
@@ -143,7 +170,9 @@ class SummarizationTask(Task):
         return Report("Summaries", scores, mistakes=[mistakes[i] for i in order], facts=facts)
 
     def answer_rows(self, texts: sources.Texts, rows: list[Row], runtime: Runtime) -> Summaries:
-        return self.answers(_articles(data.as_lines(r.cells[texts.column]) for r in rows), runtime)
+        return self.answers(
+            articles_of(data.as_lines(r.cells[texts.column]) for r in rows), runtime
+        )
 
     def columns(self, answer: dict[str, Any]) -> dict[str, Any]:
         return {"prediction": answer["summary"]}

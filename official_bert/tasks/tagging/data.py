@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from official_bert.batching import passages
 from official_bert.errors import BertError, log, require
 from official_bert.io import files, formats, sources, text_files
 from official_bert.io.sources import Dataset
@@ -14,7 +15,7 @@ from official_bert.io.tables import Row, Table, as_list, as_value, delimited, na
 from official_bert.io.tables.cells import as_object
 from official_bert.io.tables.table import listed
 from official_bert.settings import Source
-from official_bert.tasks.tagging import conll, entities, span_exports, windows
+from official_bert.tasks.tagging import conll, entities, span_exports
 from official_bert.tasks.tagging.conll import Sentence
 from official_bert.tasks.tagging.settings import TaggingSettings
 from official_bert.tokenization import Tokenizer
@@ -62,7 +63,7 @@ def counts(sentences: Sequence[Sentence], marks_entities: bool = False) -> dict[
 def as_row(sentence: Sentence, tokenizer: Tokenizer) -> dict[str, Any]:
     if sentence.text is None:
         return {"document": sentence.document, "tokens": sentence.words, "tags": sentence.tags}
-    words = windows.passage_of_text(tokenizer, sentence.text)[1]
+    words = passages.passage_of_text(tokenizer, sentence.text)[1]
     spans = [[words[a][0], words[b - 1][1], kind] for kind, a, b in entities.spans(sentence.tags)]
     return {"document": sentence.document, "text": sentence.text, "spans": spans}
 

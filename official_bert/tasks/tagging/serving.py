@@ -9,10 +9,10 @@ from typing import Any
 
 import tensorflow as tf
 
+from official_bert.batching.passages import window_stride
 from official_bert.export.sequences import Segment, Tensors
 from official_bert.export.signatures import Served, Signatures, Windows, first_largest, take_rows
 from official_bert.tasks.tagging import entities
-from official_bert.tasks.tagging.windows import window_stride
 from official_bert.tokenization.in_graph import Pieces, require, true_at, valid_utf8
 
 MAX_PADDING = 2_000_000  # entries of one output. Over the five outputs, each takes 64 bytes

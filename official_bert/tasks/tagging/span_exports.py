@@ -3,21 +3,18 @@
 import bisect
 import dataclasses
 import itertools
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from official_bert.batching import passages
 from official_bert.errors import BertError, log
 from official_bert.io.tables import Row, Table, as_value
 from official_bert.tasks import spans
-from official_bert.tasks.tagging import entities, windows
+from official_bert.tasks.tagging import entities
 from official_bert.tasks.tagging.conll import Sentence
 from official_bert.tokenization import Tokenizer
 
-_START_KEYS = ("start", "start_offset", "startOffset", "start_char", "begin")
-_END_KEYS = ("end", "end_offset", "endOffset", "end_char")
 _LABEL_KEYS = ("label", "labels", "entity_group", "entity_type", "type", "entity", "tag")
-_TWO_UTF16_UNITS = re.compile("[\U00010000-\U0010ffff]")
 
 
 class _Span(NamedTuple):
@@ -55,12 +52,7 @@ class _Text:
         return sum(s.end > size or self.cuts_a_word(s) or self.is_misquoted(s) for s in self.spans)
 
     def from_utf16(self) -> "_Text":
-        """JavaScript counts an emoji as two characters, and so do some tools' offsets."""
-        wide = [found.start() + n for n, found in enumerate(_TWO_UTF16_UNITS.finditer(self.text))]
-
-        def offset(units: int) -> int:
-            return units - bisect.bisect_left(wide, units)
-
+        offset = spans.from_utf16(self.text)
         moved = [s._replace(start=offset(s.start), end=offset(s.end)) for s in self.spans]
         return dataclasses.replace(self, spans=moved)
 
@@ -90,7 +82,7 @@ def _read_span(item: Any) -> list[_Span]:
     if isinstance(item, dict):
         start, end, label = (
             next(item[key] for key in keys if key in item)
-            for keys in (_START_KEYS, _END_KEYS, _LABEL_KEYS)
+            for keys in (spans.START_KEYS, spans.END_KEYS, _LABEL_KEYS)
         )
         quoted = item["text"] if isinstance(item.get("text"), str) else None
     elif isinstance(item[0], str) and not item[0].isdecimal():
@@ -105,7 +97,7 @@ def _read_span(item: Any) -> list[_Span]:
 
 def _read_spans(cell: str, where: str, faults: spans.Faults) -> list[_Span] | None:
     items = as_value(cell) if cell.strip() else []
-    if isinstance(items, dict) and not items.keys().isdisjoint(_START_KEYS):
+    if isinstance(items, dict) and not items.keys().isdisjoint(spans.START_KEYS):
         items = [dict(zip(items, one, strict=True)) for one in zip(*items.values(), strict=True)]
     elif isinstance(items, dict):  # spaCy's {"entities": [...]}, or its one group of spans
         (items,) = [items["entities"]] if "entities" in items else items.values() or [[]]
@@ -133,7 +125,7 @@ def _texts(
         if found is None or is_rejected or (is_label_studio and not as_value(cell)):
             faults.add("left out {} text(s) that were rejected or not annotated", where, text[:40])
         else:
-            words = windows.passage_of_text(tokenizer, text)[1]
+            words = passages.passage_of_text(tokenizer, text)[1]
             yield _Text(row, text, words, found)
 
 
@@ -181,7 +173,7 @@ def read(
 ) -> Iterator[tuple[Row, Sentence]]:
     """`columns` has the texts and the spans. Words are those that the model finds in raw text."""
     texts: Sequence[_Text] = list(_texts(table, columns, tokenizer, faults := spans.Faults()))
-    wide = [text for text in texts if _TWO_UTF16_UNITS.search(text.text)]
+    wide = [text for text in texts if spans.TWO_UTF16_UNITS.search(text.text)]
     if sum(text.from_utf16().misfits() for text in wide) < sum(text.misfits() for text in wide):
         log.warning(f"{table.path}: the offsets fit best with an emoji as two characters (UTF-16).")
         texts = [text.from_utf16() for text in texts]

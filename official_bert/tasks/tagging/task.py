@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import scipy.special
 
+from official_bert.batching import passages
 from official_bert.batching.examples import Examples
 from official_bert.checkpoints.source import ModelSource
 from official_bert.errors import log, require
@@ -24,7 +25,6 @@ from official_bert.tasks.model import Model, Texts, for_each
 from official_bert.tasks.tagging import conll, data, entities, labels, windows
 from official_bert.tasks.tagging.conll import ConllFile, Sentence
 from official_bert.tasks.tagging.settings import TaggingSettings
-from official_bert.tasks.tagging.windows import TagWindows
 from official_bert.training.runtime import Runtime
 
 if TYPE_CHECKING:
@@ -165,12 +165,12 @@ class TaggingTask(Task):
         kind = FeatureTagging if self.settings.freeze_encoder else Tagging
         return kind(encoder, self.length, len(self.labels))
 
-    def encode(self, records: Dataset[Sentence]) -> tuple[TagWindows, list[int]]:
+    def encode(self, records: Dataset[Sentence]) -> tuple[passages.PassageWindows, list[int]]:
         """The windows, and how many words each sentence has."""
         sentences = records.records
-        passages = windows.passages_of(self.tokenizer, sentences, self.settings.document_context)
+        texts = windows.passages_of(self.tokenizer, sentences, self.settings.document_context)
         sizes = [len(sentence.words) for sentence in sentences]
-        return windows.make_windows(self.tokenizer, passages, self.length), sizes
+        return passages.make_windows(self.tokenizer, texts, self.length), sizes
 
     def training_examples(self, records: Dataset[Sentence]) -> Examples:
         tags = (tag for sentence in records.records for tag in sentence.tags)
@@ -185,7 +185,9 @@ class TaggingTask(Task):
     def identity(self) -> dict[str, Any]:
         return super().identity() | {"freeze_encoder": self.settings.freeze_encoder}
 
-    def predict(self, inputs: tuple[TagWindows, list[int]], runtime: Runtime) -> list[Tagged]:
+    def predict(
+        self, inputs: tuple[passages.PassageWindows, list[int]], runtime: Runtime
+    ) -> list[Tagged]:
         encoded, sizes = inputs
         logits = runtime(encoded.examples)["logits"][encoded.word_tokens]
         values = scipy.special.log_softmax(logits, axis=-1) if len(logits) else logits
@@ -201,8 +203,8 @@ class TaggingTask(Task):
 
     def find_spans(self, texts: Sequence[str], runtime: Runtime) -> list[list[dict[str, Any]]]:
         """Each raw text's entities, or its words if the tags are not those of entities."""
-        found = [windows.passage_of_text(self.tokenizer, text) for text in texts]
-        encoded = windows.make_windows(self.tokenizer, [own for own, _ in found], self.length)
+        found = [passages.passage_of_text(self.tokenizer, text) for text in texts]
+        encoded = passages.make_windows(self.tokenizer, [own for own, _ in found], self.length)
         answers = self.predict((encoded, [len(words) for _, words in found]), runtime)
         return list(map(self._spans, texts, (words for _, words in found), answers))
 

@@ -41,4 +41,30 @@ class Summarization(Sample):
         return [{"summary": summary} for summary in text_of(session(text=TEXTS)["summary"])]
 
 
-SAMPLES = [Summarization]
+def echoes(count, seed):
+    """The target is the source's first word, between two that are always there."""
+    draw = random.Random(seed)
+    for _ in range(count):
+        words = [draw.choice(WORDS[:4]), *draw.sample(WORDS[10:], draw.randint(1, 3))]
+        yield {"source": " ".join(words), "target": f"the {words[0]} is"}
+
+
+class Abstractive(Sample):
+    task, script, is_served = "abstractive_summarization", "run_summarizer", False
+    train, dev = list(echoes(64, seed=0)), list(echoes(16, seed=1))
+    test = [{"source": text} for text in [*(one["source"] for one in dev), "?", "the " * 90]]
+    settings = {"abstractive": True, "learning_rate": 2e-3, "train_batch_size": 16}
+    settings |= {"num_train_epochs": 50, "max_seq_length": 16, "max_summary_length": 6}
+    short = {"num_train_epochs": 0.25, "learning_rate": 1e-4}
+
+    def has_learnt(self, scores):
+        assert scores["eval_rouge2"] > 0.9 > 0.1 > scores["lead1_rouge2"]
+
+    def loaded(self, model):
+        return model([row["source"] for row in self.test])
+
+    def predicted(self, rows):
+        return [{"summary": row["prediction"]} for row in rows]
+
+
+SAMPLES = [Summarization, Abstractive]

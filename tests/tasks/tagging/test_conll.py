@@ -6,10 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from official_bert import BertError
+from official_bert.batching.passages import make_windows, passage_of_words
 from official_bert.io.sources import Dataset
 from official_bert.tasks.tagging import conll
 from official_bert.tasks.tagging.labels import find_labels, in_model_spelling
-from official_bert.tasks.tagging.windows import make_windows, passage_of_words, training_examples
+from official_bert.tasks.tagging.windows import training_examples
 from tests.samples import MINI
 from tests.support import DATA, needs_shared
 

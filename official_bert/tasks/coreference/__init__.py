@@ -1,0 +1,1 @@
+"""Coreference: the mentions in a document, grouped by what they refer to."""

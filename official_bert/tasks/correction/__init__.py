@@ -1,0 +1,1 @@
+"""Grammatical error correction, by tagging each word with an edit, as GECToR does."""

@@ -1,0 +1,1 @@
+"""Typed, directed relations between two spans of a text."""
