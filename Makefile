@@ -49,7 +49,7 @@ demo: install
 	PYTHON=$(BIN)/python sh examples/demo/run.sh
 
 bench: install
-	$(BIN)/python -m benchmarks.speed $(ARGS)
+	$(BIN)/python -m benchmarks speed $(ARGS)
 
 check-serving: install
-	$(BIN)/python -m benchmarks.oldest_server bench_output/tensorflow-2.12
+	$(BIN)/python -m benchmarks oldest_server bench_output/tensorflow-2.12

@@ -2,7 +2,7 @@
 
   python examples/train_banking77.py BANKING77_FOLDER [output_dir] [model] [epochs]
 
-The folder has train.csv and test.csv; docs/datasets.md says where to get them. It needs pandas.
+The folder has train.csv and test.csv; see docs/guides/data.md. It needs pandas.
 """
 
 import sys

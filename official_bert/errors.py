@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import importlib.util
 import logging
 import os
 import re
@@ -11,6 +12,13 @@ from collections.abc import Iterator, Sequence
 
 log = logging.getLogger("official_bert")
 
+# The modules that each extra of pyproject.toml installs.
+_EXTRAS = {
+    "beam": ("apache_beam",),
+    "onnx": ("onnx", "onnxruntime", "tf2onnx"),
+    "search": ("usearch",),
+    "server": ("fastapi", "fastapi_offline", "httptools", "prometheus_client", "uvicorn"),
+}
 _OUT_OF_MEMORY = (
     "Out of memory. To train, raise --gradient_accumulation_steps, add --recompute_activations "
     "or use --dtype=bf16; otherwise lower the batch size or --max_seq_length."
@@ -55,6 +63,14 @@ class Interrupted(Exception):
 def require(condition: object, message: str) -> None:
     if not condition:
         raise BertError(message)
+
+
+def require_extra(extra: str, purpose: str) -> None:
+    """Before any long work. It imports nothing."""
+    require(
+        all(map(importlib.util.find_spec, _EXTRAS[extra])),
+        f'{purpose} needs the extra {extra}. Install it with: pip install "official_bert[{extra}]"',
+    )
 
 
 def first_few(names: Sequence[str], most: int = 12) -> str:

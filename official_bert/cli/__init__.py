@@ -29,6 +29,9 @@ def script(
                 text = f"{(description or '').strip()}\n{settings_type.help()}"
                 print(printable(text, sys.stdout), flush=True)
             return 0
+        if {"--version", "-version"}.intersection(arguments):
+            print(f"official_bert {pkgutil.resolve_name('official_bert:__version__')}")
+            return 0
         settings = Settings()
         try:
             settings = parse(settings_type, arguments)

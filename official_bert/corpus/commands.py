@@ -4,7 +4,6 @@ TensorFlow is imported only for a model, a URL or the vocabulary learner.
 """
 
 import dataclasses
-import importlib.util
 import logging
 import math
 from typing import TYPE_CHECKING
@@ -14,7 +13,7 @@ from official_bert.corpus import vocabulary_learning as learning
 from official_bert.corpus.objectives import MAX_SPAN_FRACTION, OBJECTIVES, Objective, RecordKind
 from official_bert.corpus.options import Corpus
 from official_bert.corpus.settings import CorpusSettings, RecordSettings, VocabularySettings
-from official_bert.errors import BertError, log, require
+from official_bert.errors import BertError, log, require, require_extra
 from official_bert.io import files
 from official_bert.process import import_tensorflow_quietly
 from official_bert.tokenization import FullTokenizer, Tokenizer
@@ -38,10 +37,7 @@ def _find_corpus(settings: CorpusSettings) -> Corpus:
 def _beam_job(settings: CorpusSettings) -> "Job | None":
     if not settings.runner:
         return None
-    require(
-        importlib.util.find_spec("apache_beam"),
-        "--runner needs Apache Beam. In this project's folder, run: pip install '.[beam]'",
-    )
+    require_extra("beam", "--runner")
     disabled = logging.root.manager.disable
     logging.disable(logging.WARNING)  # on import, Beam warns of cloud clients that it lacks
     try:

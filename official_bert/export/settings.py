@@ -1,6 +1,6 @@
 """The settings of `export_model.py`."""
 
-from official_bert.errors import require
+from official_bert.errors import require, require_extra
 from official_bert.settings import Settings, Source, StoredModelSettings, setting
 from official_bert.tasks.classification.glue_tasks import TASK_NAMES, find_task
 
@@ -47,6 +47,8 @@ class FormatSettings(Settings):
         has_int8 = self.format in ("litert", "onnx")
         require(has_int8 or not self.int8, "--int8 needs --format=litert or --format=onnx.")
         require(self.format == "onnx" or not self.eval_file, "--eval_file needs --format=onnx.")
+        if self.format == "onnx":
+            require_extra("onnx", "--format=onnx")
         if self.task_name:
             find_task(self.task_name)
 

@@ -24,7 +24,7 @@ import numpy as np
 
 from official_bert import ranking
 from official_bert.checkpoints.metadata import check_version
-from official_bert.errors import BertError, log, require
+from official_bert.errors import BertError, log, require, require_extra
 from official_bert.io import files, text_files
 from official_bert.io.retrieval import Document, with_title
 from official_bert.progress import Progress
@@ -109,13 +109,9 @@ def _connect(path: str, mode: str) -> sqlite3.Connection:
 
 
 def _new_graph(size: int) -> Any:
-    try:
-        from usearch.index import Index
-    except ImportError:
-        raise BertError(
-            f"An index of over {MOST_EXACT:,} passages needs usearch. Install it with "
-            "`pip install usearch`, then run the same command to go on."
-        ) from None
+    require_extra("search", f"An index of over {MOST_EXACT:,} passages")
+    from usearch.index import Index
+
     return Index(ndim=size, metric="ip", dtype="f16", connectivity=16, enable_key_lookups=False)
 
 

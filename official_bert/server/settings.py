@@ -1,14 +1,11 @@
 """The settings of `serve_model.py`."""
 
-import importlib.util
 import re
 
-from official_bert.errors import require
+from official_bert.errors import require, require_extra
 from official_bert.settings import Settings, setting
 
 API_KEY_VARIABLE = "OFFICIAL_BERT_API_KEY"
-
-_PACKAGES = ("fastapi", "fastapi_offline", "httptools", "prometheus_client", "uvicorn")
 
 
 class ServerSettings(Settings):
@@ -63,8 +60,4 @@ class ServerSettings(Settings):
             f"--max_rows={self.max_rows} would not fit in --max_queued_rows="
             f"{self.max_queued_rows}. Raise the second, or lower the first.",
         )
-        require(
-            all(map(importlib.util.find_spec, _PACKAGES)),
-            "The server needs FastAPI and uvicorn. In this project's folder, run: "
-            "pip install '.[server]'",
-        )
+        require_extra("server", "The server")

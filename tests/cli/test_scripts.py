@@ -9,10 +9,11 @@ import tomllib
 
 import pytest
 
+import official_bert
 from official_bert.cli.flags import parse
 from official_bert.settings import kind_of
 from official_bert.training import hardware
-from tests.support import MINI_BERT, ROOT, call, refusal
+from tests.support import MINI_BERT, ROOT, call, refusal, run
 
 SCRIPTS = sorted(path.stem for path in ROOT.glob("*.py"))
 CLASSIFY = ["--do_train", "--task_name=SST-2", "--data_dir=nowhere", "--output_dir=nowhere"]
@@ -108,3 +109,14 @@ def test_the_2018_tpu_flags_select_the_tpu(monkeypatch):
     }
     assert "No TPU could be reached (no such TPU)" in refusal("run_classifier", *CLASSIFY, **tpu)
     assert asked == [("n", "z", "p")]
+
+
+@pytest.mark.parametrize("script", SCRIPTS)
+def test_every_script_gives_the_version(script):
+    assert run(script, "--version").out == f"official_bert {official_bert.__version__}\n"
+
+
+def test_a_missing_extra_is_named_before_any_work(monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "tf2onnx", None)
+    message = refusal("export_model", init_checkpoint="none", format="onnx", export_dir=tmp_path)
+    assert 'pip install "official_bert[onnx]"' in message

@@ -54,7 +54,7 @@ def outcome(corpus, **flags):
 
 def test_without_beam_the_install_command_is_named(corpus, monkeypatch):
     monkeypatch.setitem(sys.modules, "apache_beam", None)
-    assert "pip install '.[beam]'" in corpus.refusal(**DIRECT)
+    assert 'pip install "official_bert[beam]"' in corpus.refusal(**DIRECT)
 
 
 @needs_beam

@@ -7,7 +7,7 @@ import re
 import numpy as np
 import pytest
 
-from benchmarks.record_creation import sentence_documents
+from benchmarks.costs.record_creation import sentence_documents
 from official_bert.tokenization.vocabulary import Vocabulary
 from tests import support
 from tests.corpus.support import SCRIPT, read_arrays

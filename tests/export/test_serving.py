@@ -161,7 +161,7 @@ def test_ids_that_do_not_fit_the_model_are_refused(row, message):
 
 
 def test_each_signature_has_a_warmup_request():
-    """`benchmarks/oldest_server.py` parses them with the server's own classes, and replays them."""
+    """`make check-serving` parses them with the server's own classes, and replays them."""
     path = exported("classifier", "serving") / "1" / "assets.extra" / WARMUP_FILE
     default, text, ids = tf.data.TFRecordDataset(str(path)).as_numpy_iterator()
     assert b"serving_default" in default and b"text_b" in default and b"input_mask" in ids

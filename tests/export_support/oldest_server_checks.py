@@ -1,4 +1,4 @@
-"""What `benchmarks/oldest_server.py` checks inside TensorFlow 2.12, with the server's own protos.
+"""What `make check-serving` checks inside TensorFlow 2.12, with the server's own protos.
 
 python oldest_server_checks.py OP,OP,... FOLDER...
 """

@@ -52,7 +52,9 @@ def test_an_empty_key_is_not_taken_for_none(monkeypatch):
 def test_missing_packages_are_named(monkeypatch):
     find_spec = importlib.util.find_spec
     monkeypatch.setattr(importlib.util, "find_spec", lambda n: n != "uvicorn" and find_spec(n))
-    assert "pip install '.[server]'" in refusal("serve_model", init_checkpoint=MODEL, port=0)
+    assert 'pip install "official_bert[server]"' in refusal(
+        "serve_model", init_checkpoint=MODEL, port=0
+    )
 
 
 @pytest.mark.slow

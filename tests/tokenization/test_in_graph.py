@@ -41,7 +41,7 @@ def mini_twins():
 
 @both_casings
 def test_every_code_point_with_a_rule_and_its_neighbours(lower_case):
-    """`benchmarks/in_graph_tokenizer.py` tries the other million too."""
+    """`python -m benchmarks in_graph_tokenizer` tries the other million too."""
 
     def has_rule(character):
         if words.IDEOGRAPH.match(character):

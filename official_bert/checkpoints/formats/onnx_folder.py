@@ -17,7 +17,7 @@ import google_crc32c
 import numpy as np
 
 from official_bert.checkpoints.metadata import check_version
-from official_bert.errors import BertError, require
+from official_bert.errors import BertError, require, require_extra
 from official_bert.io import files, text_files
 
 GRAPH_FILE = "model.onnx"
@@ -140,6 +140,7 @@ class OnnxWeights:
     """
 
     def __init__(self, folder: str) -> None:
+        require_extra("onnx", f"The ONNX export {folder}")
         content = text_files.read_json_object(path := os.path.join(folder, MANIFEST_FILE))
         check_version(path, content.get("format_version"), FORMAT_VERSION)
         self.path, self._checksum = folder, content.get("weights_crc32c")
