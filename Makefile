@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := pytest --numprocesses=2 --dist=loadgroup --no-loadscope-reorder
 
-.PHONY: install install-gpu install-tpu lint test test-fast test-tf2.20 demo bench check-serving
+.PHONY: install install-gpu install-tpu lint test test-fast test-tf2.20 generated docs demo bench check-serving
 
 install: .venv/installed
 
@@ -44,6 +44,14 @@ test-tf2.20:
 		> .venv-tf2.20/requirements.txt
 	.venv-tf2.20/bin/pip install --quiet --requirement .venv-tf2.20/requirements.txt --editable .
 	.venv-tf2.20/bin/$(PYTEST)
+
+# The files that are written from the code. A test fails while one is out of date.
+generated: install
+	$(BIN)/python -m tests.stub
+	$(BIN)/python -m docs.generate
+
+docs: install
+	$(BIN)/mkdocs build
 
 demo: install
 	PYTHON=$(BIN)/python sh examples/demo/run.sh

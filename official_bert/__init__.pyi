@@ -1,4 +1,4 @@
-# Written by `python -m tests.stub`, from the settings classes.
+# Written by `make generated`, from the settings classes.
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any, Literal, TypedDict, Unpack, overload
@@ -62,6 +62,7 @@ class _Training(TypedDict, total=False):
     vocab_file: _Path
     do_lower_case: bool
     allow_casing_mismatch: bool
+    model_language: str
     encoding: str
     delimiter: str
 
@@ -136,8 +137,44 @@ class _MultipleChoice(_FineTuning, total=False):
 class _Summarization(_FineTuning, total=False):
     text_column: _Text
     label_column: _Text
+    alternative_summaries: bool
     max_seq_length: int
     num_sentences: int
+    abstractive: bool
+    decoder_layers: int
+    decoder_start: Literal["encoder", "random"]
+    decoder_learning_rate: float
+    label_smoothing: float
+    max_summary_length: int
+    num_beams: int
+    length_penalty: float
+    block_trigrams: bool
+
+class _Relations(_FineTuning, total=False):
+    text_column: _Text
+    text_b_column: _Text
+    label_column: _Text
+    tagger_checkpoint: _Path
+    max_seq_length: int
+    no_relation_label: str
+
+class _Coreference(_FineTuning, total=False):
+    text_column: _Text
+    label_column: _Text
+    head_learning_rate: float
+    max_seq_length: int
+    singletons: bool
+
+class _Correction(_FineTuning, total=False):
+    clean_file: Any
+    text_column: _Text
+    label_column: _Text
+    error_rate: float
+    max_tags: int
+    head_learning_rate: float
+    max_seq_length: int
+    min_edit_probability: float
+    max_passes: int
 
 class _Embedding(_FineTuning, total=False):
     text_column: _Text
@@ -155,7 +192,17 @@ class _Embedding(_FineTuning, total=False):
 
 class _Pretraining(_Training, total=False):
     objective: Literal[
-        "bert", "roberta", "albert", "spanbert", "electra", "no_next_sentence", "left_to_right"
+        "bert",
+        "roberta",
+        "albert",
+        "spanbert",
+        "electra",
+        "xlnet",
+        "xlm",
+        "deberta",
+        "deberta_v3",
+        "no_next_sentence",
+        "left_to_right",
     ]
     generator_size: float
     input_file: Any
@@ -221,8 +268,16 @@ def train(
 ) -> Model: ...
 @overload
 def train(
-    task: Literal["summarization"], data: Any = ..., **kw: Unpack[_Summarization]
+    task: Literal["summarization", "abstractive_summarization"],
+    data: Any = ...,
+    **kw: Unpack[_Summarization],
 ) -> Model: ...
+@overload
+def train(task: Literal["relations"], data: Any = ..., **kw: Unpack[_Relations]) -> Model: ...
+@overload
+def train(task: Literal["coreference"], data: Any = ..., **kw: Unpack[_Coreference]) -> Model: ...
+@overload
+def train(task: Literal["correction"], data: Any = ..., **kw: Unpack[_Correction]) -> Model: ...
 @overload
 def train(task: Literal["embedding"], data: Any = ..., **kw: Unpack[_Embedding]) -> Model: ...
 @overload

@@ -1,6 +1,6 @@
 """Writes `official_bert/__init__.pyi`, which shows each task's keywords to type checkers.
 
-Run `python -m tests.stub` after changing a setting. `test_api.py` fails until you do.
+Run `make generated` after changing a setting. `test_api.py` fails until you do.
 """
 
 import subprocess
@@ -13,7 +13,7 @@ from tests.support import ROOT
 STUB = ROOT / "official_bert" / "__init__.pyi"
 SHARED = (FineTuningSettings, TrainingSettings)
 
-HEAD = """# Written by `python -m tests.stub`, from the settings classes.
+HEAD = """# Written by `make generated`, from the settings classes.
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any, Literal, TypedDict, Unpack, overload
