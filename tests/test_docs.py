@@ -83,6 +83,7 @@ class Reader:
     def _briefly(arguments):
         fields, is_training = SETTINGS[arguments[0]].fields(), "--do_train" in arguments
         wanted = {"num_train_epochs": 1, "max_seq_length": 64} if is_training else {}
+        wanted |= {"init_checkpoint": "encoder"} if "index_dir" in fields else {}
         return [f"--{name}={value}" for name, value in wanted.items() if name in fields]
 
 

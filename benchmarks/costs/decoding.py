@@ -21,7 +21,10 @@ def theirs(folder: str) -> None:
 
     model = transformers.EncoderDecoderModel.from_pretrained(folder).eval()
     rows = json.loads(Path(folder, "rows.json").read_text())
-    order, found = sorted(range(len(rows)), key=lambda index: len(rows[index][0])), {}
+    order, found = (
+        sorted(range(len(rows)), key=lambda index: len(rows[index][0])),
+        dict[int, list[int]](),
+    )
 
     def seconds(size: int) -> float:
         started = time.perf_counter()
@@ -71,4 +74,4 @@ def main(name: str, path: str, python: str) -> None:
 
 
 if __name__ == "__main__":
-    (theirs if len(sys.argv) == 2 else main)(*sys.argv[1:])  # type: ignore[operator]
+    (theirs if len(sys.argv) == 2 else main)(*sys.argv[1:])

@@ -9,7 +9,7 @@ rm -rf "$out"
 printf '\n== 1/2 Train on examples/demo/messages.csv, and score on the rows that are held out\n'
 $python run_classifier.py --init_checkpoint=sentence-transformers/all-MiniLM-L6-v2 \
     --train_file=examples/demo/messages.csv --held_out_fraction=0.25 --do_train --do_eval \
-    --predict_file=examples/demo/new_messages.txt --do_predict --output_dir=$out
+    --predict_file=examples/demo/new_messages.csv --do_predict --output_dir=$out
 
 printf '\n== 2/2 The labels of the new messages\n'
 cat $out/predictions.csv

@@ -170,12 +170,12 @@ class _Operators:
         every = (getattr(block, "attention", None) for block in network.bert.blocks)
         plain = {each for each in every if type(each) is SelfAttention and not each.left_to_right}
         for each in plain:
-            vars(each)["call"] = functools.partial(self._attend, each)
+            each.__dict__["call"] = functools.partial(self._attend, each)
         try:
             yield
         finally:
             for each in plain:
-                del vars(each)["call"]
+                del each.__dict__["call"]
 
     def _attend(self, layer: Any, hidden: tf.Tensor, *, layout: _RowLayout, seed: Any) -> tf.Tensor:
         """One product gives the scaled query, the key and the value."""

@@ -209,6 +209,11 @@ class Model:
         return self._task.answers(records, self._predictor, *options)
 
 
+def load(name: str) -> Model:
+    """For a task that uses another model."""
+    return official_bert.api.load(name)
+
+
 def strings_of(name: str, texts: Any) -> list[str]:
     """Refuses a table or a mapping, of which a loop would give the names and not the texts."""
     if isinstance(texts, bytes | Mapping) or not isinstance(texts, Iterable):

@@ -2,7 +2,6 @@
 
 import bisect
 import collections
-import operator
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -16,15 +15,22 @@ TWO_UTF16_UNITS = re.compile("[\U00010000-\U0010ffff]")
 _EXAMPLES = 3
 
 
+def whole_number(value: Any) -> int:
+    """A spreadsheet may have saved 5 as "5" or as 5.0."""
+    if not float(value).is_integer():
+        raise ValueError
+    return int(float(value))
+
+
 def offsets_of(span: Any, where: str) -> tuple[int, int]:
     """From `[start, end]`, which may go on, or from an object with such keys."""
     try:
         if isinstance(span, Mapping):
             ends = [next(span[k] for k in keys if k in span) for keys in (START_KEYS, END_KEYS)]
         else:
-            ends = span[:2]
-        start, end = map(operator.index, ends)
-    except (StopIteration, TypeError, ValueError):
+            ends = [] if isinstance(span, str) else span[:2]
+        start, end = map(whole_number, ends)
+    except (LookupError, StopIteration, TypeError, ValueError):
         raise BertError(
             f'{where} is {repr(span)[:60]}. Give a span as [0, 5] or {{"start": 0, "end": 5}}.'
         ) from None
@@ -39,6 +45,13 @@ def checked_span(text: str, span: Any, where: str) -> tuple[int, int]:
         "and end after its last character.",
     )
     return start, end
+
+
+def is_misplaced(text: str, start: int, end: int) -> bool:
+    """Whether a span ends past the text, or starts or ends with a space or in a Latin word."""
+    inner, around = text[start:end], (text[max(at - 1, 0) : at + 1] for at in (start, end) if at)
+    cuts = any(len(pair) == 2 and pair.isascii() and pair.isalpha() for pair in around)
+    return end > len(text) or inner != inner.strip() or cuts
 
 
 def from_utf16(text: str) -> Callable[[int], int]:
@@ -70,6 +83,12 @@ class Faults:
     def add(self, fault: str, where: str, shown: str) -> None:
         """`fault` has `{}` for the count."""
         self._places[fault].append((where, shown[:100]))
+
+    def check_span(self, text: str, start: int, end: int, where: str) -> None:
+        """Offsets that have slipped, as when a text was edited after it was annotated."""
+        if is_misplaced(text, start, end):
+            fault = "{} span(s) start or end in a word or with a space. Check the offsets"
+            self.add(fault, where, marked(text, start, end))
 
     def warn(self, path: str) -> None:
         for fault, places in self._places.items():

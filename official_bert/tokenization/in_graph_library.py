@@ -211,7 +211,7 @@ class _Unigram:
 def _model(definition: Part) -> Callable[[Text], tf.Tensor]:
     model, step = definition["model"], definition["pre_tokenizer"] or {}
     if model["type"] == "BPE":
-        if [{}, *step.get("pretokenizers", [step])][-1].get("type") != "ByteLevel":
+        if (step.get("pretokenizers") or [step])[-1].get("type") != "ByteLevel":
             raise Inexact("its BPE is not byte-level")
         return _BytePairs(model)
     if model["type"] in ("Unigram", "WordPiece"):

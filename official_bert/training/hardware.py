@@ -138,7 +138,7 @@ class Hardware:
 
         def call(batches: Batch, *scalars: int) -> Any:
             # Building the specs for each call would take a tenth of a short text's time.
-            rest = {**batches.targets, **{(name,): w for name, w in batches.loss_weights.items()}}
+            rest = batches.targets | {f"{n} weights": w for n, w in batches.loss_weights.items()}
             key = tuple(
                 (n, a.dtype, a.shape[1 if self.static_shapes else 2 :]) for n, a in rest.items()
             )

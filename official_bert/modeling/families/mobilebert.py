@@ -189,7 +189,7 @@ _BLOCK = {
     },
 }
 _POOLER = {POOLER: "mobilebert.pooler.dense"}
-_MASKED_LM = {
+_MASKED_LM: dict[str, Any] = {
     **MASKED_LM,
     "cls/predictions/extra_embeddings": Name("cls.predictions.dense.weight", transposed=True),
 }

@@ -25,7 +25,8 @@ def _buckets() -> np.ndarray:
     offsets, side, exact = np.arange(-_FARTHEST, _FARTHEST + 1), _BUCKETS // 2, _BUCKETS // 4
     steps = np.log2(np.maximum(abs(offsets), exact) / exact) / np.log2(_FARTHEST / exact)
     wide = np.minimum(exact + (steps * (side - exact)).astype(int), side - 1)
-    return np.int32(np.where(abs(offsets) < exact, abs(offsets), wide) + side * (offsets > 0))
+    buckets = np.where(abs(offsets) < exact, abs(offsets), wide) + side * (offsets > 0)
+    return buckets.astype(np.int32)
 
 
 class _DistanceBias(Part):

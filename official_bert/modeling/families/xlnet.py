@@ -102,7 +102,9 @@ class _RelativeAttention(SelfAttention):
             for name in ("content", "position", "segment")
         )
         self.segment_keys = self.add_matrix("segment_keys", (2, heads, self.head_size), stddev)
-        self._frequencies = 1 / np.float32(10000) ** (np.arange(0, size, 2, np.float32) / size)
+        self._frequencies = 1 / np.float32(10000) ** (
+            np.arange(0, size, 2, dtype=np.float32) / size
+        )
 
     def parts(self) -> Mapping[str, Any]:
         names = ("position_key", "content_bias", "position_bias", "segment_bias", "segment_keys")

@@ -111,7 +111,7 @@ def read(path: str, encoding: str | None) -> Iterator[Document]:
 
 def lines_with(document: Document, clusters: Clusters) -> Iterator[str]:
     """The document's lines, with these clusters in the last column. Mentions are whole words."""
-    opening, closing = collections.defaultdict(list), collections.defaultdict(list)
+    opening, closing = (collections.defaultdict[int, list[str]](list) for _ in range(2))
     words, numbered = set(document.words), enumerate(clusters)
     mentions = [(span, number) for number, own in numbered for span in own]
     for (start, end), number in sorted(mentions, key=lambda one: (one[0][0], -one[0][1])):

@@ -1,6 +1,7 @@
 """Reads documents: CoNLL-2012, tables of texts with clusters, doccano's exports, GAP, raw text."""
 
 import collections
+import contextlib
 import itertools
 import os
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from official_bert.io import files, formats, sources, text_files
 from official_bert.io.sources import Dataset
 from official_bert.io.tables import Row, Table, as_value
 from official_bert.settings import Source
-from official_bert.tasks import annotations, spans
+from official_bert.tasks import annotated, spans
 from official_bert.tasks.coreference import conll
 from official_bert.tasks.coreference.conll import Clusters, Document, Span
 from official_bert.tasks.coreference.settings import CoreferenceSettings
@@ -83,7 +84,7 @@ def _with_clusters(table: Table, row: Row, text: int, column: int) -> Document:
 
 def _linked(table: Table, columns: tuple[int, int, int | None]) -> Iterator[Document]:
     """Entities that relations join, directly or through others, are one cluster."""
-    for row, text, entities, links in annotations.read(table, columns):
+    for row, text, entities, links in annotated.read(table, columns):
         groups = scipy.cluster.hierarchy.DisjointSet(entity[:2] for entity in entities)
         for head, tail, _ in links:
             groups.merge(entities[head][:2], entities[tail][:2])
@@ -95,8 +96,9 @@ def _gap(table: Table, row: Row, text: int) -> Document:
     content, where = row.cells[text], table.where(row)
 
     def span_of(name: str) -> Span:
-        offset = cells[f"{name}-offset"]
-        start = spans.nearest(content, cells[name], int(offset[:9])) if offset.isdecimal() else None
+        offset, start = cells[f"{name}-offset"], None
+        with contextlib.suppress(ValueError):
+            start = spans.nearest(content, cells[name], spans.whole_number(offset))
         if start is None or not cells[name]:
             raise BertError(f"{where}: {name}, {cells[name][:40]!r}, is not at {offset[:20]!r}.")
         return start, start + len(cells[name])
@@ -116,14 +118,14 @@ def _from_table(source: Source, settings: CoreferenceSettings, labelled: bool) -
     table = sources.open_source(source, names, settings.encoding, settings.delimiter)
     text = table.choose_column(settings.text_column, _TEXT_COLUMNS, "text_column")
     used: dict[str, Any] = {"text": text}
-    entities = None if settings.label_column else table.find(*annotations.ENTITY_COLUMNS)
+    entities = None if settings.label_column else table.find(*annotated.ENTITY_COLUMNS)
     if not labelled:
         documents = [Document(text_in(row.cells[text]), [], table.where(row)) for row in table]
     elif table.find(_GAP_COLUMNS[1]) is not None:
         used["pronouns and names"] = list(map(table.column, _GAP_COLUMNS))
         documents = [_gap(table, row, text) for row in table]
     elif entities is not None and table.find(*_CLUSTER_COLUMNS) is None:
-        used |= {"mentions": entities, "links": table.column(annotations.RELATION_COLUMNS[0])}
+        used |= {"mentions": entities, "links": table.column(annotated.RELATION_COLUMNS[0])}
         documents = list(_linked(table, (text, entities, used["links"])))
     else:
         column = table.choose_column(settings.label_column, _CLUSTER_COLUMNS, "label_column")
@@ -131,6 +133,11 @@ def _from_table(source: Source, settings: CoreferenceSettings, labelled: bool) -
             [_with_clusters(table, r, text, column) for r in table],
             column,
         )
+        faults = spans.Faults()
+        for row, one in zip(table, documents, strict=True):
+            for span in itertools.chain.from_iterable(one.clusters):
+                faults.check_span(one.text, *span, f"{table.unit} {row.line}")
+        faults.warn(table.path)
     sources.log_read(table, _counts(documents), used)
     return Dataset(documents, table.path, table)
 

@@ -22,10 +22,9 @@ class CoreferenceSettings(FineTuningSettings):
     train_batch_size: int = setting(
         1, "Stretches of a document in one update. Each has four windows.", section="Training"
     )
-    num_train_epochs: float = setting(8.0, "Passes over the training set.")
     head_learning_rate: float = setting(1e-3, "The peak rate of the layers on top of the encoder.")
     max_seq_length: int = setting(
-        256,
+        192,
         "Tokens in a window. A document gets as many as it needs.",
         least=8,
         stored=True,

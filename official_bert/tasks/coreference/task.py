@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from official_bert.training.run import Run
 
 _PIECES_PER_CALL = 50_000  # whole documents, whose outputs are in memory at once
+_LEAST_STEPS, _MOST_EPOCHS = 600, 30
 
 
 class Resolved(NamedTuple):
@@ -86,7 +87,7 @@ class CoreferenceTask(Task):
         return file
 
     def prepare(self, records: Any) -> Any:
-        self.singletons = self.settings.singletons
+        self.singletons = bool(self.settings.singletons)
         if records is not None:
             has_any = any(len(own) == 1 for one in records.records for own in one.clusters)
             self.singletons = self.settings.given("singletons", has_any)
@@ -109,10 +110,14 @@ class CoreferenceTask(Task):
         return super().described_model()
 
     def chosen_settings(self, records: Any) -> dict[str, Any]:
-        """The batch and the epochs have defaults of their own here, so only the rate is chosen."""
+        """A batch is one stretch here, so the usual rules for few examples do not fit."""
         from official_bert.training import defaults
 
-        chosen = {"learning_rate": defaults.rate_for(self.model.require_config())}
+        self._examples = self.training_examples(records)
+        needed = -(-_LEAST_STEPS * self.settings.train_batch_size // len(self._examples))
+        chosen: dict[str, Any] = {"learning_rate": defaults.rate_for(self.model.require_config())}
+        if needed > self.settings.num_train_epochs:
+            chosen["num_train_epochs"] = min(needed, _MOST_EPOCHS)
         return defaults.for_lora(chosen) if self.settings.lora_rank else chosen
 
     def identity(self) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import collections
 import os
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from official_bert.errors import BertError, require
 from official_bert.io import formats, parallel, sources, text_files
@@ -32,7 +32,7 @@ class Sentence(NamedTuple):
 
 def _m2_sentence(path: str, lines: list[tuple[int, str]]) -> Sentence:
     """One correction for each annotator. Offsets count words."""
-    (first, text), edits = lines[0], collections.defaultdict(list)
+    (first, text), edits = lines[0], collections.defaultdict[str, list[Any]](list)
     words = text.split()
     for number, line in lines[1:]:
         where, fields = f"{path}, line {number}", line.split("|||")

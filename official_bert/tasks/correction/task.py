@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 
 _LEAST_TAG_COUNT = 2
 _MOST_REPEATS = 3  # of real pairs, so that they are not lost among made ones
+_ENOUGH_SENTENCES, _MOST_COPIES = 4000, 50  # a short text is used again, with other errors
 _SENTENCES_PER_CALL = 256  # each token has a logit for every tag
 _TAGS_TRIED = 3
 
@@ -107,7 +108,16 @@ class CorrectionTask(Task):
         self.metadata = self.metadata.updated(labels=self.labels, lexicon=self.lexicon.words)
         return records
 
-    def _training_pairs(self, sentences: list[Sentence]) -> list[tuple[Words, Words]]:
+    def _learn_words(self, corrections: Sequence[Words], clean: Sequence[Words]) -> None:
+        """A correction may keep a misspelling, so beside clean prose only that counts a word."""
+        witnesses = {word.lower() for words in clean for word in words}
+        right = [[w for w in words if w.lower() in witnesses or not clean] for words in corrections]
+        pieces = np.flatnonzero(~self.tokenizer.continuations).tolist()
+        whole = (self.tokenizer.decode([piece]).lower() for piece in pieces)
+        known = [word for word in whole if word.isalpha() and len(word) > 3]
+        self.lexicon = Lexicon.of([*right, *clean], [*self.lexicon.words, *known])
+
+    def _training_pairs(self, sentences: list[Sentence]) -> Sequence[tuple[Words, Words]]:
         """Real pairs and made ones. Their right sides are also where the lexicon comes from."""
         settings, split = self.settings, edits.words_in
         if settings.clean_file:
@@ -117,25 +127,14 @@ class CorrectionTask(Task):
             sentences = sentences + data.clean_sentences(prose)
         real = [(split(one.text), split(own)) for one in sentences for own in one.corrections]
         clean = [split(one.text) for one in sentences if not one.corrections]
-        # A correction may keep a misspelling, so one that has no other witness is left out.
-        witnesses = collections.Counter(word.lower() for words in clean for word in words)
-        whole = (
-            self.tokenizer.decode([piece])
-            for piece in np.flatnonzero(~self.tokenizer.continuations)
-        )
-        known = [word.lower() for word in whole if word.isalpha() and len(word) > 3]
-        right = [
-            [word for word in words if word.lower() in witnesses or not clean] for _, words in real
-        ]
-        self.lexicon = Lexicon.of([*right, *clean], [*self.lexicon.words, *known])
-        maker, draw = (
-            ErrorMaker(self.lexicon, real, settings.error_rate),
-            random.Random(settings.seed),
-        )
+        self._learn_words([words for _, words in real], clean)
+        maker = ErrorMaker(self.lexicon, real, settings.error_rate)
+        draw = random.Random(settings.seed)
+        copies = min(max(_ENOUGH_SENTENCES // (len(clean) or 1), 1), _MOST_COPIES)
         repeats = min(max(len(clean) // (4 * len(real) or 1), 1), _MOST_REPEATS)
         # The last pass reads what is already right, so the model must know that too.
         done = [(words := split(one.corrections[0]), words) for one in sentences if one.corrections]
-        return (real + done) * repeats + [(maker(words, draw), words) for words in clean]
+        return (real + done) * repeats + [(maker(words, draw), words) for words in clean * copies]
 
     def _learn_edits(self, sentences: list[Sentence]) -> None:
         pairs = [pair for pair in self._training_pairs(sentences) if pair[0]]

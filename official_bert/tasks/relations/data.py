@@ -13,8 +13,8 @@ from official_bert.io.sources import Dataset
 from official_bert.io.tables import Row, Table, as_list
 from official_bert.io.tables.cells import tidy
 from official_bert.settings import Source
-from official_bert.tasks import annotations, spans
-from official_bert.tasks.annotations import Entity
+from official_bert.tasks import annotated, spans
+from official_bert.tasks.annotated import Entity
 from official_bert.tasks.relations.settings import RelationsSettings
 
 FORMATS = (
@@ -170,7 +170,7 @@ def open_table(source: Source, settings: RelationsSettings, labelled: bool) -> T
         if not (labelled or has_columns):
             return sources.lines_as_table(source, encoding)
     given = filter(None, (settings.text_column, settings.text_b_column, settings.label_column))
-    names = [*given, *_TEXT_COLUMNS, *_LABEL_COLUMNS, *annotations.ENTITY_COLUMNS]
+    names = [*given, *_TEXT_COLUMNS, *_LABEL_COLUMNS, *annotated.ENTITY_COLUMNS]
     return sources.open_source(source, names, encoding, settings.delimiter)
 
 
@@ -220,7 +220,7 @@ def with_entities(text: str, entities: list[Entity], line: int = 0) -> Text:
 
 def _annotated(table: Table, columns: tuple[int, int, int | None]) -> Iterator[Text]:
     faults = spans.Faults()
-    for row, text, entities, links in annotations.read(table, columns):
+    for row, text, entities, links in annotated.read(table, columns):
         found = with_entities(text, entities, row.line)
         indices = {entity[:2]: index for index, entity in enumerate(found.entities)}
         for link in links:
@@ -254,12 +254,12 @@ def read(source: Source, settings: RelationsSettings, labelled: bool) -> Dataset
     table = open_table(source, settings, labelled)
     require(next(iter(table), None), f"{table.path} has no texts. Check the path.")
     texts, label = _text_columns(table, settings), None
-    entities = table.find(*annotations.ENTITY_COLUMNS)
+    entities = table.find(*annotated.ENTITY_COLUMNS)
     if settings.tagger_checkpoint and not labelled:
         entities, records = None, [Text(r.cells[texts[0]], [], {}, line=r.line) for r in table]
     elif entities is not None:
         if labelled:
-            usual = annotations.RELATION_COLUMNS
+            usual = annotated.RELATION_COLUMNS
             label = table.choose_column(settings.label_column, usual, "label_column")
         records = list(_annotated(table, (texts[0], entities, label)))
     else:

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import scipy.special
 
-import official_bert.api
 from official_bert.batching.examples import Examples
 from official_bert.checkpoints.source import ModelSource
 from official_bert.errors import BertError, first_few, log, require
@@ -20,9 +19,9 @@ from official_bert.io.tables import name_key
 from official_bert.report import Mistake, Report
 from official_bert.report.content import Baseline, ClassScores, Confusion
 from official_bert.settings import Source
-from official_bert.tasks import annotations, spans
+from official_bert.tasks import annotated, spans
 from official_bert.tasks.base import TEST, TRAIN, Annotated, Scores, Task, predicting
-from official_bert.tasks.model import Model, Texts, for_each
+from official_bert.tasks.model import Model, Texts, for_each, load
 from official_bert.tasks.relations import data, metrics, pairs
 from official_bert.tasks.relations.data import BACKWARD, FORWARD, Text
 from official_bert.tasks.relations.settings import RelationsSettings
@@ -48,8 +47,7 @@ class _Judged(NamedTuple):
     confidence: float
 
 
-def _tagger(given: Any) -> Any:
-    model = official_bert.api.as_model(given)
+def _tagger(model: Model) -> Model:
     require(model.task == "tagging", f"The tagger's task is {model.task}. Give one for tagging.")
     return model
 
@@ -57,7 +55,7 @@ def _tagger(given: Any) -> Any:
 def _with_entities(text: str, items: Any, line: int = 0) -> Text:
     is_list = isinstance(items, Iterable) and not isinstance(items, str | dict)
     require(is_list, "entities must be a list of spans, such as [[0, 5], [12, 16]].")
-    entities = [annotations.entity_of(item, "An entity") for item in items]
+    entities = [annotated.entity_of(item, "An entity") for item in items]
     for entity in entities:
         spans.checked_span(text, entity, "An entity")
     return data.with_entities(text, entities, line)
@@ -158,7 +156,8 @@ class RelationsTask(Task):
         if split == TRAIN:
             self._learn_labels(file)
         if split == TEST and self.settings.tagger_checkpoint:
-            found = _tagger(self.settings.tagger_checkpoint)([one.text for one in file.records])
+            tagger = _tagger(load(self.settings.tagger_checkpoint))
+            found = tagger([one.text for one in file.records])
             tagged = zip(file.records, found, strict=True)
             file = file._replace(records=[_with_entities(t.text, e, t.line) for t, e in tagged])
         return file._replace(records=[self._in_model_labels(t, file.path) for t in file.records])

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-import official_bert.api
 from official_bert.batching.examples import UNLABELLED, Examples
 from official_bert.checkpoints.metadata import ABSTRACTIVE
 from official_bert.checkpoints.source import ModelSource
@@ -42,8 +41,10 @@ class AbstractiveSummarizer(Model):
         """
         for name in search.keys() - set(DECODING):
             raise BertError(f"summarize takes no {name}. It takes {', '.join(DECODING)}.")
-        with official_bert.api.python_call({}):
+        try:
             given = SummarizationSettings.of(search)
+        except BertError as error:
+            raise BertError(str(error).removeprefix("--")) from None
         chosen = {name: getattr(given, name) for name in given.given_names}
         settings = dataclasses.replace(self._task.settings, **chosen)
         return for_each(lambda texts: self._answers(articles_of(texts), settings), text=text)

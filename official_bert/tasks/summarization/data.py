@@ -91,10 +91,10 @@ def as_lines(cell: str) -> str:
 @formats.taking(formats.TABLES, parallel.FORMAT)
 def read_articles(source: Source, settings: SummarizationSettings) -> Dataset[Article]:
     if held_out := open_held_out(source, HELD_OUT_COLUMNS):
-        source, settings = held_out, SummarizationSettings(alternative_summaries=True)
+        source, settings = held_out, SummarizationSettings.of({"alternative_summaries": True})
     if parallel.is_parallel(source):
         source = parallel.open_parallel(str(source), settings.encoding)
-        settings = SummarizationSettings(label_column="targets", alternative_summaries=True)
+        settings = SummarizationSettings.of({"label_column": "2", "alternative_summaries": True})
     given = settings.text_column, settings.label_column
     names = [*(name or "" for name in given), *ARTICLE_COLUMNS, *_SUMMARY_COLUMNS]
     table = open_source(source, names, settings.encoding, settings.delimiter)

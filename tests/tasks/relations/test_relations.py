@@ -7,7 +7,7 @@ import official_bert
 from official_bert import BertError
 from official_bert.io.sources import write_json_lines
 from official_bert.server.signatures import signatures_of
-from official_bert.tasks.annotations import Entity
+from official_bert.tasks.annotated import Entity
 from official_bert.tasks.relations import data, metrics, pairs
 from official_bert.tasks.relations.settings import RelationsSettings
 from tests.samples import MINI, WORDS
@@ -63,6 +63,12 @@ def test_both_layouts_of_wic_agree(tmp_path):
     (in_json,) = read(tmp_path, "a.jsonl", row | {"start1": 3, "end1": 5, "start2": 0, "end2": 4})
     assert listed == in_json
     assert listed.with_marks() == ["We <e1>go</e1> .", "<e2>Goes</e2> it ?"]
+
+
+def test_offsets_that_have_slipped_get_a_warning(tmp_path, caplog):
+    entities = [TWO[0], {"id": 9, "start": "16", "end": 20.0}]
+    read(tmp_path, "a.jsonl", doccano(entities=entities))
+    assert "1 span(s) start or end in a word or with a space" in caplog.text
 
 
 def test_offsets_in_utf16_are_noticed(tmp_path):

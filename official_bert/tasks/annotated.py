@@ -80,14 +80,7 @@ def _read_row(table: Table, row: Row, columns: tuple[int, int, int | None]) -> A
 
 
 def _misfits(one: AnnotatedText) -> int:
-    """How many entities end past the text, or start or end in a word or with a space."""
-
-    def is_wrong(start: int, end: int) -> bool:
-        inner, around = one.text[start:end], (one.text[start - 1 : start + 1], one.text[end - 1 :])
-        cuts = any(len(pair[:2]) == 2 and pair[:2].isalnum() for pair in around)
-        return end > len(one.text) or inner != inner.strip() or cuts
-
-    return sum(is_wrong(start, end) for start, end, _ in one.entities)
+    return sum(spans.is_misplaced(one.text, start, end) for start, end, _ in one.entities)
 
 
 def _from_utf16(one: AnnotatedText) -> AnnotatedText:
@@ -102,7 +95,10 @@ def read(table: Table, columns: tuple[int, int, int | None]) -> list[AnnotatedTe
     if sum(_misfits(_from_utf16(one)) for one in wide) < sum(map(_misfits, wide)):
         log.warning(f"{table.path}: the offsets fit best with an emoji as two characters (UTF-16).")
         texts = list(map(_from_utf16, texts))
+    faults = spans.Faults()
     for one in texts:
         for entity in one.entities:
-            spans.checked_span(one.text, entity, f"{table.where(one.row)}: an entity")
+            span = spans.checked_span(one.text, entity, f"{table.where(one.row)}: an entity")
+            faults.check_span(one.text, *span, f"{table.unit} {one.row.line}")
+    faults.warn(table.path)
     return texts
