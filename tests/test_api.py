@@ -191,12 +191,10 @@ def test_an_export_has_the_weights_that_are_in_memory(folder, tmp_path):
     assert official_bert.load(tmp_path).encoder.pooler.bias.numpy().tolist() == [1] * 32
 
 
-def test_an_encoder_gives_vectors_and_no_scores():
+def test_an_encoder_gives_vectors():
     model = official_bert.load(FIXTURES / "peer_heads" / "embedder")
     vectors = official_bert.predict(model, pd.DataFrame({"sentence": ["a b", "c"]}))["vector"]
     np.testing.assert_allclose(np.stack(vectors), model.embed(["a b", "c"]), atol=1e-6)
-    with pytest.raises(BertError, match="no head"):
-        official_bert.evaluate(model, ROWS)
     with pytest.raises(BertError, match="is a table"):
         model(pd.DataFrame(ROWS))
 
@@ -204,7 +202,7 @@ def test_an_encoder_gives_vectors_and_no_scores():
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"task": "embedding"}, "no task 'embedding' to train. Use one of classification"),
+        ({"task": "parsing"}, "no task 'parsing' to train. Use one of classification"),
         ({"learning_rat": 1}, r"no setting learning_rat. Did you mean learning_rate\?"),
         ({"learning_rate": "fast"}, "^learning_rate is 'fast', but must be a number"),
         ({"train_batch_size": True}, "^train_batch_size is True, but must be a whole number"),

@@ -13,10 +13,11 @@ import mkdocs.commands.build
 import mkdocs.config
 import pytest
 
+import official_bert
 from docs import generate
 from official_bert.cli.flags import parse
 from tests.samples import write_config
-from tests.support import FIXTURES, MINI_BERT, ROOT, run
+from tests.support import MINI_BERT, ROOT, run, untraced
 
 GUIDES = sorted((ROOT / "docs" / "guides").glob("*.md"))
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -47,16 +48,19 @@ class Reader:
         for link in (folder / "examples" / "demo", folder / "demo"):
             link.symlink_to(ROOT / "examples" / "demo")
         self.encoder = shutil.copytree(MINI_BERT, folder / "encoder")
-        sizes = {"num_hidden_layers": 1, "max_position_embeddings": 160}
-        write_config(self.encoder / "bert_config.json", **sizes)
+        write_config(self.encoder / "bert_config.json", num_hidden_layers=1)
         with socket.socket() as free:
             free.bind(("127.0.0.1", 0))
             self.port = free.getsockname()[1]
 
     def _small(self, found):
-        if "sst-2" in found[0]:
-            return str(FIXTURES / "transformers" / "classifier")
-        return str(self.encoder)
+        if "sst-2" not in found[0]:
+            return str(self.encoder)
+        rows = [{"text": "good", "label": "POSITIVE"}, {"text": "bad", "label": "NEGATIVE"}]
+        flags = {"init_checkpoint": self.encoder, "train_batch_size": 2, "num_train_epochs": 1}
+        with untraced():
+            official_bert.train("classification", rows, **flags, output_dir="classifier")
+        return "classifier"
 
     def follow(self, language, block):
         block = HUB_NAME.sub(self._small, block).replace("8501", str(self.port))
@@ -82,7 +86,7 @@ class Reader:
     @staticmethod
     def _briefly(arguments):
         fields, is_training = SETTINGS[arguments[0]].fields(), "--do_train" in arguments
-        wanted = {"num_train_epochs": 1, "max_seq_length": 64} if is_training else {}
+        wanted = {"num_train_epochs": 1, "max_seq_length": 80} if is_training else {}
         wanted |= {"init_checkpoint": "encoder"} if "index_dir" in fields else {}
         return [f"--{name}={value}" for name, value in wanted.items() if name in fields]
 

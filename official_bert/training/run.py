@@ -197,6 +197,8 @@ class Run:
 
     def _sentence_weights(self) -> dict[str, np.ndarray]:
         """A sentence model's Dense modules. Another task keeps them, so that `embed` works."""
+        if not self.model.metadata.pooling:
+            return {}
         weights, own = self.model.weights, named_weights(self.network)
         names = (n for n in self.model.shapes if n.startswith(sentence_model.WEIGHTS_PREFIX))
         return {name: weights.read(name) for name in names if weights and name not in own}

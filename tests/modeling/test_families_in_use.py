@@ -7,6 +7,7 @@ import shutil
 import numpy as np
 import pytest
 import safetensors.numpy
+import tokenizers
 
 import official_bert
 from official_bert import BertError
@@ -17,8 +18,7 @@ from official_bert.checkpoints.source import Overrides, open_model
 from official_bert.modeling import BertConfig, BertModel
 from official_bert.modeling.heads import Network
 from official_bert.tokenization import FullTokenizer
-from official_bert.tokenization.library import make_tokenizer
-from official_bert.tokenization.tokenizer_files import read_tokenizer, write_tokenizer
+from official_bert.tokenization.tokenizer_files import write_tokenizer
 from tests.family_support import MODELS, inputs_of, recorded, their_tensors, write_folder
 from tests.samples import write_sst2
 from tests.support import FIXTURES, refusal, run
@@ -260,9 +260,8 @@ def test_an_xlnet_with_a_wordpiece_vocabulary_has_its_cls_last_also_when_written
         open_model(write_folder(tmp_path / "bert", "bert")), config=config
     ).tokenizer()
     write_tokenizer(str(tmp_path), tokenizer, 24)
-    written = make_tokenizer(*read_tokenizer(str(tmp_path), 400))
-    assert written.template == tokenizer.template and written.template.cls_last
-    assert written.wrap(written.encode("The tide")) == tokenizer.wrap(tokenizer.encode("The tide"))
+    ids = tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json")).encode("The tide").ids
+    assert ids == tokenizer.wrap(tokenizer.encode("The tide")) and ids[-1] == tokenizer.cls_id
 
 
 def test_berts_own_config_has_no_new_keys():

@@ -31,7 +31,8 @@ def test_every_task_saves_an_update_of_low_rank(sample):  # noqa: F811
     adapted = {name.replace("lora/up", "kernel") for name in state if name.endswith("lora/up")}
     changed = {name for name in before if np.any(before[name] != after[name])}
     assert {name for name in changed if name.startswith(ENCODER)} == adapted
-    assert len(adapted) == 5 and changed - adapted - {"global_step"}  # the head learns too
+    has_learning_head = bool(changed - adapted - {"global_step"})
+    assert len(adapted) == 5 and has_learning_head == (sample.task != "embedding")
     update = after[f"{QUERY}/kernel"] - before[f"{QUERY}/kernel"]
     assert np.linalg.matrix_rank(update, tol=1e-6) in (1, 2)
     moments = [name for name in state if name.startswith(ENCODER) and "adam_" in name]

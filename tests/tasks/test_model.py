@@ -167,6 +167,6 @@ def test_a_forked_child_is_told_to_spawn(pretrained, monkeypatch):
     child = os.getpid() + 1
     monkeypatch.setattr(os, "getpid", lambda: child)
     calls = pretrained, pretrained.embed, pretrained.attention, official_bert.load
-    for call in (*calls, functools.partial(official_bert.predict, pretrained)):
+    for call in (*calls, lambda text: official_bert.predict(pretrained, [text])):
         with pytest.raises(BertError, match="forked.*spawn"):
             call("the [MASK]")

@@ -23,6 +23,10 @@ from tests.family_support import inputs_of, write_folder
 from tests.samples import question, write_squad
 from tests.support import FIXTURES, MINI_BERT, read_records, refusal, run
 from tests.task_support import read_predictions, text_of, write_json_lines
+from tests.tasks.coreference.sample import Coreference
+from tests.tasks.correction.sample import Correction
+from tests.tasks.relations.sample import Relations
+from tests.tasks.summarization.sample import Abstractive
 
 TEXTS = ["The tide is out.", "Bread needs time and salt."]
 
@@ -249,3 +253,23 @@ def test_a_left_to_right_model_is_refused_where_a_cls_is_read(tmp_path):
     articles = write_json_lines(tmp_path / "a.jsonl", [{"article": TEXTS[0], "summary": TEXTS[0]}])
     flags = {**training(folder.path, tmp_path / "out"), "train_file": articles}
     assert "left to right" in refusal("run_summarizer", **flags)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["roberta", "xlnet"])
+@pytest.mark.parametrize("kind", [Relations, Coreference, Correction, Abstractive])
+def test_tasks_of_spans_and_a_decoder_train_and_answer(kind, family, tmp_path, eager_steps):
+    settings = kind.settings | {"init_checkpoint": write_folder(tmp_path / "start", family)}
+    settings |= {"train_batch_size": 8, "num_train_epochs": 1, "max_seq_length": 32}
+    model = official_bert.train(kind.task, kind.train[:8], **settings, output_dir=tmp_path / "out")
+    scores = official_bert.evaluate(model, kind.dev[:2])
+    assert scores.pop("global_step") > 0 and all(0 <= score <= 1 for score in scores.values())
+
+
+@pytest.mark.parametrize("family", ["roberta", "albert", "xlm"])
+def test_pieces_become_text_again(family, tmp_path):
+    tokenizer, text = (
+        open_model(write_folder(tmp_path / "a", family)).tokenizer(),
+        "the parcel is late.",
+    )
+    assert tokenizer.decode(tokenizer.encode(text)) == text

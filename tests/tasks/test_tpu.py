@@ -6,6 +6,7 @@ import pytest
 import tensorflow as tf
 from tensorflow.python.framework import kernels
 
+from official_bert.checkpoints.metadata import ABSTRACTIVE
 from official_bert.training.hardware import Hardware
 from tests.tasks.test_contract import sample  # noqa: F401
 
@@ -35,7 +36,9 @@ def graphs(monkeypatch):
     """Of each function that the script would run on the TPU. It gets zeros for their results."""
     traced = []
 
-    def host_function(hardware, function):
+    def host_function(hardware, function, on_the_host=Hardware.host_function):
+        if not hardware.static_shapes:  # as for a beam search
+            return on_the_host(hardware, function)
         results = []
 
         def call(batches, *scalars):
@@ -88,5 +91,5 @@ def check(graphs):
 
 def test_it_traces_for_a_tpu(sample, graphs):  # noqa: F811
     sample.short_run("tpu", "--do_eval", use_tpu=True)
-    assert len(graphs) >= 2  # training and evaluation
+    assert len(graphs) >= 2 - (sample.task == ABSTRACTIVE)  # training and evaluation
     check(graphs)

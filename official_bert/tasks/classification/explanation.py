@@ -116,7 +116,10 @@ class _Paths:
                 unfinished := abs(sums - (scores - baselines)) > _TOLERANCE * sizes + 1e-5
             ).any():
                 break
-        by_piece = iter(np.bincount(self._piece_of, weights, self._count)[1:].tolist())
+        # MobileBERT embeds a special token with its neighbours, so the weight there is theirs.
+        beside = np.maximum(np.roll(self._piece_of, 1), np.roll(self._piece_of, -1))
+        owners = np.where(self._piece_of, self._piece_of, beside)
+        by_piece = iter(np.bincount(owners, weights, self._count)[1:].tolist())
         for index, pair in enumerate(self._pairs):
             found: dict[str, Any] = {"score": float(scores[index])}
             found["baseline"] = float(baselines[index])

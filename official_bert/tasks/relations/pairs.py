@@ -11,7 +11,7 @@ import numpy as np
 from official_bert.batching.examples import Examples
 from official_bert.batching.passages import pieces_between
 from official_bert.batching.windows import truncated_lengths
-from official_bert.errors import BertError, require
+from official_bert.errors import BertError
 from official_bert.tasks.relations.data import Text
 from official_bert.tokenization import Tokenizer
 
@@ -51,7 +51,8 @@ def _near_pairs(spans: list[range], room: int, both_orders: bool) -> Iterator[tu
 def encode(tokenizer: Tokenizer, texts: Sequence[Text], length: int, both_orders: bool) -> Pairs:
     """Marked spans that are far apart, or in two texts, get a segment each."""
     marks = [(tokenizer.encode_spaced(mark) or [tokenizer.unk_id])[-1] for mark in "@#"]
-    require(marks[0] != marks[1], "The model's vocabulary has neither @ nor #, which mark spans.")
+    if marks[0] == marks[1]:  # a small vocabulary may have neither
+        marks[0] = tokenizer.mask_id
     room = length - tokenizer.special_count(is_pair=False)
     segments: list[tuple[list[int], list[int] | None]] = []
     positions, by_text = [], []
