@@ -82,18 +82,17 @@ def write_litbank(data: Path, made: Path) -> None:
 
 
 def write_prose(data: Path, made: Path) -> None:
-    """Short sentences of Wikipedia, with few names. `unseen.txt` is any from other articles."""
+    """Short sentences of Wikipedia. `unseen.txt` has ones of any length from other articles."""
 
     def sentences(paths: list[Path]) -> list[str]:
         lines = (line for path in paths for line in path.read_text().splitlines())
         split = (one for line in lines for one in re.split(r"(?<=[a-z]{2}[.?!]) (?=[A-Z])", line))
         return [one for one in split if re.fullmatch(r"[A-Z][^<>]{30,250}[.?!]", one)]
 
-    *seen, last = sorted((data / "wikipedia/AA").iterdir())
-    plain = [one for one in sentences(seen) if re.fullmatch(r"[A-Za-z ,'?.]{,130}", one)]
-    plain.sort(key=lambda one: sum(map(str.isupper, one)))
-    (made / "prose.txt").write_text("\n".join(plain[:16_000]))
-    (made / "unseen.txt").write_text("\n".join(random.Random(0).sample(sentences([last]), 1000)))
+    *seen, unseen, _ = sorted((data / "wikipedia/AA").iterdir())  # the last is for tuning
+    draw, short = random.Random(0), [one for one in sentences(seen) if len(one) <= 130]
+    (made / "prose.txt").write_text("\n".join(draw.sample(short, 18_000)))
+    (made / "unseen.txt").write_text("\n".join(draw.sample(sentences([unseen]), 1000)))
 
 
 def further_scores(row: str, model: Path, data: Path, made: Path) -> dict[str, float]:

@@ -28,6 +28,7 @@ _WORD = re.compile(
 _SPLIT_PUNCTUATION = re.compile(r"\w [.,;:!?](\s|$)")
 _NO_SPACE_BEFORE = re.compile(r"[.,;:!?%)\]}”’»/-]$|n['’]t$|['’](s|d|m|ll|re|ve)$|[\u3000-\u9fff]")
 _NO_SPACE_AFTER = re.compile(r"[(\[{“‘«$/-]$|[\u3000-\u9fff]")
+_DOUBLED = re.compile(r"(.)\1")
 _LONGEST_ENDING, _SHORTEST_STEM = 3, 3
 _MOST_ALIGNED = 10_000  # pairs of words in one stretch of differences
 
@@ -43,8 +44,6 @@ def word_spans(text: str) -> list[tuple[int, int]]:
 
 
 def _in_case_of(model: str, word: str) -> str:
-    if len(model) > 1 and model.isupper():
-        return word.upper()
     return word[:1].upper() + word[1:] if model[:1].isupper() else word
 
 
@@ -67,7 +66,7 @@ class Lexicon:
 
     def _respelled(self, word: str) -> str | None:
         """The nearest known word. A slip costs as much as being 50 times rarer."""
-        if word in self or not word.isalpha() or not 2 < len(word) < 30:
+        if word in self or not (word.isalpha() and word[1:].islower() and 2 < len(word) < 30):
             return None
         typed, most = word.lower(), 1 + (len(word) > 4) + (len(word) > 8)
         near = rapidfuzz.process.extract(
@@ -78,6 +77,7 @@ class Lexicon:
             known, slips, rank = found
             # People seldom miss the first letter, and they drop or double more than they replace.
             slips += 0.5 * (known[0] != typed[0]) + 0.25 * Indel.distance(known, typed)
+            slips -= 0.5 * (_DOUBLED.sub(r"\1", known) == _DOUBLED.sub(r"\1", typed))
             return (rank + 100) * 50.0**slips
 
         return _in_case_of(word, min(near, key=cost)[0]) if near else None

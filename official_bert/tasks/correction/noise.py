@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from official_bert.tasks.correction import edits
 from official_bert.tasks.correction.edits import Lexicon, Words
 
-_CLEAN_SHARE = 0.2  # of the sentences, so that the model also learns to change nothing
+_CLEAN_SHARE = 0.3  # of the sentences, so that the model also learns to change nothing
 # A word may become another of its group, or be left out where the group has a dash.
 _CONFUSED = (
     *("a an the - -", "in on at to of for with by from about into - - -", "is are be was - -"),

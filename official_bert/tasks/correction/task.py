@@ -202,10 +202,12 @@ class CorrectionTask(Task):
                     return tag
         return KEEP
 
-    def _one_pass(self, sentences: list[Words], runtime: Runtime, least: float) -> list[Words]:
+    def _one_pass(self, sentences: list[Words], runtime: Any, least: float) -> list[Words]:
         windows = self._windows(sentences)
         rows = iter(
-            scipy.special.softmax(runtime(windows.examples)["logits"][windows.word_tokens], 1)
+            scipy.special.softmax(
+                runtime(windows.examples, title=None)["logits"][windows.word_tokens], 1
+            )
         )
         tags = ([self._tag(word, next(rows), least) for word in words] for words in sentences)
         return list(map(edits.apply, sentences, tags, itertools.repeat(self.lexicon)))

@@ -114,7 +114,7 @@ def test_errors_are_made_at_about_their_rate_and_follow_the_pairs():
     maker, draw = ErrorMaker(LEXICON, [(["hot"], ["warm"])], 0.15), random.Random(0)
     made = [maker(words, draw) for _ in range(300)]
     errors = sum(len(edits.differences(words, own)) for own in made) / (300 * len(words))
-    assert 0.08 < errors < 0.2 and 0.2 < made.count(words) / 300 < 0.5
+    assert 0.06 < errors < 0.2 and 0.3 < made.count(words) / 300 < 0.5
     assert any("hot" in own for own in made)
 
 
