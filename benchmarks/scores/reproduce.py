@@ -61,7 +61,7 @@ ROWS = {
     "--num_train_epochs=1 --learning_rate=1e-4 --train_file={data}/jfleg/dev.src "
     "--clean_file={made}/prose.txt --eval_file={data}/jfleg/test.src",
     "scitldr": f"run_summarizer.py --abstractive --init_checkpoint={TINY} {_TRAIN} --do_eval "
-    "--num_train_epochs=8 --train_batch_size=8 --learning_rate=3e-4 --max_summary_length=48 "
+    "--num_train_epochs=4 --train_batch_size=8 --learning_rate=3e-4 --max_summary_length=48 "
     "--max_seq_length=256 --alternative_summaries --train_file={data}/scitldr/train.jsonl "
     "--eval_file={data}/scitldr/test.jsonl",
     **{f"tiny-{task.lower()}": _glue(TINY, task, "5e-5") for task in GLUE_TASKS},

@@ -35,22 +35,20 @@ class Examples:
         targets: Mapping[str, np.ndarray] | None = None,
     ) -> "Examples":
         """Each (A, None) and (A, B), in the tokenizer's template."""
-        template = tokenizer.template
+        # In plain Python, since each call of NumPy costs one short text more than its work does.
+        template, segment_ids, offsets = tokenizer.template, bytearray(), [0]
         opening, separators = template.first_start + 1, template.separators
-        sizes = [
-            (len(a) + opening, 0 if b is None else len(b) + separators, template.cls_last)
-            for a, b in segments
-        ]
-        counts = np.array(sizes, np.int64).reshape(-1, 3)
+        second = bytes([template.second_segment])
+        closing = bytes([template.cls_segment] * template.cls_last)
+        for a, b in segments:
+            segment_ids += bytes(len(a) + opening)
+            segment_ids += closing if b is None else second * (len(b) + separators) + closing
+            offsets.append(len(segment_ids))
         sequences = itertools.starmap(tokenizer.wrap, segments)
         ids = np.fromiter(itertools.chain.from_iterable(sequences), np.int32)
-        segment_ids = np.array([0, template.second_segment, template.cls_segment], np.int8)
         tokenizer.warn_of_unknown(ids)
         return cls(
-            ids,
-            np.repeat(np.tile(segment_ids, len(counts)), counts.ravel()),
-            _offsets(counts.sum(axis=1)),
-            targets or {},
+            ids, np.frombuffer(segment_ids, np.int8), np.array(offsets, np.int64), targets or {}
         )
 
     @classmethod
