@@ -102,8 +102,11 @@ def log_read(
         roles = {role: [c] if isinstance(c, int) else c or [] for role, c in (used or {}).items()}
         roles["ignored"] = sorted(set(range(len(source.columns))).difference(*roles.values()))
         for role, indices in roles.items():
-            if indices:
-                parts.append(f"{role.capitalize()}: {listed([source.columns[i] for i in indices])}")
+            names = [source.columns[index] for index in indices]
+            if len(names) == 1 and names[0] == str(indices[0] + 1):  # it has only its number
+                parts.append(f"{role.capitalize()}: column {names[0]}")
+            elif names:
+                parts.append(f"{role.capitalize()}: {listed(names)}")
     if labels:
         parts.append(f"{len(labels):,} labels: {listed(labels)}")
     log.info(". ".join(parts) + ".")

@@ -86,6 +86,11 @@ def test_the_cases(name, settings):
     assert found_in(sentences)[:2] == [("PER", "Nora Velt"), ("LOC", "Port Elm")]
 
 
+def test_columns_without_names_are_told_by_number(tmp_path, said):
+    read(saved(tmp_path, "Nora NNP B-PER\nsleeps VBZ O\n"))
+    assert "Words: column 1. Tags: column 3. Ignored: column 2." in said.text
+
+
 def test_conllu_plus_names_its_columns(tmp_path, said):
     path = CASES / "conllu_plus.conllup"
     assert found_in(read(path)[0])[0] == ("PER", "Nora")
