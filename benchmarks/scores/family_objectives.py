@@ -58,8 +58,8 @@ def measure(name: str, corpus: dict[str, Any], work: Path) -> dict[str, float]:
     files = {"output_file": records, "held_out_file": held_out, "held_out_fraction": 0.05}
     run("create_pretraining_data", **corpus, **both, **files, max_seq_length=LENGTH, num_workers=1)
     inputs = {"input_file": records, "eval_file": held_out, "bert_config_file": config}
-    shorter = {"num_train_steps": 500} if name == "deberta_v3" else {}  # it trains two models
-    return train("run_pretraining", work / name, **inputs, **both, **TRAINING | shorter)
+    longer = {"num_train_steps": 1400} if name == "deberta_v3" else {}  # its generator has a layer
+    return train("run_pretraining", work / name, **inputs, **both, **TRAINING | longer)
 
 
 if __name__ == "__main__":
