@@ -23,7 +23,7 @@ CONFIGS: dict[str, dict[str, Any]] = {
     "xlnet": {"family": "xlnet"},
     "xlm": {"family": "xlm", "languages": "en,sw"},
     "deberta": DEBERTA,
-    "deberta_v3": DEBERTA,
+    "deberta_v3": DEBERTA | {"num_hidden_layers": 4},  # its generator has half as many
 }
 TRAINING = {"initializer": "structured", "optimizer": "muon", "learning_rate": 3e-3}
 TRAINING |= {"lr_schedule": "wsd", "num_train_steps": 800, "num_warmup_steps": 50}
@@ -58,8 +58,7 @@ def measure(name: str, corpus: dict[str, Any], work: Path) -> dict[str, float]:
     files = {"output_file": records, "held_out_file": held_out, "held_out_fraction": 0.05}
     run("create_pretraining_data", **corpus, **both, **files, max_seq_length=LENGTH, num_workers=1)
     inputs = {"input_file": records, "eval_file": held_out, "bert_config_file": config}
-    longer = {"num_train_steps": 1400} if name == "deberta_v3" else {}  # its generator has a layer
-    return train("run_pretraining", work / name, **inputs, **both, **TRAINING | longer)
+    return train("run_pretraining", work / name, **inputs, **both, **TRAINING)
 
 
 if __name__ == "__main__":
