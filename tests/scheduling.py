@@ -12,6 +12,7 @@ TESTS = Path(__file__).parent
 _SLOW_FILES = (
     *("export/test_formats", "export/test_hub", "export/test_serving", "test_keras_layers"),
     *("test_examples", "training/test_processes", "training/test_resume"),
+    *("corpus/test_beam", "tokenization/test_in_graph_library"),
 )
 _SLOW_FIXTURES = {"trained", "plain", "runs", "in_a_copy"}
 # They share exports, which each process makes once.

@@ -267,6 +267,7 @@ def test_work_dir_keeps_what_else_is_in_it(corpus):
 
 
 @pytest.mark.parametrize("between_documents", ["\n\n", "\n"])
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_corpus(corpus, monkeypatch, between_documents):
     monkeypatch.setattr(pipeline, "TOKENS_PER_BATCH", 1 << 14)
     text, peaks = "w1 w2 w3 w4 w5 w6 w7 w8 w9\n" * 9 + "w1" + between_documents, []

@@ -165,6 +165,7 @@ def test_outputs_and_gradients_match_however_the_batch_is_laid_out(
     assert_gradients_match(case, tape.gradient(loss, named_weights(task)))
 
 
+@pytest.mark.slow
 def test_a_model_folder_and_a_keras_file_load_as_they_were_saved(case, tmp_path):
     task, model = case.classifier.network, case.classifier.model
     folder = ModelFolder(str(tmp_path / "model"))

@@ -40,6 +40,7 @@ def mini_twins():
 
 
 @both_casings
+@pytest.mark.slow
 def test_every_code_point_with_a_rule_and_its_neighbours(lower_case):
     """`python -m benchmarks in_graph_tokenizer` tries the other million too."""
 
