@@ -23,7 +23,8 @@ CONFIGS: dict[str, dict[str, Any]] = {
     "xlnet": {"family": "xlnet"},
     "xlm": {"family": "xlm", "languages": "en,sw"},
     "deberta": DEBERTA,
-    "deberta_v3": DEBERTA | {"num_hidden_layers": 4},  # its generator has half as many
+    # Its generator has half the layers. `structured` needs absolute positions to aim the heads.
+    "deberta_v3": DEBERTA | {"num_hidden_layers": 4, "position_biased_input": True},
 }
 TRAINING = {"initializer": "structured", "optimizer": "muon", "learning_rate": 3e-3}
 TRAINING |= {"lr_schedule": "wsd", "num_train_steps": 800, "num_warmup_steps": 50}

@@ -50,7 +50,7 @@ _IN_LIST = "IN (SELECT value FROM json_each(?))"
 # Scripts with no spaces between words. BM25 takes each of their characters for a word.
 _UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\U00020000-\U0002ffff]")
 _MOST_TERMS = 256
-_LEAST_CANDIDATES = 128  # that a search of the graph keeps in view
+_LEAST_CANDIDATES = 56  # that a search of the graph keeps in view
 _MOST_REMOVED = 0.2  # a removed passage stays in the graph until this share of it is such
 _ROWS_PER_CHUNK = 8192
 
