@@ -57,7 +57,7 @@ class LiveWeights:
 
 def require_finite(outputs: Iterable[np.ndarray]) -> None:
     require(
-        all(np.count_nonzero(np.isfinite(values)) == np.size(values) for values in outputs),
+        all(np.isfinite(values).all() for values in outputs),
         "The model's outputs are not finite (NaN or infinity). If training diverged, train again "
         "with a lower --learning_rate. If they only overflow in fp16, use --dtype=fp32.",
     )

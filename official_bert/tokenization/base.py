@@ -137,9 +137,8 @@ class Tokenizer(abc.ABC):
         """Warns once if many pieces of a model's input are `[UNK]`. Short inputs add up."""
         if (tally := self._tally) is None:
             return
-        counted = self.unk_id, *{self.cls_id, self.sep_id}
-        unks, *specials = (int(np.count_nonzero(ids == each)) for each in counted)
-        unknown, pieces = tally[0] + unks, tally[1] + ids.size - sum(specials)
+        unknown = tally[0] + int(np.count_nonzero(ids == self.unk_id))
+        pieces = tally[1] + int(np.count_nonzero((ids != self.cls_id) & (ids != self.sep_id)))
         self._tally = (unknown, pieces) if pieces < _PIECES_TO_JUDGE else (0, 0)
         if unknown > _UNKNOWN_SHARE_TO_WARN * max(pieces, _PIECES_TO_JUDGE):
             self._tally = None
