@@ -267,7 +267,7 @@ def _any_task(model: "Model") -> dict[str, Signature]:
     """The one output is the answer itself. An input that is no text is passed on as it comes."""
     from official_bert.tasks.model import Texts
 
-    parameters = inspect.signature(model.__call__).parameters.values()
+    parameters = inspect.signature(model.__call__, eval_str=True).parameters.values()
     inputs = {
         parameter.name: Tensor(STRING if parameter.annotation == Texts else ANY)
         for parameter in parameters

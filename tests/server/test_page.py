@@ -7,6 +7,10 @@ from playwright.sync_api import expect, sync_playwright
 
 import official_bert
 from tests.server.support import Shouter, loaded, serving
+from tests.tasks.coreference.sample import Coreference
+from tests.tasks.correction.sample import Correction
+from tests.tasks.relations.sample import PEOPLE, THINGS, Relations
+from tests.tasks.summarization.sample import Abstractive
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 MARKUP = "<img src=x onerror='document.title=1'><b>"
@@ -45,14 +49,17 @@ def run(page, **fields):
     return page.locator("#result")
 
 
+def marks_in(result):
+    return result.locator("mark").evaluate_all(
+        "all => all.map(m => [m.textContent, m.dataset.label])"
+    )
+
+
 def test_entities_are_highlighted_and_markup_stays_text(page, served):
     page.goto(served("tagging").url)
     result, spans = run(page, text=TEXT), loaded("tagging")(TEXT)
     assert len(spans) > 1
-    marks = result.locator("mark").evaluate_all(
-        "all => all.map(m => [m.textContent, m.dataset.label])"
-    )
-    assert marks == [[span["text"], span["label"]] for span in spans]
+    assert marks_in(result) == [[span["text"], span["label"]] for span in spans]
     assert result.locator("p").text_content() == TEXT
 
 
@@ -79,6 +86,43 @@ def test_an_answer_is_highlighted_in_its_context(page, served):
 def test_each_task_shows_its_answer(page, served, task, fields, heading):
     page.goto(served(task).url)
     assert run(page, **fields).locator("> *").first.text_content() == heading(loaded(task))
+
+
+@pytest.fixture
+def ask(page, trained, sample):
+    """From a text to what the page shows, and the model's own answer."""
+    with serving(model := trained(sample).model) as client:
+        page.goto(client.url)
+        yield lambda text: (run(page, text=text), model(text))
+
+
+@pytest.mark.parametrize("sample", [Relations])
+def test_a_relation_is_shown_with_its_rivals(ask):
+    result, answer = ask(f"<e1>{PEOPLE[0]}</e1> <e2>{THINGS[0]}</e2> {MARKUP}")
+    assert result.locator("h2").text_content() == answer["label"]
+    assert set(result.locator("td:first-child").all_text_contents()) == {*answer["probabilities"]}
+
+
+@pytest.mark.parametrize("sample", [Coreference])
+def test_mentions_carry_their_clusters_number(ask, sample):
+    result, clusters = ask(text := f"😀 {sample.dev[0]['text']}{MARKUP}")
+    numbered = [(m["start"], m["text"], str(n)) for n, own in enumerate(clusters, 1) for m in own]
+    assert len(clusters) > 1 and marks_in(result) == [mark for _, *mark in sorted(numbered)]
+    assert result.locator("p").text_content() == text
+
+
+@pytest.mark.parametrize("sample", [Correction])
+def test_edits_are_marked_in_the_typed_text(ask, sample):
+    result, answer = ask(text := f"😀 {' '.join(row['text'] for row in sample.dev[:3])} {MARKUP}")
+    assert result.locator("p").all_text_contents() == [answer["corrected"], text]
+    edits = [[edit["original"], edit["replacement"].strip() or "×"] for edit in answer["edits"]]
+    assert edits and marks_in(result) == edits
+
+
+@pytest.mark.parametrize("sample", [Abstractive])
+def test_a_written_summary_is_shown(ask, sample):
+    result, answer = ask(sample.dev[0]["source"])
+    assert answer["summary"] and result.text_content() == answer["summary"]
 
 
 def test_documents_are_reranked(page, served):

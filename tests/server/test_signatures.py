@@ -11,6 +11,9 @@ from official_bert.tasks.model import Texts
 from tests import family_support
 from tests.export_support.session_loader import Session
 from tests.server.support import PREDICT, Shouter, loaded, predict, refusal, serving
+from tests.tasks.coreference.sample import Coreference
+from tests.tasks.correction.sample import Correction
+from tests.tasks.relations.sample import Relations
 
 LONG = "The dog sees the fox in Rome. The cat hides. The hen likes salt in New York. " * 3
 TEXTS = ["the cat finds bread in lima.", "", LONG, "😀 Óslo, boats and a dog"]
@@ -135,6 +138,28 @@ def test_bad_ids_are_refused(served, changes, message):
     row = {"input_word_ids": [2, 9, 3], "input_mask": [1, 1, 1], "input_type_ids": [0, 0, 0]}
     body = {"signature_name": "ids", "instances": [row, row | changes]}
     assert message in refusal(served("regression").post(PREDICT, json=body))
+
+
+@pytest.mark.parametrize("sample", [Coreference, Correction])
+def test_a_task_that_answers_in_python_takes_text(trained, sample):
+    model, text = trained(sample).model, sample.dev[0]["text"]
+    with serving(model) as client:
+        assert predict(client, instances=[text]) == [model(text)]
+        assert "must be a string" in refusal(client.post(PREDICT, json={"instances": [[text]]}))
+
+
+@pytest.mark.parametrize("sample", [Relations])
+def test_relations_are_served_between_marks_and_between_entities(trained, sample):
+    model, row, marked = trained(sample).model, sample.test[0], "<e1>a</e1> <e2>dog</e2>"
+    with serving(model) as client:
+        (answer,) = predict(client, instances=[marked])
+        (triples,) = predict(client, signature_name="entities", instances=[row])
+        outside = row | {"entities": [{"start": 0, "end": 999}]}
+        body = {"signature_name": "entities", "instances": [outside]}
+        assert "999" in refusal(client.post(PREDICT, json=body))
+    expected = model(marked)
+    assert answer == expected | {"probabilities": [*expected["probabilities"].values()]}
+    assert triples and triples == model.extract(**row)
 
 
 def test_a_new_task_is_served_from_its_models_call():
