@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from official_bert.errors import BertError, log, require
+from official_bert.errors import BertError, first_few, log, require
 from official_bert.io import files, formats, text_files
 from official_bert.io.formats import TABLE_SUFFIXES
 from official_bert.io.frames import unused_name
@@ -103,10 +103,10 @@ def log_read(
         roles["ignored"] = sorted(set(range(len(source.columns))).difference(*roles.values()))
         for role, indices in roles.items():
             names = [source.columns[index] for index in indices]
-            if len(names) == 1 and names[0] == str(indices[0] + 1):  # it has only its number
-                parts.append(f"{role.capitalize()}: column {names[0]}")
-            elif names:
-                parts.append(f"{role.capitalize()}: {listed(names)}")
+            numbers = f"column{'s' * (len(names) > 1)} {first_few(names)}"
+            if names:
+                shown = listed(names) if source.has_header else numbers
+                parts.append(f"{role.capitalize()}: {shown}")
     if labels:
         parts.append(f"{len(labels):,} labels: {listed(labels)}")
     log.info(". ".join(parts) + ".")

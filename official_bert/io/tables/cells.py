@@ -40,6 +40,11 @@ def name_key(name: str) -> str:
     return re.sub(r"[\s_-]", "", tidy(name).casefold()).rstrip(":*")
 
 
+def spelling_key(label: str) -> str:
+    """The same for spellings that differ in case, width or a final period."""
+    return unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
+
+
 def looks_numeric(cell: str) -> bool:
     return _NUMBER_LIKE.fullmatch(cell.strip()) is not None
 

@@ -113,7 +113,8 @@ def read(source: Source, settings: CorrectionSettings) -> Dataset[Sentence]:
         if is_table:
             table = sources.open_source(source, names, encoding, delimiter)
         if not is_table or (len(table.columns) == 1 and not settings.label_column):
-            texts = sources.Texts(source, given, TEXT_COLUMNS, encoding, delimiter)
+            usual = *TEXT_COLUMNS, *_CORRECTION_COLUMNS
+            texts = sources.Texts(source, given, usual, encoding, delimiter)
             return Dataset(clean_sentences(texts), texts.table.path)
         columns = 0, 1
         if table.has_header or len(table.columns) > 2 or given or settings.label_column:

@@ -1,17 +1,18 @@
 """Reads texts with two marked spans, or with any number of entities and their relations."""
 
+import collections
 import itertools
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from official_bert.errors import BertError, require
+from official_bert.errors import BertError, log, require
 from official_bert.io import files, formats, sources, text_files
 from official_bert.io.sources import Dataset
 from official_bert.io.tables import Row, Table, as_list
-from official_bert.io.tables.cells import tidy
+from official_bert.io.tables.cells import spelling_key, tidy
 from official_bert.settings import Source
 from official_bert.tasks import annotated, spans
 from official_bert.tasks.annotated import Entity
@@ -30,6 +31,7 @@ _LABEL_COLUMNS = ("label", "relation", "type", "class")
 _WIC_OFFSETS = ("start1", "end1", "start2", "end2")
 _TACRED_OFFSETS = ("subj_start", "subj_end", "obj_start", "obj_end")
 _MARK = re.compile(r"<(/?)[eE]([12])>|\[(/?)E([12])\]")
+_DIRECTION = re.compile(r" ?\( ?e([12]) ?, ?e([12]) ?\)\.?$", re.IGNORECASE)
 _SEMEVAL_LINE = re.compile(r'(\d+)\s+"(.*)"')
 _WIC_LINE = re.compile(r"[^\t]+\t[NV]\t(\d+)-(\d+)\t([^\t]+)\t([^\t]+)")
 
@@ -79,6 +81,26 @@ class Text(NamedTuple):
 def split_direction(label: str) -> tuple[str, bool]:
     """The relation's name, and whether it leads from the second span to the first."""
     return label.removesuffix(FORWARD).removesuffix(BACKWARD), label.endswith(BACKWARD)
+
+
+def in_one_spelling(file: Dataset[Text], known: Sequence[str]) -> Dataset[Text]:
+    """Each relation is spelled as it is in the `known` labels, or else as it most often is."""
+    labels = [label for text in file.records for label in text.relations.values()]
+    counts = collections.Counter(split_direction(label)[0] for label in labels)
+    usual: dict[str, str] = {}
+    for name in [*(split_direction(label)[0] for label in known), *dict(counts.most_common())]:
+        usual.setdefault(spelling_key(name), name)
+    respelled = {}
+    for label in dict.fromkeys(labels):
+        name = split_direction(label)[0]
+        respelled[label] = usual[spelling_key(name)] + label.removeprefix(name)
+    if odd := next((label for label, new in respelled.items() if label != new), None):
+        log.info(f"{file.path}: {odd[:40]!r} is read as {respelled[odd][:40]!r}.")
+    records = [
+        text._replace(relations={pair: respelled[own] for pair, own in text.relations.items()})
+        for text in file.records
+    ]
+    return file._replace(records=records)
 
 
 def marked_text(text: str, text_b: str | None, where: str) -> Text:
@@ -206,7 +228,7 @@ def _marked(
         else:
             found = marked_text(cells[0], "".join(cells[1:]), table.where(row))
         if label is not None:
-            name = re.sub(r" ?\( ?e([12]) ?, ?e([12]) ?\)$", r"(e\1,e\2)", tidy(row.cells[label]))
+            name = _DIRECTION.sub(r"(e\1,e\2)", tidy(row.cells[label]))
             require(name, f"{table.where(row)}: the label is empty. Fill or remove the row.")
             found = found._replace(relations={(0, 1): name})
         yield found._replace(line=row.line)

@@ -153,6 +153,7 @@ class RelationsTask(Task):
     def read(self, source: Source, split: str) -> Dataset[Text]:
         with formats.taking(*data.FORMATS):
             file = data.read(source, self.settings, labelled=split != TEST)
+        file = data.in_one_spelling(file, self.labels)
         if split == TRAIN:
             self._learn_labels(file)
         if split == TEST and self.settings.tagger_checkpoint:

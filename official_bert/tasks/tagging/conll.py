@@ -48,12 +48,13 @@ class ConllFile:
     tag_index: int
     word_index: int
     columns: list[str]  # their names, or else their numbers
+    has_header: bool
 
     @property
     def table(self) -> Table:
         """Only its columns, for the log."""
         kind = "CoNLL-U" if self.is_conllu else "CoNLL"
-        return Table(self.path, self.columns, lambda: iter(()), format=kind)
+        return Table(self.path, self.columns, lambda: iter(()), self.has_header, format=kind)
 
     def with_tags(self, tags: Sequence[Sequence[str]]) -> Iterator[str]:
         """The file's lines with a new last column. In CoNLL-U, the tags replace their field."""
@@ -276,7 +277,7 @@ def read_conll(
         for group in _by_sentence(rows)
     ]
     columns = names or [str(number) for number in range(1, width + 1)]
-    return ConllFile(path, lines, sentences, conllu, tag, word, columns)
+    return ConllFile(path, lines, sentences, conllu, tag, word, columns, bool(names))
 
 
 def _warn_of_other_entities(path: str, rows: Sequence[_Row], word: int, tag: int) -> None:

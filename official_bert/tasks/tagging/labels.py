@@ -3,12 +3,12 @@
 import collections
 import dataclasses
 import re
-import unicodedata
 from collections.abc import Callable, Collection, Sequence
 
 from official_bert.errors import BertError, first_few, log, require
 from official_bert.io import text_files
 from official_bert.io.sources import Dataset
+from official_bert.io.tables.cells import spelling_key
 from official_bert.tasks.tagging import entities
 from official_bert.tasks.tagging.conll import Sentence
 from official_bert.tasks.tagging.entities import OUTSIDE
@@ -23,11 +23,6 @@ _SPELLINGS = (
     re.compile(r"(?P<prefix>[BIES])(?P<kind>[A-Za-z]{3,})"),
 )
 _FOR_OUTSIDE = ("0", "_", "-", "*", "other", "out", "outside", "none")
-
-
-def key(tag: str) -> str:
-    """Equal for the spellings of an entity's tag that differ in case, width or a final period."""
-    return unicodedata.normalize("NFKC", tag).casefold().removesuffix(".")
 
 
 def _tidied(tag: str) -> str:
@@ -137,7 +132,7 @@ def _of_kinds(kinds: Collection[str]) -> list[str]:
 def _kinds(tags: Sequence[str]) -> dict[str, str]:
     """By their keys. The first spelling wins."""
     kinds = (entities.role(_entity_tag(tag)).label for tag in reversed(tags))
-    return {key(kind): kind for kind in kinds if kind is not None}
+    return {spelling_key(kind): kind for kind in kinds if kind is not None}
 
 
 def _refuse_tags_as_words(file: Dataset[Sentence]) -> None:
@@ -198,14 +193,14 @@ def in_model_spelling(file: Dataset[Sentence], labels: Sequence[str]) -> Dataset
     spelled = {label: label for label in labels}
     if marks_entities:
         known = {
-            key(tag := entities.prefixed(prefix, kind)): tag
+            spelling_key(tag := entities.prefixed(prefix, kind)): tag
             for kind in _kinds(labels).values()
             for prefix in "BIESLUM"
         }
         spelled = dict.fromkeys((OUTSIDE, "o", _outside(tags)), OUTSIDE)
         for tag in tags.keys() - {OUTSIDE, "o"}:
             readings = [_entity_tag(tag), *filter(None, (_respelled(tag, s) for s in _SPELLINGS))]
-            if found := next((known[key(r)] for r in readings if key(r) in known), ""):
+            if found := next(filter(None, map(known.get, map(spelling_key, readings))), ""):
                 spelled[tag] = found
     remedy = "Correct it, or train on a file that has it."
     if all(map(str.isdecimal, tags)):

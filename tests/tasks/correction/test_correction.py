@@ -109,6 +109,10 @@ def test_bad_input_names_its_place(files, message, tmp_path):
         read(tmp_path, next(iter(files)), **files)
 
 
+def test_a_lone_column_of_corrections_is_clean_prose(tmp_path):
+    assert read(tmp_path, "csv", csv="correction\nIt is late.\n") == [("It is late.", ())]
+
+
 def test_errors_are_made_at_about_their_rate_and_follow_the_pairs():
     words = "Yesterday the children walked to the cities , because it was warm .".split()  # noqa: SIM905
     maker, draw = ErrorMaker(LEXICON, [(["hot"], ["warm"])], 0.15), random.Random(0)

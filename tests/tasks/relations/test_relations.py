@@ -5,7 +5,7 @@ import pytest
 
 import official_bert
 from official_bert import BertError
-from official_bert.io.sources import write_json_lines
+from official_bert.io.sources import Dataset, write_json_lines
 from official_bert.server.signatures import signatures_of
 from official_bert.tasks.annotated import Entity
 from official_bert.tasks.relations import data, metrics, pairs
@@ -63,6 +63,15 @@ def test_both_layouts_of_wic_agree(tmp_path):
     (in_json,) = read(tmp_path, "a.jsonl", row | {"start1": 3, "end1": 5, "start2": 0, "end2": 4})
     assert listed == in_json
     assert listed.with_marks() == ["We <e1>go</e1> .", "<e2>Goes</e2> it ?"]
+
+
+def test_spellings_of_a_relation_are_one_label(tmp_path):
+    labels = ["other", "Other", "Other.", "Other", "Cause(e1,e2)", "ＣＡＵＳＥ (E2, E1)."]
+    rows = "".join(f"<e1>a</e1> <e2>b</e2>\t{label}\n" for label in labels)
+    file = Dataset(read(tmp_path, "a.tsv", f"text\tlabel\n{rows}"))
+    for known, other in (([], "Other"), (["OTHER"], "OTHER")):
+        found = [text.relations[0, 1] for text in data.in_one_spelling(file, known).records]
+        assert found == [other] * 4 + ["Cause(e1,e2)", "Cause(e2,e1)"]
 
 
 def test_offsets_that_have_slipped_get_a_warning(tmp_path, caplog):
