@@ -52,7 +52,7 @@ ROWS = {
     "wic": f"run_relations.py --init_checkpoint={UNCASED} {_TRAIN} --do_eval --learning_rate=3e-5 "
     "--num_train_epochs=2 --train_file={data}/wic/train.data.txt "
     "--eval_file={data}/wic/dev.data.txt",
-    "events": f"run_tagger.py --init_checkpoint={DISTILBERT} {_TRAIN} --do_eval "
+    "events": f"run_tagger.py --init_checkpoint={CASED} {_TRAIN} --do_eval "
     "--num_train_epochs=2 --train_file={made}/events.train.conll "
     "--eval_file={made}/events.test.conll",
     "coreference": f"run_coreference.py --init_checkpoint={DISTILBERT} {_TRAIN} --do_eval "
