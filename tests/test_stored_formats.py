@@ -67,7 +67,9 @@ def test_a_model_folder_of_each_task_gives_its_recorded_answer(name):
 
 
 @pytest.mark.parametrize("name", RUNS)
-def test_a_resume_state_of_each_task_continues_to_the_recorded_weights(name, in_a_copy):
+def test_a_resume_state_of_each_task_continues_to_the_recorded_weights(
+    name, in_a_copy, eager_steps
+):
     sample, expected = RUNS[name], RUNS[name]["continued"]
     result = run(sample["script"], **sample["flags"] | expected["flags"], output_dir=name)
     assert "Continuing from step 2" in result.out
@@ -80,7 +82,7 @@ def test_a_resume_state_of_each_task_continues_to_the_recorded_weights(name, in_
 
 
 @pytest.mark.parametrize("name", RUNS)
-def test_a_fresh_run_stores_the_recorded_settings_and_names(name, in_a_copy):
+def test_a_fresh_run_stores_the_recorded_settings_and_names(name, in_a_copy, eager_steps):
     """A resumed run skips settings that it cannot find, so only this notices a renamed one."""
     run(RUNS[name]["script"], **RUNS[name]["flags"], output_dir="fresh")
     state = "resume/state-2"

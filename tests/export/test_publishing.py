@@ -1,8 +1,7 @@
 import errno
+import multiprocessing
 import os
 import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -12,7 +11,7 @@ from official_bert.export import publishing, serving
 from official_bert.io import files, text_files
 from tests.export_support.models import model
 from tests.export_support.session_loader import Session
-from tests.support import ROOT, call, run
+from tests.support import call, run
 
 
 def writes(text, *names):
@@ -71,12 +70,17 @@ def test_a_failed_or_interrupted_export_leaves_earlier_versions_whole(tmp_path, 
 @pytest.mark.slow
 def test_a_killed_export_leaves_nothing_that_a_server_would_load(tmp_path):
     publishing.publish_version(str(tmp_path), writes("whole", "x"))
-    program = (
-        "import os, sys; from official_bert.export.publishing import publish_version\n"
-        "publish_version(sys.argv[1], lambda d: (os.mkdir(d + '/x'), os.kill(os.getpid(), 9)))"
+
+    def die_while_writing(folder):
+        os.mkdir(f"{folder}/x")
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    child = multiprocessing.get_context("fork").Process(
+        target=publishing.publish_version, args=(str(tmp_path), die_while_writing)
     )
-    done = subprocess.run([sys.executable, "-c", program, tmp_path], cwd=ROOT, capture_output=True)
-    assert done.returncode == -signal.SIGKILL
+    child.start()
+    child.join()
+    assert child.exitcode == -signal.SIGKILL
     assert [path.name for path in tmp_path.glob("[!.]*")] == ["1"]
     assert (tmp_path / "1" / "x").read_text() == "whole\n"
     assert Path(publishing.publish_version(str(tmp_path), writes("next", "x"))).name == "2"

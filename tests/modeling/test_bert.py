@@ -222,6 +222,7 @@ def test_a_dropped_model_frees_its_weights_and_the_next_one_trains(family, vocab
         # A graph holds a variable's handle, and the handle holds the memory.
         return weakref.ref(bert.embeddings.words.value.handle)
 
+    gc.freeze()  # so that the collector does not walk what earlier tests keep
     handle = train_a_step()
     for _ in range(3):  # a graph inside a loop is freed only after the graph around it
         gc.collect()

@@ -13,6 +13,7 @@ from official_bert.batching.examples import Examples
 from official_bert.batching.layouts import Batch, CompactLayout, GridLayout, TokenBatch, pack
 from official_bert.checkpoints.folder import ModelFolder
 from official_bert.checkpoints.source import Overrides, open_model
+from official_bert.export import hub
 from official_bert.modeling import layers as ops
 from official_bert.modeling.families import FAMILIES
 from official_bert.modeling.families.bigbird import BlockSparseAttention
@@ -166,7 +167,7 @@ def test_outputs_and_gradients_match_however_the_batch_is_laid_out(
 
 
 @pytest.mark.slow
-def test_a_model_folder_and_a_keras_file_load_as_they_were_saved(case, tmp_path):
+def test_a_model_folder_and_a_keras_file_load_as_they_were_saved(case, tmp_path, eager_steps):
     task, model = case.classifier.network, case.classifier.model
     folder = ModelFolder(str(tmp_path / "model"))
     folder.describe(model.config, model.vocabulary, model.metadata)
@@ -242,7 +243,8 @@ def test_the_serving_export_matches(case, tmp_path):
 
 @pytest.mark.slow
 @exported("mpnet", "deberta", "mobilebert", "convbert", "longformer", "xlm", "xlnet")
-def test_the_hub_encoder_matches_and_can_be_trained(case, tmp_path):
+def test_the_hub_encoder_matches_and_can_be_trained(case, tmp_path, monkeypatch):
+    monkeypatch.setattr(hub, "_write_preprocess", lambda *_: None)  # it has tests of its own
     run("export_model", init_checkpoint=case.folders[CLASSIFIER], format="hub", export_dir=tmp_path)
     encoder, head = tf.saved_model.load(str(tmp_path / "encoder")), case.classifier.network.head
     with tf.GradientTape() as tape:

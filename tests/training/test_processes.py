@@ -16,7 +16,7 @@ from tests.samples import write_config, write_pretraining_records, write_sst2
 from tests.support import MINI_BERT, ROOT, read_results, run
 
 KILLS = int(os.environ.get("KILLS", 2))
-SCRIPT = [sys.executable, str(ROOT / "run_pretraining.py")]
+SCRIPT = ROOT / "run_pretraining.py"
 ISOLATED = ["unshare", "--map-root-user", "--net"]
 
 
@@ -55,7 +55,8 @@ def is_saving(folder):
 def test_a_killed_run_ends_with_the_weights_of_an_unbroken_one(flags, dropout, tmp_path):
     steps, folder, draw = 30 * KILLS, tmp_path / "killed", random.Random(0)
     flags += [*dropout, f"--num_train_steps={steps}"]
-    command = [*SCRIPT, *flags, "--save_checkpoints_steps=2", f"--output_dir={folder}"]
+    command = [sys.executable, SCRIPT, *flags, "--save_checkpoints_steps=2"]
+    command += [f"--output_dir={folder}"]
     for kill in range(KILLS):
         start = saved_step(folder)
         with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
@@ -81,9 +82,10 @@ def two_workers():
     def launch(*flags, kill_after=None, script=SCRIPT):
         command = [*ISOLATED, sys.executable, ROOT / "tests/training/workers.py"]
         command += [f"--kill_after={kill_after}"] if kill_after else []
-        command += [*script, "--distribution_strategy=multi_worker_mirrored", *flags]
+        command += [script, "--distribution_strategy=multi_worker_mirrored", *flags]
         # Workers compile with XLA's defaults, as a user's run does, and not with conftest.py's.
         environment = {name: value for name, value in os.environ.items() if name != "XLA_FLAGS"}
+        environment["PYTHONPATH"] = str(ROOT)
         done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True)
         return json.loads(done.stdout)
 
@@ -129,7 +131,7 @@ def test_two_workers_fine_tune_under_xla_keep_the_best_predict_and_export(two_wo
         *("--max_seq_length=16", "--train_batch_size=8", "--keep_best", "--learning_rate=1e-3"),
         *("--xla", "--iterations_per_loop=4", f"--export_dir={tmp_path}/served"),
         f"--output_dir={tmp_path}/two",
-        script=[sys.executable, str(ROOT / "run_classifier.py")],
+        script=ROOT / "run_classifier.py",
     )
     assert [status for status, _ in ends] == [0, 0], ends
     assert os.listdir(tmp_path / "served") == ["1"]
