@@ -12,7 +12,7 @@ from official_bert.errors import BertError, log, require
 from official_bert.io import files, formats, sources, text_files
 from official_bert.io.sources import Dataset
 from official_bert.io.tables import Row, Table, as_list
-from official_bert.io.tables.cells import spelling_key, tidy
+from official_bert.io.tables.cells import spelling_key, tidy, typed
 from official_bert.settings import Source
 from official_bert.tasks import annotated, spans
 from official_bert.tasks.annotated import Entity
@@ -204,12 +204,19 @@ def _numbers(table: Table, row: Row, columns: list[int]) -> list[int]:
     return [int(row.cells[column]) for column in columns]
 
 
+def _joined(cell: str) -> str:
+    """A text may be a list of words."""
+    return " ".join(as_list(cell) or [cell])
+
+
 def _by_offsets(table: Table, row: Row, texts: list[str], columns: list[int]) -> Text:
     """WiC's JSON counts characters. TACRED's has a list of words, and names a span's last."""
     numbers, where = _numbers(table, row, columns), f"{table.where(row)}: a span"
     if table.columns[columns[0]] in _TACRED_OFFSETS:
         words = as_list(texts[0]) or texts[0].split()
         require(max(numbers) < len(words), f"{where} ends past the {len(words)} words.")
+        in_order = numbers[0] <= numbers[1] and numbers[2] <= numbers[3]
+        require(in_order, f"{where} ends before it starts. Name its first word and its last.")
         starts = list(itertools.accumulate((len(word) + 1 for word in words), initial=0))
         numbers = [starts[n + i % 2] - i % 2 for i, n in enumerate(numbers)]
         texts = [" ".join(words)]
@@ -226,7 +233,7 @@ def _marked(
         if offsets:
             found = _by_offsets(table, row, cells, offsets)
         else:
-            found = marked_text(cells[0], "".join(cells[1:]), table.where(row))
+            found = marked_text(_joined(cells[0]), _joined("".join(cells[1:])), table.where(row))
         if label is not None:
             name = _DIRECTION.sub(r"(e\1,e\2)", tidy(row.cells[label]))
             require(name, f"{table.where(row)}: the label is empty. Fill or remove the row.")
@@ -243,6 +250,8 @@ def with_entities(text: str, entities: list[Entity], line: int = 0) -> Text:
 def _annotated(table: Table, columns: tuple[int, int, int | None]) -> Iterator[Text]:
     faults = spans.Faults()
     for row, text, entities, links in annotated.read(table, columns):
+        fault = f"{table.where(row)}: the text is a list, but entities count characters."
+        require(not isinstance(typed(text), list), f"{fault} Give a string.")
         found = with_entities(text, entities, row.line)
         indices = {entity[:2]: index for index, entity in enumerate(found.entities)}
         for link in links:
@@ -278,7 +287,8 @@ def read(source: Source, settings: RelationsSettings, labelled: bool) -> Dataset
     texts, label = _text_columns(table, settings), None
     entities = table.find(*annotated.ENTITY_COLUMNS)
     if settings.tagger_checkpoint and not labelled:
-        entities, records = None, [Text(r.cells[texts[0]], [], {}, line=r.line) for r in table]
+        records = [Text(_joined(row.cells[texts[0]]), [], {}, line=row.line) for row in table]
+        entities = None
     elif entities is not None:
         if labelled:
             usual = annotated.RELATION_COLUMNS

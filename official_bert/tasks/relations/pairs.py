@@ -22,6 +22,7 @@ _MARKS = 4  # tokens, around both spans
 class Pairs(NamedTuple):
     examples: Examples  # with the positions of the two opening marks as targets
     by_text: list[list[tuple[int, int]]]  # the entities of each example, by their indices
+    turned: list[int]  # the examples whose two spans have changed places
 
 
 def _around(ids: list[int], spans: Sequence[range], marks: Sequence[int], room: int) -> list[int]:
@@ -48,14 +49,19 @@ def _near_pairs(spans: list[range], room: int, both_orders: bool) -> Iterator[tu
                 yield from [(first, second), (second, first)][: 1 + both_orders]
 
 
-def encode(tokenizer: Tokenizer, texts: Sequence[Text], length: int, both_orders: bool) -> Pairs:
-    """Marked spans that are far apart, or in two texts, get a segment each."""
+def encode(
+    tokenizer: Tokenizer, texts: Sequence[Text], length: int, both_orders: bool, turns: bool = False
+) -> Pairs:
+    """Marked spans that are far apart, or in two texts, get a segment each.
+
+    With `turns`, the span that comes first in a text always gets the first mark.
+    """
     marks = [(tokenizer.encode_spaced(mark) or [tokenizer.unk_id])[-1] for mark in "@#"]
     if marks[0] == marks[1]:  # a small vocabulary may have neither
         marks[0] = tokenizer.mask_id
     room = length - tokenizer.special_count(is_pair=False)
     segments: list[tuple[list[int], list[int] | None]] = []
-    positions, by_text = [], []
+    positions, by_text, turned = [], [], []
     for text in texts:
         pieces = tokenizer.encode_with_offsets(text.text)
         others = pieces if text.text_b is None else tokenizer.encode_with_offsets(text.text_b)
@@ -70,6 +76,9 @@ def encode(tokenizer: Tokenizer, texts: Sequence[Text], length: int, both_orders
                 where = f"The text of line {text.line}" if text.line else "A text"
                 raise BertError(f"{where} has over {MAX_PAIRS:,} pairs of entities. Split it.")
         for pair in pairs:
+            if turns and text.text_b is None and text.entities[pair[1]] < text.entities[pair[0]]:
+                pair = pair[::-1]
+                turned.append(len(segments))
             one, other = both = [spans[index] for index in pair]
             reach = max(one.stop, other.stop) - min(one.start, other.start)
             if text.text_b is None and reach <= room - _MARKS:
@@ -86,4 +95,4 @@ def encode(tokenizer: Tokenizer, texts: Sequence[Text], length: int, both_orders
         by_text.append(pairs)
     columns = np.array(positions, np.int32).reshape(-1, 2).T
     targets = {"first_positions": columns[0], "second_positions": columns[1]}
-    return Pairs(Examples.from_segments(tokenizer, segments, targets), by_text)
+    return Pairs(Examples.from_segments(tokenizer, segments, targets), by_text, turned)

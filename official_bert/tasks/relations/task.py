@@ -52,9 +52,12 @@ def _tagger(model: Model) -> Model:
     return model
 
 
+def _is_list(items: Any) -> bool:
+    return isinstance(items, Iterable) and not isinstance(items, str | dict)
+
+
 def _with_entities(text: str, items: Any, line: int = 0) -> Text:
-    is_list = isinstance(items, Iterable) and not isinstance(items, str | dict)
-    require(is_list, "entities must be a list of spans, such as [[0, 5], [12, 16]].")
+    require(_is_list(items), "entities must be a list of spans, such as [[0, 5], [12, 16]].")
     entities = [annotated.entity_of(item, "An entity") for item in items]
     for entity in entities:
         spans.checked_span(text, entity, "An entity")
@@ -89,7 +92,7 @@ class RelationModel(Model):
             entities = _tagger(entities)(texts)
         if isinstance(texts, str):
             return self.extract([texts], [entities])[0]
-        fits = isinstance(entities, list | tuple) and len(entities) == len(texts)
+        fits = _is_list(entities) and len(entities := list(entities)) == len(texts)
         require(fits, f"For {len(texts)} texts, give a tagger or as many lists of entities.")
         records = list(map(_with_entities, texts, entities))
         return list(map(self._task.triples, records, self._answers(Dataset(records))))
@@ -112,17 +115,33 @@ class RelationsTask(Task):
         """Otherwise a label leads from e1 to e2, and each pair is asked in both orders."""
         return any(label.endswith((FORWARD, BACKWARD)) for label in self.labels)
 
+    @property
+    def _opposites(self) -> np.ndarray:
+        """Each label's id once e1 and e2 change places. Empty unless every label has an opposite.
+
+        Such a model learns and answers with the spans in the order of their text. Its training set
+        may have had no other order.
+        """
+        ids = {data.split_direction(label): i for i, label in enumerate(self.labels)}
+        found = [
+            i if self.labels[i] == self.no_relation else ids.get((name, not is_backward), -1)
+            for (name, is_backward), i in ids.items()
+        ]
+        return np.array(found if sorted(found) == [*range(len(self.labels))] else [], np.int32)
+
     def _learn_labels(self, file: Dataset[Text]) -> None:
         found = {label for text in file.records for label in text.relations.values()}
         given = self.settings.given("no_relation_label")
-        if not file.records[0].is_marked:
-            # Both directions, since a rare relation may lead the other way in other texts.
-            names = {data.split_direction(label)[0] for label in found}
-            found = {name + direction for name in names for direction in (FORWARD, BACKWARD)}
-            found.add(self.no_relation or data.NO_RELATION)
+        if not (is_marked := file.records[0].is_marked):
+            found = {data.split_direction(label)[0] for label in found}
+            found.update(filter(None, [self.no_relation]))
         usual = {name_key(label): label for label in sorted(found)}
         guesses = [self.no_relation, *map(usual.get, _FOR_NO_RELATION)]
         self.no_relation = next((label for label in guesses if label in found), None)
+        if not is_marked:
+            # Both directions, since a rare relation may lead the other way in other texts.
+            self.no_relation = none = self.no_relation or data.NO_RELATION
+            found = {name + way for name in found - {none} for way in (FORWARD, BACKWARD)} | {none}
         self.labels = sorted(found)
         require(
             given in (None, self.no_relation),
@@ -135,20 +154,33 @@ class RelationsTask(Task):
         )
         none = f"{self.no_relation} means" if self.no_relation else "None of them means"
         log.info(f"{len(found):,} labels: {first_few(self.labels)}. {none} no relation.")
-
-    def _in_model_labels(self, text: Text, path: str) -> Text:
-        if not (text.is_marked or self.has_directions):
-            split = {pair: data.split_direction(label) for pair, label in text.relations.items()}
-            turned = {(p[back], p[not back]): name for p, (name, back) in split.items()}
-            text = text._replace(relations=turned)
-        known = {data.split_direction(label)[0] for label in self.labels}
-        for label in text.relations.values():
-            require(
-                label in self.labels or (self.has_directions and label[:-7] in known),
-                f"{path}, line {text.line}: the label {label[:40]!r} is not among the model's "
-                f"({first_few(self.labels)}). Correct it, or train on a file that has it.",
+        is_forward = (t.text_b is None and t.entities == sorted(t.entities) for t in file.records)
+        if self.no_relation and not self.has_directions and all(is_forward):
+            log.warning(
+                f"{file.path}: <e1> always comes before <e2>, and no label has a direction. The "
+                "model will answer for marks in that order, but from entities it may give a "
+                f"triple backwards too. To prevent that, end labels in {FORWARD} or {BACKWARD}."
             )
-        return text
+
+    def _in_model_labels(self, file: Dataset[Text]) -> Iterator[Text]:
+        """`owns` and `owns(e1,e2)` mean the same. A link that says "no relation" is dropped."""
+        own = {data.split_direction(label): label for label in reversed(self.labels)}
+        names, has_directions = {name for name, _ in own}, self.has_directions
+        for text in file.records:
+            relations = {}
+            for pair, label in text.relations.items():
+                name, is_backward = data.split_direction(label)
+                if is_backward and not (text.is_marked or has_directions):
+                    pair, is_backward = pair[::-1], False
+                if name not in names or (is_backward and not has_directions):
+                    raise BertError(
+                        f"{file.path}, {file.where(text.line)}: the label {label[:40]!r} is not "
+                        f"among the model's ({first_few(self.labels)}). Correct it, or train on a "
+                        "file that has it."
+                    )
+                if text.is_marked or name != self.no_relation:
+                    relations[pair] = own.get((name, is_backward), label)
+            yield text._replace(relations=relations)
 
     def read(self, source: Source, split: str) -> Dataset[Text]:
         with formats.taking(*data.FORMATS):
@@ -161,7 +193,7 @@ class RelationsTask(Task):
             found = tagger([one.text for one in file.records])
             tagged = zip(file.records, found, strict=True)
             file = file._replace(records=[_with_entities(t.text, e, t.line) for t, e in tagged])
-        return file._replace(records=[self._in_model_labels(t, file.path) for t in file.records])
+        return file._replace(records=list(self._in_model_labels(file)))
 
     def prepare(self, records: Any) -> Any:
         require(self.labels, "The model has no trained head for relations. Add --do_train.")
@@ -198,7 +230,8 @@ class RelationsTask(Task):
                 "The model has no label for no relation, so it would relate every two entities. "
                 "Mark two spans with <e1> and <e2>, or train with --no_relation_label."
             )
-        found = pairs.encode(self.tokenizer, records.records, self.length, not self.has_directions)
+        orders = not self.has_directions, len(self._opposites) > 0
+        found = pairs.encode(self.tokenizer, records.records, self.length, *orders)
         both = zip(records.records, found.by_text, strict=True)
         if far := [text.line for text, own in both for _ in text.relations.keys() - own]:
             log.warning(
@@ -212,14 +245,18 @@ class RelationsTask(Task):
         both = zip(records.records, found.by_text, strict=True)
         labels: Any = [t.relations.get(pair, self.no_relation) for t, own in both for pair in own]
         require(labels, f"{records.path} has no two entities near each other. Check its entities.")
-        targets = {**found.examples.targets, "labels": np.array([ids[n] for n in labels], np.int32)}
+        labels = np.array([ids[label] for label in labels], np.int32)
+        labels[found.turned] = self._opposites[labels[found.turned]]
+        targets = {**found.examples.targets, "labels": labels}
         return dataclasses.replace(found.examples, targets=targets)
 
     def predict(self, inputs: pairs.Pairs, runtime: Runtime) -> list[Answer]:
-        has_pairs = len(inputs.examples) > 0
-        rows = iter(
-            scipy.special.softmax(runtime(inputs.examples)["logits"], 1) if has_pairs else ()
-        )
+        if not len(inputs.examples):
+            return [{} for _ in inputs.by_text]
+        probabilities = scipy.special.softmax(runtime(inputs.examples)["logits"], 1)
+        if inputs.turned:
+            probabilities[inputs.turned] = probabilities[inputs.turned][:, self._opposites]
+        rows = iter(probabilities)
         return [{pair: next(rows) for pair in own} for own in inputs.by_text]
 
     def triples(self, text: Text, answer: Answer) -> list[dict[str, Any]]:

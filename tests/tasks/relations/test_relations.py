@@ -10,6 +10,7 @@ from official_bert.server.signatures import signatures_of
 from official_bert.tasks.annotated import Entity
 from official_bert.tasks.relations import data, metrics, pairs
 from official_bert.tasks.relations.settings import RelationsSettings
+from official_bert.tasks.relations.task import RelationsTask
 from tests.samples import MINI, WORDS
 from tests.support import DATA, MINI_BERT, needs_shared, refusal, run
 from tests.task_support import read_predictions
@@ -39,6 +40,13 @@ def doccano(**changes):
         ("a.tsv", "said\trelation\n[E1]Smoke[/E1] comes from [E2]fire[/E2] .\tCause(e2,e1)\n"),
         ("a.TXT", '1\t"<e1>Smoke</e1> comes from <e2>fire</e2> ."\r\nCause(e2,e1)\r\nComment:\r\n'),
         ("a.jsonl", doccano()),
+        (
+            "words.jsonl",
+            {
+                "tokens": ["<e1>Smoke</e1>", "comes", "from", "<e2>fire</e2>", "."],
+                "label": "Cause(e2,e1)",
+            },
+        ),
         (
             "tacred.json",
             [
@@ -74,6 +82,52 @@ def test_spellings_of_a_relation_are_one_label(tmp_path):
         assert found == [other] * 4 + ["Cause(e1,e2)", "Cause(e2,e1)"]
 
 
+def read_by(task, folder, rows, split):
+    write_json_lines(path := str(folder / f"{split}.jsonl"), rows)
+    return task.read(path, split)
+
+
+def test_marks_in_either_order_ask_one_question(tmp_path):
+    """Entities train a model with e1 before e2, so that is how it must be asked."""
+    task = RelationsTask(RelationsSettings(), MINI)
+    read_by(task, tmp_path, [doccano()], "train")
+    rows = [
+        {"text": "<e1>world</e1> is <e2>school</e2>", "label": "Cause(e2,e1)"},
+        {"text": "<e2>world</e2> is <e1>school</e1>", "label": "Cause"},
+    ]
+    dev = read_by(task, tmp_path, rows, "dev")
+    examples = task.training_examples(dev)
+    np.testing.assert_array_equal(*examples.token_ids.reshape(2, -1))
+    assert [task.labels[i] for i in examples.targets["labels"]] == ["Cause(e2,e1)"] * 2
+    answers = task.answers(dev, lambda _: {"logits": np.eye(3)[examples.targets["labels"]]})
+    assert task.score(dev, answers)["eval_accuracy"] == 1
+
+
+@pytest.mark.parametrize("none", ["no_relation", "Other"])
+def test_a_link_may_say_that_there_is_no_relation(none, tmp_path):
+    task = RelationsTask(RelationsSettings(), MINI)
+    rows = [doccano(), doccano(relations=[{"from_id": 9, "to_id": 4, "type": none}])]
+    assert read_by(task, tmp_path, rows, "train").records[1].relations == {}
+    assert (task.labels, task.no_relation) == (["Cause(e1,e2)", "Cause(e2,e1)", none], none)
+
+
+def test_a_label_without_a_direction_leads_from_e1_to_e2(tmp_path):
+    task = RelationsTask(RelationsSettings(), MINI)
+    rows = [{"text": "<e1>a</e1> <e2>b</e2>", "label": x} for x in ("Cause", "Cause(e2,e1)")]
+    read_by(task, tmp_path, rows, "train")
+    forward = doccano(relations=[{"from_id": 4, "to_id": 9, "type": "Cause"}])
+    assert read_by(task, tmp_path, [forward], "dev").records[0].relations == {(0, 1): "Cause"}
+    with pytest.raises(BertError, match="line 1: the label 'Cause_effect' is not among"):
+        read_by(task, tmp_path, [rows[0] | {"label": "Cause_effect"}], "dev")
+
+
+def test_marks_that_teach_no_direction_get_a_warning(tmp_path, caplog):
+    rows = [{"text": "<e1>a</e1> <e2>b</e2>", "label": label} for label in ("Cause", "none")]
+    for more in ([rows[1] | {"text": "<e2>a</e2> <e1>b</e1>"}], []):
+        read_by(RelationsTask(RelationsSettings(), MINI), tmp_path, rows + more, "train")
+        assert ("<e1> always comes before <e2>" in caplog.text) == (not more)
+
+
 def test_offsets_that_have_slipped_get_a_warning(tmp_path, caplog):
     entities = [TWO[0], {"id": 9, "start": "16", "end": 20.0}]
     read(tmp_path, "a.jsonl", doccano(entities=entities))
@@ -96,6 +150,12 @@ def test_offsets_in_utf16_are_noticed(tmp_path):
         (doccano(entities=["Smoke"]), "line 1: an entity is 'Smoke'"),
         ({"text": "<e1>a</e1> <e2>b", "label": "x"}, "line 1: the text needs <e2> and </e2>"),
         ({"text": "<e1> </e1><e2>b</e2>", "label": "x"}, "line 1: there is no word in <e1>"),
+        (doccano(text=SMOKE.text.split()), "line 1: the text is a list"),
+        (
+            {"token": ["a", "b"], "relation": "x"}
+            | {"subj_start": 1, "subj_end": 0, "obj_start": 0, "obj_end": 0},
+            "line 1: a span ends before it starts",
+        ),
         ({"text": "a b", "label": "x"}, "has no <e1> marks and no entities"),
     ],
 )
@@ -175,6 +235,12 @@ def test_the_server_takes_marks_or_entities(trained):
     assert signatures["text"].answer([marked])[0]["label"] == "owns(e2,e1)"
     (answer,) = signatures["entities"].answer([Relations.test[0]])
     assert [triple["relation"] for triple in answer["triples"]] == ["owns"]
+
+
+def test_entities_may_be_any_kind_of_list(trained):
+    model, row = trained(Relations).model, Relations.test[0]
+    expected = model.extract(row["text"], row["entities"])
+    assert model.extract([row["text"]], np.array([row["entities"]])) == [expected]
 
 
 def test_an_export_for_tf_serving_is_refused_before_training(tmp_path):
