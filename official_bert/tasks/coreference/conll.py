@@ -38,7 +38,8 @@ def _cells(line: str) -> list[str] | None:
     """None for a line without a word. LitBank's last cell is empty outside a mention."""
     if not line.strip() or line.lstrip().startswith("#"):
         return None
-    return [cell.strip() for cell in line.rstrip().split("\t" if "\t" in line else None)]
+    line = line.rstrip()
+    return [cell.strip() for cell in line.split("\t" if "\t" in line else None)]
 
 
 def _word_column(lines: Sequence[str]) -> int:
@@ -74,6 +75,11 @@ def _document(path: str, first_line: int, lines: list[str]) -> Document:
             f"{where}: column {column + 1} has no word. CoNLL-2012 has the document, the part, the "
             "word's number and the word, and the mentions last.",
         )
+        if column == _WORD_COLUMN and not cells[2].isdecimal():
+            raise BertError(
+                f"{where}: column 3 has {cells[2][:40]!r}, where CoNLL-2012 has the word's number. "
+                "Give the document, the part, that number and the word, and the mentions last."
+            )
         start = spans[-1][1] + 1 if spans else 0
         words.append(cells[column])
         spans.append((start, end := start + len(words[-1])))
@@ -122,10 +128,10 @@ def lines_with(document: Document, clusters: Clusters) -> Iterator[str]:
     for line in document.lines:
         if cells := _cells(line):
             start, end = next(spans)
-            line, separator = line.rstrip(), "\t" if "\t" in line else " "
-            if len(cells) > column + 1 and cells[-1] != "_":
+            ends_in_empty_cell, line = line.endswith("_\t"), line.rstrip()
+            if len(cells) > column + 1 and not ends_in_empty_cell:
                 line = line.removesuffix(cells[-1])
             else:
-                line += separator
+                line += "\t" if "\t" in line else " "
             line += "|".join(opening[start] + closing[end]) or "-"
         yield line

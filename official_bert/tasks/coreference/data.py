@@ -91,6 +91,18 @@ def _linked(table: Table, columns: tuple[int, int, int | None]) -> Iterator[Docu
         yield Document(text, sorted(map(sorted, groups.subsets())), table.where(row))
 
 
+def _trimmed(document: Document) -> Document:
+    """A selection may take in a space. No predicted mention does, so none would equal it."""
+
+    def trimmed(cluster: list[Span]) -> Iterator[Span]:
+        for start, end in cluster:
+            if rest := document.text[start:end].lstrip():
+                yield end - len(rest), end - len(rest) + len(rest.rstrip())
+
+    clusters = [list(trimmed(own)) for own in document.clusters]
+    return document._replace(clusters=conll.without_repeats(clusters))
+
+
 def _gap(table: Table, row: Row, text: int) -> Document:
     cells = {name: row.cells[table.column(name)].strip() for name in _GAP_COLUMNS}
     content, where = row.cells[text], table.where(row)
@@ -138,6 +150,7 @@ def _from_table(source: Source, settings: CoreferenceSettings, labelled: bool) -
             for span in itertools.chain.from_iterable(one.clusters):
                 faults.check_span(one.text, *span, f"{table.unit} {row.line}")
         faults.warn(table.path)
+    documents = list(map(_trimmed, documents))
     sources.log_read(table, _counts(documents), used)
     return Dataset(documents, table.path, table)
 

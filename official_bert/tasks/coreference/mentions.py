@@ -4,6 +4,7 @@ Every score is a product of vectors that belong to single pieces (Kirstain et al
 encoder can read a document in windows, and no array here grows faster than the document does.
 """
 
+import bisect
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -51,9 +52,11 @@ class Tokenized(NamedTuple):
 
     def gold(self) -> Iterator[tuple[int, int, int]]:
         """Each mention's first piece, last piece and cluster."""
+        starts = self.pieces.starts
         for number, cluster in enumerate(self.document.clusters):
             for own in filter(None, (pieces_between(self.pieces, *span) for span in cluster)):
-                yield own[0], own[-1], number
+                # A word may begin with a piece that is only its space, and has no character.
+                yield bisect.bisect_left(starts, starts[own[0]]), own[-1], number
 
     def table(self, bounds: np.ndarray) -> np.ndarray:
         """Mentions' first and last pieces, [M, 2], to their table, [M, 6]."""

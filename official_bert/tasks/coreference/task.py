@@ -140,6 +140,12 @@ class CoreferenceTask(Task):
                 f"{records.path}: {long:,} of {len(widths):,} mentions have over "
                 f"{mentions.MAX_WIDTH} pieces. The model never finds one so long."
             )
+        whole = (text.starts_word[[a, b + 1]].all() for text in texts for a, b, _ in text.gold())
+        if cut := len(widths) - sum(whole):
+            log.warning(
+                f"{records.path}: {cut:,} of {len(widths):,} mentions start or end inside a word, "
+                "and the model finds only whole words. Put spaces between the words."
+            )
         return stretches.encode(self.tokenizer, texts, self.length)
 
     def training_set(self, records: Any, network: Network) -> TrainingSet:

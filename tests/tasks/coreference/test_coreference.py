@@ -5,8 +5,13 @@ import pytest
 
 import official_bert
 from official_bert import BertError
+from official_bert.checkpoints.source import open_model
+from official_bert.io.sources import Dataset
 from official_bert.tasks.coreference import conll, data, mentions, metrics
 from official_bert.tasks.coreference.settings import CoreferenceSettings
+from official_bert.tasks.coreference.task import CoreferenceTask
+from tests.family_support import write_folder
+from tests.samples import MINI
 from tests.support import DATA, needs_shared, refusal, run
 from tests.tasks.coreference.sample import NAMES, OTHERS, Coreference
 
@@ -40,6 +45,8 @@ LINKS = [{"from_id": first + 1, "to_id": first, "type": "same"} for first in (0,
             "b.jsonl",
             {"sentences": [TEXT.split()], "clusters": [[[0, 0], [2, 2]], [[2, 3], [5, 5]]]},
         ),
+        ("tabs_at_ends.conll", as_conll(separator=" ").replace(")\n", ")\t\n")),
+        ("spaces.jsonl", {"text": TEXT, "clusters": [[(0, 4), (7, 12)], CLUSTERS[1], [(3, 4)]]}),
         ("doccano.jsonl", {"text": TEXT, "entities": ENTITIES, "relations": LINKS}),
     ],
 )
@@ -48,7 +55,7 @@ def test_every_layout_gives_the_same_clusters(name, content, tmp_path):
     assert (found.text, found.clusters) == (TEXT, CLUSTERS)
 
 
-@pytest.mark.parametrize("empty", ["-", ""])
+@pytest.mark.parametrize("empty", ["-", "", "_"])
 def test_conll_is_written_as_it_is_read(empty, tmp_path):
     (blank,) = read(tmp_path, "a.conll", as_conll([empty] * len(MARKS)))
     assert "\n".join([*conll.lines_with(blank, CLUSTERS), ""]) == as_conll()
@@ -65,6 +72,7 @@ def test_conll_is_written_as_it_is_read(empty, tmp_path):
         ("a.conll", as_conll([*MARKS[:-1], "2)"]), r"line 8: 2\) closes a mention that no \(2"),
         ("a.conll", as_conll(["B-PER", *MARKS[1:]]), "line 2: the last column has 'B-PER'"),
         ("a.conll", "Ann NNP\n", "line 1: column 4 has no word"),
+        ("a.conll", "Ann NNP B-NP B-PER\n", "line 1: column 3 has 'B-NP'"),
         ("a.jsonl", {"text": "Ann", "clusters": CLUSTERS}, "line 1: a mention goes from 8 to 11"),
         ("a.jsonl", {"text": TEXT, "clusters": [0, 3]}, "line 1: 'clusters' has"),
     ],
@@ -72,6 +80,24 @@ def test_conll_is_written_as_it_is_read(empty, tmp_path):
 def test_bad_input_names_its_line(name, content, message, tmp_path):
     with pytest.raises(BertError, match=message):
         read(tmp_path, name, content)
+
+
+@pytest.mark.parametrize("family", ["roberta", "deberta-v3"])
+def test_a_mention_begins_with_its_words_piece_of_space(family, tmp_path):
+    tokenizer = open_model(write_folder(tmp_path / "model", family)).tokenizer()
+    text = mentions.Tokenized.of(tokenizer, conll.Document("so 他 left", [[(3, 4)]]))
+    ((first, last, _),) = text.gold()
+    assert text.starts_word[[first, last + 1]].all()
+    assert (text.pieces.starts[first], text.pieces.ends[last]) == (3, 4)
+
+
+def test_mentions_inside_words_get_a_warning(caplog):
+    document = conll.Document("world school", [[(0, 5), (6, 12)]])
+    task = CoreferenceTask(CoreferenceSettings(), MINI)
+    task.training_examples(Dataset([document]))
+    assert "inside a word" not in caplog.text
+    task.training_examples(Dataset([document._replace(text="worlds chool")]))
+    assert "of 2 mentions start or end inside a word" in caplog.text
 
 
 @needs_shared
