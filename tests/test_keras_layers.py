@@ -23,8 +23,9 @@ def text_model(encoder):
 
 def fit(model, inputs):
     model.compile(keras.optimizers.Adam(2e-3), "mse")
-    data = tf.data.Dataset.from_tensors((inputs, TARGETS))
-    return model.fit(data, epochs=15, verbose=0).history["loss"]
+    data = tf.data.Dataset.from_tensors((inputs, TARGETS)).repeat(8)
+    # With replicas, the end of each epoch waits about a second for its iterator to close.
+    return model.fit(data, epochs=2, verbose=0).history["loss"]
 
 
 def moved_by_training(encoder, model, inputs=TEXTS):

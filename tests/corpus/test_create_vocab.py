@@ -82,6 +82,7 @@ def test_another_process_learns_the_same_pieces(paths):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("eager_steps")
 def test_an_extension_keeps_the_ids_shortens_the_text_and_trains(paths):
     vocabulary = created(paths, init_checkpoint=MINI_BERT, num_new_pieces=20)
     added = vocabulary.tokens[len(BASE) :]

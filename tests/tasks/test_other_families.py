@@ -58,6 +58,7 @@ def served(model, folder):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("eager_steps")
 def test_a_classifier_keeps_its_tokenizer_and_continues_without_the_initial_model(
     roberta, tmp_path
 ):
@@ -80,6 +81,7 @@ def test_a_classifier_keeps_its_tokenizer_and_continues_without_the_initial_mode
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("eager_steps")
 def test_squad_targets_and_answers_have_no_stray_space(roberta, tmp_path):
     context = "The boat  lay in the harbour."
     asked = [question(key, context, "the harbour", "Where?") for key in "ab"]
@@ -103,6 +105,7 @@ def test_a_window_must_have_room_for_a_pairs_four_special_tokens(roberta, tmp_pa
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("eager_steps")
 def test_a_tagger_tags_raw_text_as_it_tags_words(roberta, tmp_path):
     (path := tmp_path / "train.conll").write_text("Mira NOUN\nsails VERB\n. PUNCT\n\n" * 2)
     run("run_tagger", train_file=path, **training(roberta, tmp_path / "out"))

@@ -102,6 +102,7 @@ def test_replacements_are_the_masked_lm_s_likeliest_whole_words(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("eager_steps")
 def test_a_student_trains_on_the_copies_too(flags, tmp_path):
     teacher = write_teacher(tmp_path / "teacher", [1, 0], task="classification", labels=WORDS[:2])
     assert not open_model(teacher).has_masked_lm_head

@@ -238,6 +238,7 @@ def test_the_default_student_is_half_the_teacher_and_is_scored_beside_it(tmp_pat
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("eager_steps")
 def test_layers_alone_make_an_encoder_whose_projections_the_next_stage_takes(flags, tmp_path):
     first = flags | {"recipe": "tinybert", "soft_target_weight": 0, "num_train_steps": 2}
     run(SCRIPT, "--do_eval", **first)

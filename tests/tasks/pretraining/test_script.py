@@ -40,6 +40,7 @@ def test_a_model_from_scratch_learns_and_is_self_contained(flags):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("eager_steps")
 def test_masked_lm_only_records_leave_the_pair_head_alone(flags):
     write_pretraining_records(flags["input_file"], next_sentence=False)
     result = run("run_pretraining", "--do_eval", **flags, **(TRAIN | {"num_warmup_steps": 9}))
