@@ -1,7 +1,6 @@
 """Reads sentences with their corrections, from tables, M2 or parallel files, and clean prose."""
 
 import collections
-import os
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -19,6 +18,7 @@ _CORRECTION_COLUMNS = (
     *("correction", "corrections", "corrected", "correct", "target", "targets", "tgt", "output"),
     *("reference", "references"),
 )
+HELD_OUT_COLUMNS = ("text", "corrections")
 _M2_FIELDS = 6
 
 
@@ -80,10 +80,20 @@ def _is_m2(source: Source, encoding: str | None) -> bool:
     return has_edits or source.lower().removesuffix(".gz").endswith(".m2")
 
 
+def refuse_m2(source: Source, encoding: str | None) -> None:
+    """Where texts alone are wanted, the lines of its edits would pass for texts."""
+    require(
+        not _is_m2(source, encoding),
+        f"{source} is M2, which is for training and scoring. Give a text on each line, or a table.",
+    )
+
+
 def _pairs(table: Table, text: int, column: int) -> Iterator[Sentence]:
     for row in table:
-        cell = row.cells[column]
-        corrections = [one for one in as_list(cell) or [cell] if one.strip()]
+        listed = as_list(cell := row.cells[column])
+        corrections = [one for one in ([cell] if listed is None else listed) if one.strip()]
+        if len(as_list(row.cells[text]) or ()) > 1:
+            raise BertError(f"{table.where(row)}: the text is a list. Join its words with spaces.")
         for name, content in (("text", row.cells[text].strip()), ("correction", corrections)):
             require(content, f"{table.where(row)}: the {name} is empty. Fill or remove the row.")
         yield Sentence(row.cells[text], corrections, row.line)
@@ -96,8 +106,11 @@ def clean_sentences(texts: sources.Texts) -> list[Sentence]:
 
 
 def read(source: Source, settings: CorrectionSettings) -> Dataset[Sentence]:
-    if isinstance(source, str) and os.path.basename(source) == sources.HELD_OUT_FILE:
-        settings = CorrectionSettings.of({"encoding": "utf-8"})  # flags are for the user's files
+    if held := sources.open_held_out(source, HELD_OUT_COLUMNS):
+        # A correction from M2 is empty if it deletes the whole sentence.
+        sentences = [Sentence(row.cells[0], as_list(row.cells[1]) or (), row.line) for row in held]
+        sources.log_read(held, {"sentences": len(sentences)}, {"text": 0, "correction": 1})
+        return Dataset(sentences, held.path, held)
     encoding, delimiter, given = settings.encoding, settings.delimiter, settings.text_column
     if _is_m2(source, encoding):
         sentences = [one for one in _read_m2(str(source), encoding) if one.text]

@@ -21,9 +21,17 @@ SPELL, CAPITALIZE, LOWER = "SPELL", "CAPITALIZE", "LOWER"
 REPLACE, APPEND, PREPEND, ENDING = "REPLACE", "APPEND", "PREPEND", "ENDING"
 
 MAX_LEXICON = 50_000
-_LETTER = r"[\w\u0300-\u036f\u0483-\u0489\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0981-\u0dff]"
+_LETTER = (
+    r"[\w\xad\u0300-\u036f\u0483-\u0489\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0981-\u0dff\u200c]"
+)
+_CLITIC = r"['’](?i:s|t|d|m|ll|re|ve)\b"  # any other apostrophe before a word opens a quotation
+# An emoji may have several characters: a flag's two, a skin tone, or others that are joined to it.
+_MARK = (
+    r"[\U0001f1e6-\U0001f1ff]{2}"
+    r"|\S(?:[\ufe0f\u20e3\U0001f3fb-\U0001f3ff\U000e0020-\U000e007f]|\u200d\S)*"
+)
 _WORD = re.compile(
-    rf"https?://\S+|[\u3040-\u30ff\u3400-\u9fff]|['’]?{_LETTER}+(?:['’]{_LETTER}+)*|\S"
+    rf"https?://\S+|[\u3040-\u30ff\u3400-\u9fff]|{_LETTER}+(?:['’]{_LETTER}+)*|{_CLITIC}|{_MARK}"
 )
 _SPLIT_PUNCTUATION = re.compile(r"\w [.,;:!?](\s|$)")
 _NO_SPACE_BEFORE = re.compile(r"[.,;:!?%)\]}”’»/-]$|n['’]t$|['’](s|d|m|ll|re|ve)$|[\u3000-\u9fff]")
@@ -188,28 +196,48 @@ class Edit(NamedTuple):
     replacement: str
 
 
+def _usual_ties(word: str) -> tuple[bool, bool]:
+    """Whether a new word touches the one before it, and the one after it."""
+    return bool(_NO_SPACE_BEFORE.match(word)), bool(_NO_SPACE_AFTER.match(word))
+
+
+def _typed_ties(text: str, start: int, end: int) -> tuple[bool, bool]:
+    """The same for a word of the text, which shows whether a mark such as `"` opens or closes."""
+    word, left, right = (
+        text[start:end],
+        text[start - 1 : start].strip(),
+        text[end : end + 1].strip(),
+    )
+    (back, on), is_mark, is_dash = _usual_ties(word), not word[-1].isalnum(), word in ("—", "–")
+    back = back or is_dash or (is_mark and not on and not right.isalnum())
+    on = on or is_dash or (is_mark and not left.isalnum() and right.isalnum())
+    return bool(left and back), bool(right and on)
+
+
 def text_edits(text: str, spans: Sequence[tuple[int, int]], corrected: Words) -> Iterator[Edit]:
     """What turns the words at `spans` into the corrected ones. All else stays as it was typed."""
     words = [text[start:end] for start, end in spans]
     is_split = bool(spans and _SPLIT_PUNCTUATION.search(text[spans[0][0] : spans[-1][1]]))
 
-    def space(left: str, right: str) -> str:
+    def space(left: tuple[bool, bool], right: tuple[bool, bool]) -> str:
         """Text that came split into words, as in most corpora, stays so."""
-        is_tight = _NO_SPACE_AFTER.match(left) or _NO_SPACE_BEFORE.match(right)
-        return "" if is_tight and not is_split else " "
+        return "" if (left[1] or right[0]) and not is_split else " "
 
     for first, stop, new in differences(words, corrected):
-        before, after = words[max(first - 1, 0) : first], words[stop : stop + 1]
+        before = [_typed_ties(text, *span) for span in spans[max(first - 1, 0) : first]]
+        after = [_typed_ties(text, *span) for span in spans[stop : stop + 1]]
         # With the gaps on both sides, which belong to the edit only where they must change.
         start = spans[first - 1][1] if before else spans[0][0]
         end = spans[stop][0] if after else spans[-1][1]
         old_gaps = [text[start : spans[first][0] if first < stop else end]]
         old_gaps.append(text[spans[stop - 1][1] if first < stop else start : end])
-        gaps = list(itertools.starmap(space, itertools.pairwise([*before, *new, *after])))
+        ties = [*before, *map(_usual_ties, new), *after]
+        gaps = list(itertools.starmap(space, itertools.pairwise(ties)))
         gaps = [""] * (not before) + gaps + [""] * (not after)
-        for side in (0, -1):  # a line break, or two spaces, stays where a space belongs
+        # A line break, or two spaces, stays where a space belongs. An insertion has one old gap.
+        for side in (0, -1) if first < stop else (0 if gaps[0] else -1,):
             if old_gaps[side] and (gaps[side] or "\n" in old_gaps[side]):
-                gaps[side], old_gaps = old_gaps[side], old_gaps if first < stop else ["", ""]
+                gaps[side] = gaps[side] if "\n" in gaps[side] else old_gaps[side]
             elif not old_gaps[side] and first < stop and len(new) == stop - first:
                 gaps[side] = ""
         written = "".join(itertools.chain(*zip(gaps, [*new, ""], strict=False)))

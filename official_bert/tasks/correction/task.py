@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 _LEAST_TAG_COUNT = 2
 _MOST_REPEATS = 3  # of real pairs, so that they are not lost among made ones
 _ENOUGH_SENTENCES, _MOST_COPIES = 4000, 50  # a short text is used again, with other errors
-_SENTENCES_PER_CALL = 256  # each token has a logit for every tag
+_WORDS_PER_CALL = 5000  # each token has a logit for every tag
 _TAGS_TRIED = 3
 
 Correction = dict[str, Any]  # has `corrected` and `edits`
@@ -81,6 +81,7 @@ class CorrectionTask(Task):
 
     def read(self, source: Source, split: str) -> Any:
         if split == TEST:
+            data.refuse_m2(source, self.settings.encoding)
             return super().read(source, split)
         with formats.taking(*data.FORMATS):
             file = data.read(source, self.settings)
@@ -121,6 +122,7 @@ class CorrectionTask(Task):
         """Real pairs and made ones. Their right sides are also where the lexicon comes from."""
         settings, split = self.settings, edits.words_in
         if settings.clean_file:
+            data.refuse_m2(settings.clean_file, settings.encoding)
             prose = sources.Texts(
                 settings.clean_file, None, sources.TEXT_COLUMNS, settings.encoding
             )
@@ -153,19 +155,16 @@ class CorrectionTask(Task):
             f"{len(pairs):,} training sentences have {counts.total():,} edits. "
             f"{len(self.labels):,} tags cover {share:.0%} of them."
         )
+        if self.tokenizer.do_lower_case:
+            log.warning(
+                "The model reads lower case, so it can only guess where a capital is missing."
+            )
 
     def groups(self, records: Dataset[Sentence]) -> list[Hashable]:
         return [one.text for one in records.records]
 
     def as_rows(self, records: Dataset[Sentence]) -> list[dict[str, Any]]:
-        return [{"text": one.text, "corrections": one.corrections} for one in records.records]
-
-    def described_model(self) -> ModelSource:
-        if self.settings.do_train and self.tokenizer.do_lower_case:
-            log.warning(
-                "The model reads lower case, so it can only guess where a capital is missing."
-            )
-        return super().described_model()
+        return [dict(zip(data.HELD_OUT_COLUMNS, one[:2], strict=True)) for one in records.records]
 
     def identity(self) -> dict[str, Any]:
         return super().identity() | {"head_learning_rate": self.settings.head_learning_rate}
@@ -241,8 +240,10 @@ class CorrectionTask(Task):
             bounds = itertools.pairwise([0, *cuts, len(spans)])
             places += [(number, spans[first:stop]) for first, stop in bounds if first < stop]
         found: list[list[edits.Edit]] = [[] for _ in inputs]
-        for first in range(0, len(places), _SENTENCES_PER_CALL):
-            part = places[first : first + _SENTENCES_PER_CALL]
+        calls = np.cumsum([len(spans) for _, spans in places]) // _WORDS_PER_CALL
+        firsts = np.unique(calls, return_index=True)[1]
+        for first, stop in itertools.pairwise([*firsts, len(places)]):
+            part = places[first:stop]
             sentences: list[Words] = [[inputs[n][a:b] for a, b in spans] for n, spans in part]
             for (n, spans), words in zip(
                 part, self._corrected(sentences, runtime, least), strict=True

@@ -10,7 +10,7 @@ from official_bert.tasks.correction.edits import Lexicon
 from official_bert.tasks.correction.noise import ErrorMaker
 from official_bert.tasks.correction.settings import CorrectionSettings
 from tests.samples import WORDS
-from tests.support import DATA, needs_shared
+from tests.support import DATA, MINI_BERT, needs_shared, refusal
 from tests.tasks.correction.sample import EXTRA, OPENER, RIGHT, WRONG, Correction
 
 A, B = WORDS[4:6]
@@ -73,11 +73,26 @@ def test_edits_give_the_corrected_words_and_touch_nothing_else(words, target, ga
         ("Well he go .", "Well , he goes .", "Well , he goes ."),
         ("a, the\ncat", "a cat", "a\ncat"),
         ("the the end, now", "the end now", "the end now"),
+        ('Say "go home" now', 'Say , " go home , " now', 'Say, "go home," now'),
+        (
+            'Say "cat," (or "a dogs").',
+            'Say " a cat " ( or " dogs " ) now .',
+            'Say "a cat" (or "dogs") now.',
+        ),
+        ("Say 'a apple' now", "Say ' an apple ' now", "Say 'an apple' now"),
+        ("Go to - the home—it is", "Go - home — as it is", "Go - home—as it is"),
+        ("Use the .NET", "Use . NET", "Use .NET"),
+        ("Well\nhe is\nthe here", "Well , he is here", "Well,\nhe is\nhere"),
     ],
 )
 def test_spaces_follow_the_text(text, words, corrected):
     found = edits.text_edits(text, edits.word_spans(text), words.split())
     assert edits.with_edits(text, found) == corrected
+
+
+def test_no_edit_can_fall_inside_an_emoji_or_a_word():
+    words = ["❤️", "👨‍👩‍👧", "👍🏽", "🇩🇪", "co\xadoperate", "it", "'s", "n't", "o'clock"]
+    assert edits.words_in(" ".join(words)) == words
 
 
 def test_m2_parallel_files_and_tables_agree(tmp_path):
@@ -102,11 +117,26 @@ def test_m2_parallel_files_and_tables_agree(tmp_path):
         ({"m2": M2.replace("|||1\n", "|||0\n")}, "line 4: the edit overlaps"),
         ({"m2": "S a\nA one|||b\n"}, "line 2: an edit of M2 looks like"),
         ({"csv": "text,correction\na,b\nc,\n"}, "line 3: the correction is empty"),
+        ({"jsonl": '{"text": "a", "corrections": []}'}, "line 1: the correction is empty"),
+        ({"jsonl": '{"text": ["a", "b"], "target": ["a", "c"]}'}, "line 1: the text is a list"),
     ],
 )
 def test_bad_input_names_its_place(files, message, tmp_path):
     with pytest.raises(BertError, match=message):
         read(tmp_path, next(iter(files)), **files)
+
+
+@pytest.mark.parametrize("flag", ["clean_file", "predict_file"])
+def test_m2_does_not_pass_for_texts(flag, tmp_path):
+    (path := tmp_path / "a.m2").write_text(M2 * 2)
+    flags = {"init_checkpoint": MINI_BERT, "output_dir": tmp_path / "out", "train_file": path}
+    flags |= {flag: path, "do_predict": flag == "predict_file"}
+    assert "a.m2 is M2" in refusal("run_corrector", "--do_train", **flags)
+
+
+def test_a_held_out_sentence_may_be_deleted_whole(tmp_path):
+    (path := tmp_path / "held_out.jsonl").write_text('{"text": "Bye .", "corrections": [""]}')
+    assert data.read(str(path), CorrectionSettings()).records == [("Bye .", [""], 1)]
 
 
 def test_a_lone_column_of_corrections_is_clean_prose(tmp_path):
@@ -127,6 +157,13 @@ def test_errors_are_made_at_about_their_rate_and_follow_the_pairs():
 def test_gleu_of_the_unchanged_text_is_jflegs(split, published):
     sentences = data.read(str(DATA / "jfleg" / f"{split}.src"), CorrectionSettings()).records
     assert round(100 * metrics.gleu(sentences, [one.text for one in sentences]), 2) == published
+
+
+def test_long_sentences_are_read_a_few_at_a_time(trained, monkeypatch):
+    model, sizes = trained(Correction).model, []
+    monkeypatch.setattr(model._task, "_one_pass", lambda own, *_: sizes.append(len(own)) or own)
+    assert len(model([f"{A} " * 2000] * 6 + [""])) == 7 and model("")["edits"] == []
+    assert sizes == [2, 2, 2]
 
 
 def test_text_outside_an_edit_stays_as_typed(trained):
