@@ -11,10 +11,10 @@ import numpy as np
 from official_bert.batching.examples import UNLABELLED, Examples
 from official_bert.checkpoints.metadata import ABSTRACTIVE
 from official_bert.checkpoints.source import ModelSource
-from official_bert.errors import BertError, log
+from official_bert.errors import BertError, log, require
 from official_bert.io.sources import Dataset
 from official_bert.report.content import Baseline
-from official_bert.tasks.base import Scores
+from official_bert.tasks.base import Scores, Task
 from official_bert.tasks.model import Model, Texts, for_each
 from official_bert.tasks.summarization import data
 from official_bert.tasks.summarization.data import Article, Documents
@@ -24,6 +24,7 @@ from official_bert.tokenization.sentence_ends import sentences_of
 from official_bert.training.runtime import Runtime
 
 if TYPE_CHECKING:
+    from official_bert.export.signatures import Served, Signatures
     from official_bert.modeling import BertModel
     from official_bert.modeling.heads import Network
     from official_bert.training.hardware import Hardware
@@ -63,6 +64,11 @@ class AbstractiveTask(SummarizationTask):
         super().__init__(settings, model)
         depth = min(model.require_config().num_hidden_layers, _MOST_LAYERS)
         self.decoder_layers = self.settings.decoder_layers or depth
+        trained = model.metadata.to_dict().get("decoder_layers")
+        require(
+            trained in (None, self.decoder_layers),
+            f"The model's decoder has {trained} layers. Drop --decoder_layers.",
+        )
         self.metadata = self.metadata.updated(decoder_layers=self.decoder_layers)
 
     def chosen_settings(self, records: Dataset[Article]) -> dict[str, Any]:
@@ -103,7 +109,9 @@ class AbstractiveTask(SummarizationTask):
     def encode(self, records: Dataset[Article]) -> Documents:
         """A text with no letter or digit, such as a formula, is one sentence."""
         texts = [article.text for article in records.records]
-        split = [own or [text] for text, own in zip(texts, sentences_of(texts), strict=True)]
+        split = [
+            own or [text.strip()] for text, own in zip(texts, sentences_of(texts), strict=True)
+        ]
         documents = data.encode_documents(self.tokenizer, split, self.length)
         self.note_truncation(records.path, documents.truncated, len(texts))
         return documents
@@ -135,7 +143,12 @@ class AbstractiveTask(SummarizationTask):
         }
         targets = {name: np.full(len(inputs.examples), value) for name, value in search.items()}
         rows = runtime(dataclasses.replace(inputs.examples, targets=targets))["summaries"]
-        texts = [self.tokenizer.decode(row[row != end].tolist()) for row in rows]
+        # Of an empty source, the decoder would make a summary up.
+        has_pieces = inputs.examples.lengths >= data.SHORTEST_SENTENCE
+        kept = (rows != end) & has_pieces[:, None]
+        texts = [
+            self.tokenizer.decode(row[own].tolist()) for row, own in zip(rows, kept, strict=True)
+        ]
         split = zip(texts, sentences_of(texts), strict=True)
         return [{"summary": text, "sentences": sentences} for text, sentences in split]
 
@@ -151,3 +164,7 @@ class AbstractiveTask(SummarizationTask):
         moved = self.score(dev, answers[half:] + answers[:half])
         found = [Baseline("first sentence", self.lead_scores(dev, "eval", 1), ["eval_rouge1"])]
         return found + [Baseline("wrong sources", moved, [], chance="eval_rouge1")] * bool(half)
+
+    def signatures(self, served: Served) -> Signatures:
+        """Refuses, since the extractive summarizer's do not fit."""
+        return Task.signatures(self, served)

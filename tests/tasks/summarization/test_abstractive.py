@@ -53,6 +53,17 @@ def test_the_export_is_the_one_that_transformers_ran(model, tmp_path):
     assert sums == pytest.approx(RECORDED["tensors"])
     with pytest.raises(BertError, match="only the huggingface and hub exports"):
         model.export(tmp_path / "other", "onnx")
+    with pytest.raises(BertError, match="no export for TF Serving"):
+        model.export(tmp_path / "other")
+
+
+def test_an_empty_text_has_an_empty_summary(model):
+    assert model(["", " \n"]) == [{"summary": "", "sentences": []}] * 2
+
+
+def test_a_trained_decoder_keeps_its_depth(tmp_path):
+    flags = {"init_checkpoint": FOLDER / "model", "output_dir": tmp_path, "decoder_layers": 1}
+    assert "decoder has 2 layers" in refusal("run_summarizer", "--do_eval", **flags)
 
 
 def test_the_best_of_several_summaries_counts(tmp_path):
