@@ -312,6 +312,10 @@ class InGraphLibraryTokenizer:
         solid, (starts, ends) = ~characters_that(str.isspace)(codes), tf.unstack(spans, 2, axis=1)
         starts = tf.minimum(tf.gather(earliest(solid), starts), ends)
         ends = tf.maximum(tf.gather(latest(solid), ends - 1) + 1, starts)
+        # As `words.extend_over_marks`. A text's last piece stops at the next text's START.
+        after_marks = tf.gather(earliest(~characters_that(words.is_mark)(codes)), ends)
+        following = tf.concat([starts, [tf.size(codes)]], 0)[1:]
+        ends = tf.where(starts < ends, tf.maximum(tf.minimum(after_marks, following), ends), ends)
         text_splits = tf.searchsorted(firsts, origins)
         origin = tf.gather(origins, tf.searchsorted(origins, firsts) - 1) + 1
 

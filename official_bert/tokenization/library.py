@@ -133,6 +133,7 @@ class LibraryTokenizer(Tokenizer):
                 rest = text[first + start : first + end].lstrip()
                 encoding.starts.append(start := first + end - len(rest))
                 encoding.ends.append(start + len(rest.rstrip()))
+        words.extend_over_marks(text, encoding.starts, encoding.ends)
         return encoding
 
 
@@ -149,6 +150,7 @@ class SpaceKeepingTokenizer(LibraryTokenizer):
             encoding.ids.extend(word.ids)
             encoding.starts.extend(first + max(start - 1, 0) for start in word.starts)
             encoding.ends.extend(first + max(end - 1, 0) for end in word.ends)
+        words.extend_over_marks(text, encoding.starts, encoding.ends)
         return encoding
 
     @functools.cached_property

@@ -131,6 +131,7 @@ class MosesTokenizer(Tokenizer):
         places = [origins[index] for index in _aligned("".join(folded), "".join(texts))]
         bounds = list(itertools.accumulate(map(len, texts), initial=0))
         starts, ends = [places[b] for b in bounds[:-1]], [places[b - 1] + 1 for b in bounds[1:]]
+        words.extend_over_marks(text, starts, ends)
         return Encoding(self._ids(pieces), starts, ends)
 
     def encode_as_words(self, text: str) -> Encoding:

@@ -55,6 +55,18 @@ def is_punctuation(character: str) -> bool:
     return unicodedata.category(character).startswith("P")
 
 
+def is_mark(character: str) -> bool:
+    return unicodedata.category(character).startswith("M")
+
+
+def extend_over_marks(text: str, starts: Sequence[int], ends: list[int]) -> None:
+    """An accent that a normalizer composed or removed goes to the piece before it, in place."""
+    if not text.isascii():
+        for index, (start, following) in enumerate(itertools.pairwise([*starts, len(text)])):
+            while start < ends[index] < following and is_mark(text[ends[index]]):
+                ends[index] += 1
+
+
 def stands_alone(character: str) -> bool:
     return is_punctuation(character) or bool(IDEOGRAPH.match(character))
 

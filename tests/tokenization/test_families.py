@@ -82,6 +82,11 @@ def test_offsets_rise_and_cover_the_text_without_its_spaces(tokenizer):
         assert covered >= {i for i, c in enumerate(text) if c.isascii() and c.isalnum()}
 
 
+def test_an_accent_that_is_typed_apart_stays_with_its_letter(tokenizer):
+    for encode in (tokenizer.encode_with_offsets, tokenizer.encode_as_words):
+        assert 5 in encode("Cafe\u0301 au lait").ends and encode("a cafe\u0301").ends[-1] == 7
+
+
 def test_a_long_text_is_cut_in_parts_with_the_same_result(tokenizer, monkeypatch):
     whole = tokenizer.encode_with_offsets(text := " ".join(TEXTS))
     monkeypatch.setattr(library, "_PART_CHARACTERS", 5)
