@@ -18,14 +18,16 @@ _PIECES_TO_JUDGE = 100
 _IDEOGRAPHIC = "[\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]"
 _UNUSUAL_SPACE = re.compile(
     rf" (?=[.,:;!?%)\]]|{_IDEOGRAPHIC})|(?<=[(\[$]) |(?<={_IDEOGRAPHIC}) |(?<=\d \.) (?=\d)"
+    r"|(?<=\d ,) (?=\d{3}\b)|(?<=\d :) (?=\d\d\b)|(?<=\b[^\W\d] \.) (?=[^\W\d] \.)"
     r"|(?<=\w) (?=[-/] \w)|(?<=\w [-/]) (?=\w)"
     r"|(?<=\w) (?=['’] (?:s|t|d|m|ll|re|ve)\b)|(?<=\w ['’]) (?=(?:s|t|d|m|ll|re|ve)\b)"
 )
+_QUOTED = re.compile(r'" ([^"]+?) ?"')
 
 
 def with_usual_spaces(words: str) -> str:
     """From a text that has a space on both sides of every punctuation mark."""
-    return _UNUSUAL_SPACE.sub("", words)
+    return _QUOTED.sub(r'"\1"', _UNUSUAL_SPACE.sub("", words))
 
 
 class Encoding(NamedTuple):

@@ -12,6 +12,7 @@ from official_bert.batching.layouts import CompactLayout, TokenBatch
 from official_bert.tasks.summarization import data
 from official_bert.tasks.summarization.settings import SummarizationSettings
 from official_bert.tasks.summarization.task import SummarizationTask
+from official_bert.tokenization.base import with_usual_spaces
 from tests.samples import MINI
 from tests.support import FIXTURES, MINI_BERT, refusal
 
@@ -92,3 +93,6 @@ def test_sources_and_targets_of_unequal_count_are_refused(tmp_path):
 def test_pieces_become_text_with_the_usual_spaces():
     tokenizer, text = MINI.tokenizer(), "it's a well-known (and unbelievable) 3.5, they said."
     assert tokenizer.decode(tokenizer.encode(text)) == text
+    spaced = 'he said " no " , and " yes . " to 1 , 000 u . s . men at 10 : 30 in 2 , 3 days .'
+    usual = 'he said "no", and "yes." to 1,000 u.s. men at 10:30 in 2, 3 days.'
+    assert with_usual_spaces(spaced) == usual
