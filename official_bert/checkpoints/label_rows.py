@@ -62,7 +62,7 @@ def _announce(kept: int, new: list[str], absent: list[str]) -> None:
         log.warning(
             f"The head keeps what it learnt of {kept:,} labels. New: {first_few(new) or 'none'}. "
             f"Absent from the training set, and so dropped: {first_few(absent)}. To keep them, "
-            "add --keep_labels, and some examples of each so that they are not forgotten."
+            "add some examples of each. A classifier or a tagger also has --keep_labels."
         )
     elif new:
         log.info(f"The head keeps what it learnt of {kept:,} labels. New: {first_few(new)}.")

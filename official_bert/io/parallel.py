@@ -10,8 +10,8 @@ from official_bert.io.tables import Row, Table
 from official_bert.settings import Source
 
 FORMAT = "NAME.src with NAME.tgt or NAME.ref0, line by line"
-_SOURCE = re.compile(r"(.*)\.(src|source)", re.IGNORECASE | re.DOTALL)
-_TARGET = re.compile(r"\.(tgt|trg|target|ref)\d*", re.IGNORECASE)
+_SOURCE = re.compile(r"(.*)\.(src|source)(\.gz)?", re.IGNORECASE | re.DOTALL)
+_TARGET = re.compile(r"\.(tgt|trg|target|ref)\d*(\.gz)?", re.IGNORECASE)
 
 
 def is_parallel(source: Source) -> bool:
@@ -30,7 +30,7 @@ def _lines(path: str, encoding: str | None) -> list[str]:
 def open_parallel(path: str, encoding: str | None) -> Table:
     """The columns are `source`, and `targets` with a list of each target file's line."""
     sources = _lines(path, encoding)
-    folder, stem = os.path.split(path.rpartition(".")[0])
+    folder, stem = os.path.split(_SOURCE.sub(r"\1", path))
     names = [name for name in files.list_dir(folder or ".") if name.startswith(stem)]
     paths = [os.path.join(folder, name) for name in names if _TARGET.fullmatch(name[len(stem) :])]
     require(paths, f"{path} has no {stem}.tgt or {stem}.ref0 beside it. Add the targets.")

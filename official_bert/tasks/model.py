@@ -132,7 +132,8 @@ class Model:
         Layer 0 is the first block, and -1 the last.
         """
         self._require_network("embed spans")
-        require(isinstance(text, str), "embed_spans takes one string, and a list of its spans.")
+        are_given = isinstance(text, str) and isinstance(spans, Iterable)
+        require(are_given, "embed_spans takes one string, and a list of its spans.")
         depth = len(self.encoder.blocks)
         are_layers = isinstance(layers, list | tuple | range) and len(layers) > 0
         require(

@@ -31,6 +31,14 @@ _STATES_KEPT = 2
 _RUN_TENSOR = "run"  # JSON, inside the checkpoint so that the two are written as one
 # Settings that are stored as digests, which would mean nothing in a message.
 _DIGESTS = "training data", "dev data", "init_checkpoint", "teacher_checkpoint", "bert_config_file"
+_LONGEST_SHOWN = 200  # a corrector has thousands of labels
+
+
+def _change(name: str, before: Any, now: Any) -> str:
+    if name in _DIGESTS:
+        return f"the {name} differs"
+    shown = f"{name} was {before}, now {now}"
+    return shown if len(shown) <= _LONGEST_SHOWN else f"{name} changed"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -144,7 +152,7 @@ class OutputDir(ModelFolder):
         """A setting of None is not compared."""
         before = earlier.settings
         changes = [
-            f"the {name} differs" if name in _DIGESTS else f"{name} was {before[name]}, now {value}"
+            _change(name, before[name], value)
             for name, value in run.settings.items()
             if value is not None and name in before and before[name] != value
         ]

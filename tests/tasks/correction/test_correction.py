@@ -1,3 +1,4 @@
+import gzip
 import random
 
 import pytest
@@ -124,6 +125,12 @@ def test_m2_parallel_files_and_tables_agree(tmp_path):
 def test_bad_input_names_its_place(files, message, tmp_path):
     with pytest.raises(BertError, match=message):
         read(tmp_path, next(iter(files)), **files)
+
+
+def test_parallel_files_may_be_compressed(tmp_path):
+    for name, line in (("src", b"a go\n"), ("tgt", b"a goes\n")):
+        (tmp_path / f"a.{name}.gz").write_bytes(gzip.compress(line))
+    assert read(tmp_path, "src.gz") == [("a go", ["a goes"])]
 
 
 @pytest.mark.parametrize("flag", ["clean_file", "predict_file"])

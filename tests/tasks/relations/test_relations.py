@@ -257,5 +257,7 @@ def test_a_spans_vector_is_the_mean_of_its_pieces_in_context():
     np.testing.assert_allclose(found, [states[1], states[2:4].mean(0)], atol=1e-5)
     long = "the " * 100 + text
     assert model.embed_spans(long, [(400, len(long))]).shape == (1, 32)
+    with pytest.raises(BertError, match="a list of its spans"):
+        model.embed_spans("a b", None)
     with pytest.raises(BertError, match="spans.1. goes from 3 to 99"):
         model.embed_spans(text, [(0, 1), (3, 99)])
