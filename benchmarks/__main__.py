@@ -21,14 +21,18 @@ def benchmarks() -> dict[str, Path]:
     return found | {"speed": HERE / "speed" / "__main__.py"}
 
 
+def about(path: Path) -> str:
+    return ast.get_docstring(ast.parse(path.read_text())) or ""
+
+
 def listing() -> str:
     lines, every = [__doc__ or ""], benchmarks()
     for group, title in GROUPS.items():
         lines += ["", f"{title}:"]
         for name, path in every.items():
             if path.parent.name.replace("speed", "costs") == group:
-                about = ast.get_docstring(ast.parse(path.read_text())) or ""
-                lines += [f"  {name}", *(f"      {line}".rstrip() for line in about.splitlines())]
+                own = about(path).splitlines()
+                lines += [f"  {name}", *(f"      {line}".rstrip() for line in own)]
     return "\n".join(lines)
 
 
@@ -36,5 +40,7 @@ if __name__ == "__main__":
     if not (path := benchmarks().get("".join(sys.argv[1:2]))):
         sys.exit(listing())
     del sys.argv[1]
+    if sys.argv[1:] == ["--help"] and "argparse" not in path.read_text():
+        sys.exit(about(path))
     module = ".".join(path.relative_to(HERE.parent).with_suffix("").parts)
     runpy.run_module(module, run_name="__main__", alter_sys=True)
