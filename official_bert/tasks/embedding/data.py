@@ -9,14 +9,16 @@ from typing import Any, NamedTuple
 from official_bert.errors import BertError, log, require
 from official_bert.io import files, formats, retrieval, sources
 from official_bert.io.tables import Row, Table, as_list, numbers
-from official_bert.io.tables.cells import name_key, tidy
+from official_bert.io.tables.cells import Json, name_key, tidy
 from official_bert.settings import Source
 from official_bert.tasks.embedding.settings import EmbeddingSettings
 
 _FIRST = ("anchor", "query", "question", "sentence1", "text1", "text_a", "question1")
 _POSITIVES = ("positive", "pos", "answer", "document", "passage", "context")
 _SECOND = ("sentence2", "text2", "text_b", "question2")
-_LABELS = ("score", "similarity", "label", "is_duplicate", "class", "category", "intent")
+_SCORES = ("score", "similarity", "label", "is_duplicate")
+_RELEVANCES = ("relevance", "relevant", "is_relevant", "rel", "scores", "labels")  # of pairs only
+_LABELS = (*_SCORES, "class", "category", "intent")
 _NEGATIVE = re.compile(r"(hard)?neg(ative)?s?\d*")
 _BEIR = "a BEIR folder"
 
@@ -114,8 +116,9 @@ class _Columns(NamedTuple):
         usual = (*_FIRST, *sources.TEXT_COLUMNS)
         first = table.choose_column(settings.text_column, usual, "text_column")
         # In `query,text` the text is the document. In `text,answer` it is the query.
-        second = find("text_b_column", (*_POSITIVES, *_SECOND, *sources.TEXT_COLUMNS[:1]))
-        if second == first and not settings.text_b_column:
+        texts = sources.TEXT_COLUMNS[: 1 if settings.text_column else None]
+        second = find("text_b_column", (*_POSITIVES, *_SECOND, *texts))
+        if second in (first, find("label_column", ())) and not settings.text_b_column:
             second = None
         negatives = [
             i for i, name in enumerate(table.columns) if _NEGATIVE.fullmatch(name_key(name))
@@ -123,7 +126,7 @@ class _Columns(NamedTuple):
         if settings.negative_columns:
             names = settings.negative_columns.split(",")
             negatives = [table.column(name.strip(), "negative_columns") for name in names]
-        usual_labels = () if negatives else _LABELS[: None if second is None else 4]
+        usual_labels = () if negatives else _LABELS if second is None else _SCORES + _RELEVANCES
         found = cls(first, second, find("label_column", usual_labels), negatives)
         require(
             not negatives or (second is not None and found.label is None),
@@ -147,21 +150,25 @@ def _cell(table: Table, row: Row, column: int) -> str:
     return str(text)
 
 
-def _listed(cell: str) -> list[str]:
-    items = as_list(cell)
-    return [str(text.strip()) for text in ([cell] if items is None else items) if text.strip()]
+def _listed(table: Table, row: Row, column: int) -> list[str]:
+    items = as_list(cell := row.cells[column])
+    texts = [cell] if items is None else items
+    require(
+        not any(isinstance(text, Json) and text.startswith(("{", "[")) for text in texts),
+        f"{table.where(row)}: {table.columns[column]!r} holds an object or a list of lists. Give "
+        "a text, or a list of texts.",
+    )
+    return [str(text.strip()) for text in texts if text.strip()]
 
 
 def _pairs(table: Table, columns: _Columns) -> Iterator[Item]:
     """A list of positives gives a pair for each."""
     assert columns.second is not None
     for row in table:
-        anchor, positives = (
-            _cell(table, row, columns.first),
-            _listed(_cell(table, row, columns.second)),
-        )
+        anchor, _ = (_cell(table, row, column) for column in (columns.first, columns.second))
+        positives = _listed(table, row, columns.second)
         require(positives, f"{table.where(row)}: there is no positive. Add one, or drop the row.")
-        negatives = [text for column in columns.negatives for text in _listed(row.cells[column])]
+        negatives = [text for column in columns.negatives for text in _listed(table, row, column)]
         for positive in positives:
             yield Item((anchor, positive, *negatives), 1, row.line)
 
@@ -171,8 +178,9 @@ def _scored(table: Table, columns: _Columns, is_named: bool) -> Iterator[Item]:
     cells = [_cell(table, row, columns.label).lower() for row in table]
     cells = [{"true": "1", "false": "0"}.get(cell, cell) for cell in cells]
     name, mark = table.columns[columns.label], numbers.decimal_mark(cells, table.delimiter)
+    classes = {cell.removesuffix(".0") for cell in cells} - {"-1"}  # SNLI's mark for no label
     require(
-        is_named or name_key(name) != "label" or set(cells) != {"0", "1", "2"},
+        is_named or name_key(name) not in ("label", "labels") or classes != {"0", "1", "2"},
         f"{table.path}: {name!r} has 0, 1 and 2, which may be classes, such as entailment. If a "
         "higher number means a closer pair, give --label_column=label.",
     )
@@ -210,13 +218,18 @@ def _bare(table: Table, column: int) -> list[Item]:
 
 
 def _warn_of_unread_column(table: Table, columns: _Columns) -> None:
-    """Such a column may be the one that says which pairs do not belong together."""
-    used = {columns.first, columns.second, *columns.negatives}
+    """Such a column may hold the second text, or say which pairs do not belong together."""
+    used = {columns.first, columns.second, columns.label, *columns.negatives}
     others = [name for index, name in enumerate(table.columns) if index not in used]
     if others and columns.kind is Kind.PAIRS and columns.second != table.find(*_POSITIVES):
         log.warning(
             f"{table.path}: every pair is taken to belong together. If {others[-1]!r} or another "
             "column scores the pairs, name it with --label_column."
+        )
+    elif others and columns.second is None and columns.first == table.find(*_FIRST):
+        log.warning(
+            f"{table.path}: no text is paired with {table.columns[columns.first]!r}. If "
+            f"{others[-1]!r} or another column has the second text, name it with --text_b_column."
         )
 
 

@@ -109,6 +109,12 @@ class EmbeddingTask(Task):
             "Texts alone train through dropout, but the model has none. Give pairs or labels, or a "
             "--bert_config_file with a hidden_dropout_prob of 0.1.",
         )
+        has_prompts = self.settings.query_prompt or self.settings.document_prompt
+        if has_prompts and texts.kind is not Kind.PAIRS:
+            log.warning(
+                f"{texts.path} has no anchors and positives, so the model will keep "
+                "--query_prompt and --document_prompt without being trained with them."
+            )
         log.info(f"Training on {len(texts.records):,} {texts.kind.value}.")
         return texts
 

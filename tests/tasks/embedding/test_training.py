@@ -39,6 +39,8 @@ def read(tmp_path, content, name="data.csv", **settings):
         ("query,pos,neg\na,\"['b','c']\",\"['x','y']\"\n", Kind.PAIRS, (("a", "b", "x", "y"), 1)),
         ("sentence1;sentence2;score\na;b;4,5\nc;d;1\n", Kind.SCORED, (("a", "b"), 4.5)),
         ("text_a,text_b,label\na,b,True\nc,d,False\n", Kind.SCORED, (("a", "b"), 1)),
+        ("query,passage,relevance\na,b,0\nc,d,1\n", Kind.SCORED, (("a", "b"), 0)),
+        ("question,sentence,label\na,b,0\nc,d,1\n", Kind.SCORED, (("a", "b"), 0)),
         ("text,label\na,Yes\nb,yes \nc,no\n", Kind.LABELLED, (("a",), "Yes")),
         ("text,year\na,1999\nb,2000\n", Kind.BARE, (("a",), None)),
     ],
@@ -54,6 +56,8 @@ def test_the_columns_choose_the_loss(tmp_path, content, kind, first):
         ("anchor,positive\na,b\nc, \n", r"data.csv, line 3: 'positive' is empty"),
         ("sentence1,sentence2,label\na,b,neutral\nc,d,x\n", "line 2: 'label' is 'neutral'"),
         ("sentence1,sentence2,label\na,b,0\nc,d,1\ne,f,2\n", "may be classes"),
+        ("sentence1,sentence2,label\na,b,0\nc,d,1.0\ne,f,2\ng,h,-1\n", "may be classes"),
+        ("query,pos\na,\"[{'text': 'b'}]\"\nc,d\n", "line 2: 'pos' holds an object"),
         ("sentence1,sentence2,score\na,b,1\nc,d,1\n", "every row has the same 'score'"),
         ("anchor,negative\na,b\nc,d\n", "negatives go with an anchor and a positive"),
     ],
@@ -67,6 +71,13 @@ def test_a_column_that_may_score_the_pairs_is_pointed_out(tmp_path, caplog):
     with caplog.at_level(logging.WARNING):
         read(tmp_path, "sentence1,sentence2,same\na,b,1\nc,d,0\n")
     assert "If 'same' or another column scores the pairs" in caplog.text
+
+
+def test_a_column_that_may_hold_the_second_text_is_pointed_out(tmp_path, caplog):
+    with caplog.at_level(logging.WARNING):
+        read(tmp_path, "query,response,label\na,b,1\nc,d,0\n")
+    assert "If 'response' or another column has the second text" in caplog.text
+    assert read(tmp_path, "text,answer\na,b\nc,d\n", label_column="answer").kind is Kind.LABELLED
 
 
 def test_a_beir_folder_gives_its_relevant_pairs(tmp_path, caplog):
