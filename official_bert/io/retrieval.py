@@ -1,7 +1,9 @@
 """The files of a search collection: documents, queries and relevance judgements."""
 
+import contextlib
 import os
 import re
+import zlib
 from collections.abc import Container, Iterator
 from typing import Any, NamedTuple
 
@@ -54,18 +56,22 @@ def beir_file(folder: str, name: str) -> str | None:
 
 def _files_below(folder: str, left_out: str, inside: str = "") -> Iterator[str]:
     for name in visible_names(os.path.join(folder, inside)):
-        if not files.is_dir(path := os.path.join(folder, inside + name)):
+        if not files.is_dir(path := os.path.join(folder, inside + name)) or os.path.islink(path):
             yield inside + name
-        elif not (os.path.islink(path) or files.same_path(path, left_out)):
+        elif not files.same_path(path, left_out):
             yield from _files_below(folder, left_out, f"{inside}{name}/")
 
 
 def _is_text(path: str, encoding: str | None) -> bool:
-    if not files.exists(path) or files.is_pipe(path) or formats.binary_format(path):
+    is_file = files.exists(path) and not (files.is_dir(path) or files.is_pipe(path))
+    if not is_file or formats.binary_format(path):
         return False
     with files.open_binary(path) as stream:
         start = stream.read(4096)
-    is_wide = bool(encoding) or start.startswith((b"\xff\xfe", b"\xfe\xff", b"\x1f\x8b"))
+    if start.startswith(b"\x1f\x8b"):
+        with contextlib.suppress(zlib.error):
+            start = zlib.decompressobj(wbits=31).decompress(start, 4096)
+    is_wide = 0 in "a".encode(encoding or "ascii") or start.startswith((b"\xff\xfe", b"\xfe\xff"))
     return is_wide or b"\0" not in start
 
 
@@ -127,6 +133,9 @@ class Documents:
                 (title_column, "title_column", self.usual_titles),
             )
         )
+        if self._title == self._text:
+            self._title = None
+        self._file_name = tidy(as_text(os.path.basename(table.path)))  # as ids are looked up
         self.has_ids = self._id is not None
         self.ids: dict[str, int] = {}  # to the line of each
         self.empty: list[str] = []
@@ -159,9 +168,8 @@ class Documents:
 
     def _document(self, row: Row) -> Document:
         table, used = self.table, (self._id, self._title, self._text)
-        numbered = f"{os.path.basename(table.path)}:{row.line}"
         return Document(
-            id=numbered if self._id is None else tidy(row.cells[self._id]),
+            id=f"{self._file_name}:{row.line}" if self._id is None else tidy(row.cells[self._id]),
             text=str(row.cells[self._text]),
             title="" if self._title is None else row.cells[self._title].strip(),
             columns={n: typed(row.cells[i]) for i, n in enumerate(table.columns) if i not in used},

@@ -1,6 +1,7 @@
 """`run_search.py`: changes an index, searches it, and shows or writes the results."""
 
 import json
+import os
 import re
 import sys
 import textwrap
@@ -15,6 +16,7 @@ from official_bert.io.tables.writing import writing_csv
 from official_bert.progress import printable
 from official_bert.search.searcher import Searcher, read_queries
 from official_bert.search.settings import SearchSettings
+from official_bert.search.store import RECORD_FILE
 
 # Each query's id, and its hits or answers.
 Results = Iterable[tuple[str, list[Any]]]
@@ -72,6 +74,11 @@ def run_search(settings: SearchSettings) -> None:
     for name in ("input_file", "query_file", "qrels_file") if settings.output_file else ():
         is_input = files.same_path(sources.name_of(settings.given(name)), str(settings.output_file))
         require(not is_input, f"--output_file is the --{name}. Choose another.")
+    if settings.output_file:
+        is_own = files.same_path(
+            os.path.join(settings.index_dir, RECORD_FILE), settings.output_file
+        )
+        require(not is_own, "--output_file is a file of the index. Choose another.")
     queries = {} if settings.query is None else {"1": settings.query}
     if settings.query_file is not None and settings.qrels_file is None:
         queries = read_queries(settings)

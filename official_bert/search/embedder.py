@@ -45,19 +45,27 @@ class Embedder:
         name = model or own.get("model") or DEFAULT_MODEL
         try:
             self.model: Model = api.as_model(name)
+            # The index may have been built with the model loaded to read more tokens than usual.
+            if record and not model and own["max_seq_length"] > self.model._embed_length:
+                self.model = api.load(name, max_seq_length=own["max_seq_length"])
         except BertError as error:
-            require(model or not record, f"The index's model cannot be opened. {error}")
+            require(
+                model or not record,
+                f"The index's model cannot be opened. {error} If the model has moved, give "
+                "--init_checkpoint.",
+            )
             raise
-        source = self.model._source
-        recorded, longest = source.metadata, source.embed_length or self.model.max_seq_length
+        source, longest = self.model._source, self.model._embed_length
+        recorded = source.metadata
         self._length = own["max_seq_length"] or min(longest, _LONGEST_USUAL_PASSAGE)
         require(
             self._length <= longest,
-            f"--max_seq_length is {self._length}, but the model reads {longest} tokens. Lower it.",
+            f"--max_seq_length is {self._length}, but the model reads {longest} tokens. "
+            + ("Use the model that built the index." if record else "Lower it."),
         )
         self._prompts = {QUERY: own["query_prompt"] or "", DOCUMENT: own["document_prompt"] or ""}
         require(
-            not (recorded.prompts and any(self._prompts.values())),
+            not (any((recorded.prompts or {}).values()) and any(self._prompts.values())),
             "The model has prompts of its own. Drop --query_prompt and --document_prompt.",
         )
         self._size, self._by_cosine = own["truncate_dim"], recorded.similarity != "dot"
@@ -103,11 +111,10 @@ class Embedder:
             title = title[: ends[room // 2 - 1]] if len(ends) > room // 2 else title
             room -= min(len(ends), room // 2)
         _, starts, ends = tokenizer.encode_with_offsets(text)
-        for first, last in cut(text, starts, ends, room):
-            start, end = starts[first], ends[last - 1]
+        spans = [(starts[first], ends[last - 1]) for first, last in cut(text, starts, ends, room)]
+        # Some tokenizers make pieces of white space.
+        for start, end in [span for span in spans if text[slice(*span)].strip()] or [(0, 0)]:
             yield start, end, with_title(title, text[start:end])
-        if not starts:
-            yield 0, 0, title
 
 
 def cut(text: str, starts: list[int], ends: list[int], room: int) -> Iterator[tuple[int, int]]:

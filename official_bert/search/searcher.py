@@ -1,5 +1,6 @@
 """Ranks documents for a query: by vectors, then perhaps BM25, a reranker and a reader."""
 
+import dataclasses
 import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -12,11 +13,11 @@ from official_bert.checkpoints import metadata
 from official_bert.checkpoints.sentence_model import QUERY
 from official_bert.errors import BertError, log, require
 from official_bert.io.retrieval import Document, Judgements, Queries, with_title
-from official_bert.io.tables.cells import tidy
+from official_bert.io.tables.cells import as_text, tidy
 from official_bert.progress import Progress
 from official_bert.search import store, updating
 from official_bert.search.embedder import Embedder
-from official_bert.search.settings import SearchSettings
+from official_bert.search.settings import FIXED, SearchSettings
 
 _LEAST_FUSED = 200  # passages from each of the two rankings
 _QUERIES_PER_CHUNK = 64
@@ -70,7 +71,7 @@ def _candidates(
     passages = snapshot.passages({*nearest, *matching}, vector)
     scores = {number: passage.similarity for number, passage in passages.items()}
     if weight:
-        near = _from_0_to_1(scores, min((scores[n] for n in nearest if n in scores), default=0))
+        near = _from_0_to_1(scores, min((scores[n] for n in nearest), default=0))
         words = _from_0_to_1(matching, min(matching.values()) if len(matching) == count else 0)
         scores = {n: (1 - weight) * near[n] + weight * words.get(n, 0) for n in passages}
     return sorted(((float(np.float32(scores[n])), passages[n]) for n in passages), reverse=True)
@@ -85,6 +86,12 @@ class Searcher:
 
     def __init__(self, settings: SearchSettings, model: Any, reranker: Any, reader: Any) -> None:
         """First makes the change that the settings ask for, if any."""
+        afresh = settings.overwrite_index_dir
+        if afresh and not model and (earlier := store.Record.read(settings.index_dir)):
+            model = earlier.embedder["model"]
+            kept = {n: earlier.embedder[n] for n in FIXED if n not in settings.given_names}
+            settings = dataclasses.replace(settings, **kept)
+            log.info(f"No --init_checkpoint is given, so the index keeps {model}.")
         self.folder, self._settings = os.path.abspath(settings.index_dir), settings
         self._lock, self._embedder_of = threading.RLock(), dict[str, Embedder]()
         self._model = model
@@ -103,7 +110,7 @@ class Searcher:
         self.current()
 
     def update(self, settings: SearchSettings, removed: Iterable[Any]) -> None:
-        updating.update(settings, [tidy(str(id)) for id in removed], self._embedder_for)
+        updating.update(settings, [tidy(as_text(str(id))) for id in removed], self._embedder_for)
 
     def document(self, id: str) -> Document:
         with self._lock, store.database_faults(self._settings.index_dir):
@@ -157,7 +164,8 @@ class Searcher:
                         break
                     count *= 4  # the passages came from too few documents
                 ranked = list(best.values())
-                ranked = [one for one in ranked if one[0] >= ranked[:depth][-1][0]]
+                lowest = min((score for score, _ in ranked[:depth]), default=0)
+                ranked = [one for one in ranked if one[0] >= lowest]
                 documents = snapshot.documents("number", {p.document for _, p in ranked})
             hits = [
                 Hit(one.id, score, one.text[start:end], start, end, one.title, one.columns)

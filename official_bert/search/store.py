@@ -159,16 +159,25 @@ class Snapshot:
         """By number. `key` is "number" or "id"."""
         query = f"SELECT number, id, text, title, columns FROM documents WHERE {key} {_IN_LIST}"
         rows = self._database.execute(query, (json.dumps(list(values)),))
-        return {n: Document(id, text, title, json.loads(c), "") for n, id, text, title, c in rows}
+        parsed = functools.partial(json.loads, parse_constant=lambda _: None)  # JSON has no NaN
+        return {n: Document(id, text, title, parsed(c), "") for n, id, text, title, c in rows}
 
     @functools.cached_property
     def _all_vectors(self) -> list[np.ndarray]:
         return [np.concatenate(each) for each in zip(*_vector_chunks(self._database), strict=True)]
 
     def nearest(self, vector: np.ndarray, count: int, exact: bool) -> list[int]:
-        """Passage numbers. Those from a graph may be of removed passages."""
-        if self._graph is not None and not exact and count < self.record.passages // 10:
-            return self._graph.search(vector, count, threads=1).keys.tolist()
+        """Passage numbers. A graph is asked for more until enough are not of removed passages."""
+        asked, passages = count, self.record.passages
+        while self._graph is not None and not exact and asked < passages // 10:
+            found = self._graph.search(vector, asked, threads=1).keys.tolist()
+            if len(self._graph) > passages:
+                query = f"SELECT number FROM passages WHERE number {_IN_LIST}"
+                kept = {number for (number,) in self._database.execute(query, (json.dumps(found),))}
+                found = [number for number in found if number in kept]
+            if len(found) >= count or len(self._graph) == passages:
+                return found[:count]
+            asked *= 2
         numbers, vectors = self._all_vectors
         return numbers[ranking.highest(vectors @ vector, count)].tolist()
 
@@ -184,7 +193,7 @@ class Snapshot:
         return dict(rows)
 
     def passages(self, numbers: Iterable[int], vector: np.ndarray) -> dict[int, Passage]:
-        """Those that are still there, each with its exact similarity to `vector`."""
+        """Each with its exact similarity to `vector`."""
         query = f"SELECT number, document, start, end, vector FROM passages WHERE number {_IN_LIST}"
         rows = self._database.execute(query, (json.dumps(list(numbers)),)).fetchall()
         scores = (_matrix([row[4] for row in rows]) * vector).sum(axis=1).tolist() if rows else []

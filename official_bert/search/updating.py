@@ -46,9 +46,9 @@ def _chunks(documents: Documents | None) -> Iterator[list[Document]]:
         yield chunk
 
 
-def _add(draft: store.Draft, embedder: Embedder, documents: Documents | None) -> int:
-    """Returns how many documents were new or had a new text."""
-    embedded = 0
+def _add(draft: store.Draft, embedder: Embedder, documents: Documents | None) -> list[str]:
+    """Returns the ids of the documents that were new or had a new text."""
+    embedded: list[str] = []
     with Progress("Indexing", len(documents or ()), "documents") as progress:
         for chunk in _chunks(documents):
             new = [(one, list(embedder.passages(one))) for one in chunk if not draft.has(one)]
@@ -57,7 +57,7 @@ def _add(draft: store.Draft, embedder: Embedder, documents: Documents | None) ->
             for document, passages in new:
                 draft.put(document, [(start, end, next(vectors)) for start, end, _ in passages])
             draft.save()
-            embedded += len(new)
+            embedded += [document.id for document, _ in new]
             progress.update(len(chunk))
     return embedded
 
@@ -101,8 +101,10 @@ def update(
             embedded = _add(draft, embedder, documents)
             for id in removed:
                 draft.remove(id)
+            replaced = sum(id in base for id in embedded) if base else 0
             record = draft.publish(embedder.record)
     log.info(
         f"{folder} has {record.documents:,} documents in {record.passages:,} passages. "
-        f"Embedded now: {embedded:,}. Removed: {len(removed):,}."
+        f"Added now: {len(embedded) - replaced:,}. Replaced: {replaced:,}. "
+        f"Removed: {len(set(removed)):,}."
     )

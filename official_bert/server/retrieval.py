@@ -44,7 +44,7 @@ class RerankRequest(pydantic.BaseModel):
     return_documents: bool | None = False
 
 
-class SearchRequest(pydantic.BaseModel):
+class SearchRequest(pydantic.BaseModel, extra="forbid"):
     query: str = pydantic.Field(examples=["Where do pandas live?"])
     top_k: _Count = pydantic.Field(10, le=1000, description="How many to give.")
 

@@ -140,6 +140,41 @@ def test_a_graph_finds_what_exact_search_does_through_every_change(model, tmp_pa
         official_bert.open_index(tmp_path, model)
 
 
+def test_a_graph_gives_fusion_enough_passages_after_removals(model, tmp_path, monkeypatch):
+    monkeypatch.setattr(store, "MOST_EXACT", 100)
+    index = official_bert.build_index(ROWS, tmp_path, model)
+    for count in (1, 7):
+        index.remove(ids(index.search(TEXTS[0], count)))
+        snapshot, vector = index._searcher.current()[0], model.embed(TEXTS[0])
+        assert len(snapshot.passages(snapshot.nearest(vector, 10, False), vector)) == 10
+
+
+def test_an_index_opens_its_model_at_the_length_that_built_it(tmp_path, eager_steps):
+    longer = official_bert.load(PEERS / "embedder", max_seq_length=16)
+    official_bert.build_index(ROWS[:2], tmp_path, longer)
+    assert official_bert.open_index(tmp_path).model.max_seq_length == 16
+
+
+def test_building_afresh_keeps_the_model_and_the_settings_not_given(tmp_path, eager_steps):
+    official_bert.build_index(ROWS[:2], tmp_path, MINI_BERT, query_prompt="the ")
+    before = store.Record.read(str(tmp_path)).embedder
+    official_bert.build_index(ROWS[:3], tmp_path, overwrite_index_dir=True, truncate_dim=2)
+    after = store.Record.read(str(tmp_path)).embedder
+    assert after | {"probes": 0} == before | {"probes": 0, "truncate_dim": 2}
+
+
+def test_odd_file_names_and_cells_give_ids_and_columns_that_work(index, tmp_path, capsys):
+    for text in ("zebra", "okapi"):
+        (path := tmp_path / "my  notes.txt").write_text(text)
+        index.add(path)
+    assert "Added now: 0. Replaced: 1." in capsys.readouterr().out
+    index.remove(ids(index.search("okapi", bm25_weight=1)))
+    with pytest.raises(BertError, match="has no document"):
+        index.remove("\udce9")
+    index.add([{"id": "t", "title": "zebra", "sizes": [np.nan]}], text_column="title")
+    assert [*index.document("t").values()] == ["t", "", "zebra", {"sizes": [None]}]
+
+
 @given(
     st.lists(st.sampled_from(["a", "bb", " ", " ", ". ", "\n"]), max_size=200), st.integers(2, 40)
 )

@@ -1,4 +1,5 @@
 import csv
+import gzip
 
 import pytest
 
@@ -40,6 +41,8 @@ def test_faults_are_named_before_any_work(flags, tmp_path):
     assert "documents.csv, line 5: the id 'a' is also that of line 2" in message
     assert not (tmp_path / "index").exists()
     assert "holds no index" in refusal("run_search", index_dir="index", query="a")
+    asked = {"index_dir": "index", "query": "a", "output_file": "index/index.json"}
+    assert "is a file of the index" in refusal("run_search", **asked)
     assert "Nothing to do" in refusal("run_search", index_dir="index")
 
 
@@ -52,6 +55,15 @@ def test_a_folder_gives_its_text_files_at_any_depth(tmp_path, caplog):
     documents = Documents(str(tmp_path), left_out=str(tmp_path / "notes" / "index"))
     assert [one[:2] for one in documents] == [("a.md", "one\ntwo"), ("notes/b.txt", "thrée")]
     assert "left out: 'notes/c.png'" in caplog.text
+
+
+def test_a_folder_leaves_out_archives_links_and_binary_files_in_any_encoding(tmp_path, caplog):
+    contents = {"a.gz": gzip.compress(b"caf\xe9"), "b.tgz": gzip.compress(b"b\0"), "c": b"\1\0"}
+    for name, content in contents.items():
+        (tmp_path / name).write_bytes(content)
+    (tmp_path / "link").symlink_to(tmp_path)
+    assert [one[:2] for one in Documents(str(tmp_path), "cp1252")] == [("a.gz", "café")]
+    assert "left out: 'b.tgz', 'c', 'link'" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -127,6 +127,7 @@ def test_search_gives_the_indexs_hits_or_its_readers_answers(tmp_path, served):
             assert found and found == [hit._asdict() for hit in find("a dog", 2, bm25_weight=0.5)]
             assert "is empty" in refusal(client.post("/v1/search", json={"query": " "}))
             assert "top_k" in refusal(client.post("/v1/search", json={"query": "a", "top_k": 1001}))
+            assert "top_n" in refusal(client.post("/v1/search", json={"query": "a", "top_n": 1}))
     assert "--index_dir" in refusal(
         served("embedding").post("/v1/search", json={"query": "a"}), 404
     )
