@@ -19,6 +19,7 @@ import tensorflow as tf
 import official_bert
 import official_bert.optimization
 from official_bert.modeling import BertConfig
+from tests.fixtures.formats.later_tasks import record as later_tasks
 from tests.support import FIXTURES, MINI_BERT, read_results, run
 
 STORED = FIXTURES / "formats" / "version_1"
@@ -26,6 +27,7 @@ LATER = FIXTURES / "formats" / "version_2"
 SAMPLES = FIXTURES / "formats" / "every_task"
 RECORDED = json.loads((SAMPLES / "expected" / "recorded.json").read_text())
 RUNS = RECORDED["runs"]
+LATER_ANSWERS = json.loads((later_tasks.HERE / "answers.json").read_text())
 LATER_SETTINGS = {"lora_rank", "chosen settings", "calibrates", "head_init"}
 KERAS_BATCH = {name: np.int32(rows) for name, rows in RECORDED["keras_batch"].items()}
 
@@ -64,6 +66,19 @@ def test_a_model_folder_of_each_task_gives_its_recorded_answer(name):
     answer = official_bert.load(SAMPLES / name)(*RUNS[name]["question"])
     as_json = json.loads(json.dumps(answer, default=lambda array: array.tolist()))
     assert as_json == close_to(RUNS[name]["answer"])
+
+
+@pytest.mark.parametrize("name", LATER_ANSWERS)
+def test_a_folder_of_each_later_task_gives_its_recorded_answer(name):
+    sample = LATER_ANSWERS[name]
+    model = official_bert.load(later_tasks.HERE / name)
+    assert model(sample["question"]) == close_to(sample["answer"])
+
+
+@pytest.mark.parametrize("sample", [later_tasks.Coreference])
+def test_a_coreference_model_is_stored_with_the_recorded_names(trained, sample):
+    recorded = read_json(later_tasks.HERE / "coreference.json")
+    assert later_tasks.layout_of(trained(sample).output_dir) == recorded
 
 
 @pytest.mark.parametrize("name", RUNS)
