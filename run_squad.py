@@ -1,4 +1,4 @@
-"""Fine-tunes and runs a question answerer on SQuAD 1.1 or 2.0, and scores its answers.
+"""Fine-tunes and runs a question-answering model on SQuAD 1.1 or 2.0, and scores it.
 
   run_squad.py --init_checkpoint=google-bert/bert-base-uncased --do_train --do_predict \\
       --train_file=train-v1.1.json --predict_file=dev-v1.1.json --output_dir=squad

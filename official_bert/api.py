@@ -211,7 +211,7 @@ def _inference_task(
     usual = (*kind.for_inference, "encoding", "delimiter", "eval_batch_size", "predict_batch_size")
     allowed = [key for key in usual if key in kind.fields()]
     for key in settings.keys() - allowed:
-        raise BertError(f"A {name} model takes no {key} here. It takes {', '.join(allowed)}.")
+        raise BertError(f"A model for {name} takes no {key} here. It takes {', '.join(allowed)}.")
     checked = settings_from(kind, own | settings, names)
     return tasks.task_type(name).create(checked, model._source)
 

@@ -160,7 +160,7 @@ def export(model: ModelSource, settings: FormatSettings) -> list[str]:
     if names := sorted(settings.given_names.intersection(settings.stored())):
         require(
             model.has_span_head,
-            f"Flags such as --{names[0]} describe a question answerer, but the model has no "
+            f"Flags such as --{names[0]} are for question answering, but the model has no "
             "such head. Drop them.",
         )
         model = model.with_metadata(**{name: settings.given(name) for name in names})

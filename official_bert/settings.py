@@ -207,9 +207,7 @@ class HardwareSettings(Settings):
         choices=("auto", "one_device", "mirrored", "multi_worker_mirrored", "tpu"),
         section="Hardware",
     )
-    dtype: str = setting(
-        "fp32", "fp32, fp16 or bf16 for activations.", choices=("fp32", "fp16", "bf16")
-    )
+    dtype: str = setting("fp32", "The precision of activations.", choices=("fp32", "fp16", "bf16"))
     xla: bool = setting(False, "Compile with XLA, on a few fixed shapes. Always so on a TPU.")
     deterministic: bool = setting(
         False, "Make a GPU give the same bits in every run, at some cost in speed."
@@ -397,7 +395,7 @@ class FineTuningSettings(TrainingSettings):
         1, "Train with this many seeds, from --seed up, and give each score's spread.", most=100
     )
     export_dir: str | None = setting(
-        None, "Export the model for TF Serving, as a new version here."
+        None, "Export the model for TF Serving, as a new version here, if its task allows."
     )
     fold: int | None = None  # no flag: in one run of a cross-validation, the fold that is scored
 

@@ -11,7 +11,7 @@ class FormatSettings(Settings):
     """Those that `Model.export` takes too."""
 
     export_dir: str = setting(None, "The folder to write into.", required=True, section="Export")
-    format: str | None = setting(None, f"Required: one of {', '.join(FORMATS)}.", choices=FORMATS)
+    format: str | None = setting(None, "What to write. It is required.", choices=FORMATS)
     max_seq_length: int | None = setting(
         None, "Longer texts are truncated. A model knows its own.", least=3
     )
@@ -31,7 +31,7 @@ class FormatSettings(Settings):
         None,
         "Context pieces from the start of a window to the next.",
         stored=True,
-        section="A question answerer (a model of ours knows its own; see run_squad.py)",
+        section="Question answering (a model of ours knows its own; see run_squad.py)",
     )
     max_query_length: int | None = setting(None, "Longer questions are truncated.", stored=True)
     max_answer_length: int | None = setting(None, "The most pieces in an answer.", stored=True)

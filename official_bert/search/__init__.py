@@ -32,7 +32,7 @@ def open_index(
     """An index that can be searched and changed.
 
     `model` is needed only if the one that built the index has moved, or to use its ONNX export.
-    `reranker` is a cross-encoder, and `reader` a question answerer. `settings`, such as
+    `reranker` is a cross-encoder, and `reader` a question-answering model. `settings`, such as
     `bm25_weight`, hold for every search.
     """
     from official_bert.search.index import Index

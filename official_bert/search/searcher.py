@@ -103,7 +103,7 @@ class Searcher:
         )
         require(
             not self._reader or self._reader.task == metadata.QUESTION_ANSWERING,
-            "The reader is no question answerer. Use one that was trained as run_squad.py does.",
+            "The reader cannot answer questions. Use a model such as run_squad.py trains.",
         )
         if settings.changes_index:
             self.update(settings, [id for id in (settings.remove_ids or "").split(",") if tidy(id)])

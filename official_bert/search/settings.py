@@ -51,7 +51,7 @@ class SearchSettings(EncodingSettings):
     )
     rerank_depth: int = setting(20, "Documents to reorder, if top_k is fewer.", most=10_000)
     reader_checkpoint: str | None = setting(
-        None, "A question answerer. The results are then answers that it finds in the passages."
+        None, "A question-answering model. The results are then its answers in the passages."
     )
     reader_depth: int = setting(5, "Passages that the reader reads for a question.", most=1000)
 

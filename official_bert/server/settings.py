@@ -28,7 +28,7 @@ class ServerSettings(Settings):
     )
     reranker_checkpoint: str | None = setting(None, "A cross-encoder that reorders the best hits.")
     reader_checkpoint: str | None = setting(
-        None, "A question answerer. The results are then answers that it finds in the passages."
+        None, "A question-answering model. The results are then its answers in the passages."
     )
     host: str = setting(
         "127.0.0.1", "The address to listen on. 0.0.0.0 admits other machines.", section="Address"

@@ -143,7 +143,7 @@ def test_a_command_names_the_labels_of_a_bare_checkpoint(tmp_path):
         ("bare_classifier", {"labels": "a,a"}, "one name of its own"),
         ("bare_classifier", {"labels": "a,b,c"}, "one name of its own"),
         ("answerer", {"labels": "a,b"}, "no such head"),
-        ("classifier", {"doc_stride": 4}, "describe a question answerer"),
+        ("classifier", {"doc_stride": 4}, "are for question answering"),
         ("answerer", {"max_seq_length": 161}, "160 positions"),
         ("classifier", {"int8": True}, "--format=litert"),
         ("classifier", {"archive": True}, "--format=hub"),

@@ -66,7 +66,7 @@ class ClassificationSettings(LabelledTextSettings):
     predict_file: Source = setting(None, "Texts to label. They come back in predictions.csv.")
     problem_type: str = setting(
         "auto",
-        "auto (as the labels show), single_label, multi_label or regression.",
+        "What a label is. With auto, the labels decide.",
         choices=("auto", "single_label", "multi_label", "regression"),
     )
     do_eval: bool = setting(False, "Score the dev set.", section="Task")

@@ -27,7 +27,7 @@ class EncoderDecoder(Network):
     """
 
     idle_weights = ("bert/pooler/",)
-    graph_fault = "An abstractive summarizer has only the huggingface and hub exports."
+    graph_fault = "An abstractive summarizer has only the huggingface, hub and tf1 exports."
 
     def __init__(
         self, bert: BertModel, length: int, tokenizer: Tokenizer, layers: int, **training: float

@@ -52,7 +52,7 @@ def test_the_export_is_the_one_that_transformers_ran(model, tmp_path):
         name: float(values.ravel() @ np.arange(values.size)) for name, values in tensors.items()
     }
     assert sums == pytest.approx(RECORDED["tensors"])
-    with pytest.raises(BertError, match="only the huggingface and hub exports"):
+    with pytest.raises(BertError, match="only the huggingface, hub and tf1 exports"):
         model.export(tmp_path / "other", "onnx")
     with pytest.raises(BertError, match="no export for TF Serving"):
         model.export(tmp_path / "other")
