@@ -34,4 +34,4 @@ def main(folder: str, *paths: str) -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]) if sys.argv[2:] else __doc__)
+    main(*sys.argv[1:]) if sys.argv[2:] else sys.exit(__doc__)
