@@ -112,25 +112,6 @@ def _training_gelu_tanh(values: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any
     return _gated(values, gate, tf.raw_ops.SigmoidGrad(y=gate, dy=inner) + gate)
 
 
-def softmax_dropout(scores: tf.Tensor, dtype: Any, rate: float, seed: Seed) -> tf.Tensor:
-    """Attention's float32 logits to its probabilities as `dtype`, after dropout."""
-    if seed is None or not rate:
-        return tf.cast(tf.nn.softmax(scores), dtype)
-
-    @custom_gradient
-    def fused(scores: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
-        probabilities = tf.nn.softmax(scores)
-        dropped = dropout(tf.cast(probabilities, dtype), rate, seed)
-
-        def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, None]:
-            weighted = tf.cast(dropped * upstream, tf.float32)  # `dropped` stands in for the mask
-            return weighted - probabilities * tf.reduce_sum(weighted, -1, keepdims=True), None
-
-        return dropped, gradient
-
-    return fused(scores, seed)
-
-
 def _column_sums(matrix: tf.Tensor) -> tf.Tensor:
     return tf.raw_ops.BiasAddGrad(out_backprop=matrix)  # five times as fast as reduce_sum
 
