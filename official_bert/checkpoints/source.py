@@ -313,6 +313,7 @@ def open_onnx(folder: str) -> ModelSource:
     model = _described_in(folder, weights, weights.config)
     for name, found in ((METADATA_FILE, model.metadata.task), (VOCAB_FILE, model.vocabulary)):
         require(found, f"{folder} has no whole {name}. Copy the export again.")
+    weights.require_fit(model.metadata)
     return model
 
 
@@ -347,6 +348,12 @@ def open_model(name: str | os.PathLike[str]) -> ModelSource:
     folder = os.path.dirname(name) or "." if name.endswith((".safetensors", ".bin")) else name
     if any(files.exists(os.path.join(folder, mark)) for mark in huggingface.FOLDER_MARKS):
         return ModelSource(*huggingface.open_folder(folder, name))
+    graph = name if name.endswith(".onnx") else os.path.join(name, onnx_folder.GRAPH_FILE)
+    require(
+        not (files.exists(name) and files.exists(graph)),
+        f"{graph} opens only in a whole export of official_bert: on a local disk, named "
+        f"{onnx_folder.GRAPH_FILE}, and with its {onnx_folder.MANIFEST_FILE}.",
+    )
     require(
         not files.is_dir(name),
         f"{name} holds no model: it has neither a checkpoint (*.index) nor a config.json. "

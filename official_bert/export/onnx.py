@@ -20,7 +20,7 @@ from official_bert.checkpoints.formats.onnx_folder import (
 )
 from official_bert.checkpoints.vocabulary_digest import DIGEST_FILE, VocabularyDigest
 from official_bert.errors import require
-from official_bert.export import onnx_graph, publishing
+from official_bert.export import litert, onnx_graph, publishing
 from official_bert.export.publishing import StoredTask
 from official_bert.tokenization import FullTokenizer, Tokenizer
 from official_bert.tokenization.tokenizer_files import TOKENIZER_FILE, write_tokenizer
@@ -51,7 +51,8 @@ def _write_tokenizer(folder: str, tokenizer: Tokenizer, max_length: int) -> None
     """Every export has a `tokenizer.json`, also where `vocab.txt` says all that we need."""
     write_tokenizer(folder, tokenizer, max_length)
     VocabularyDigest.of(tokenizer.vocabulary.tokens).save(os.path.join(folder, DIGEST_FILE))
-    if isinstance(tokenizer, FullTokenizer):
+    # With `[CLS]` last, `write_tokenizer` has written it already.
+    if isinstance(tokenizer, FullTokenizer) and not tokenizer.template.cls_last:
         same = tokenizers.BertWordPieceTokenizer(tokenizer.vocab, lowercase=tokenizer.do_lower_case)
         same.model.max_input_chars_per_word = MAX_WORD_CHARACTERS
         same.save(os.path.join(folder, TOKENIZER_FILE), pretty=False)
@@ -86,7 +87,7 @@ def export_onnx(
     stored: StoredTask, export_dir: str, int8: bool, compare: Callable[[OnnxWeights], Any]
 ) -> list[str]:
     """Returns the paths that were written. The folder keeps any scores that `compare` gives."""
-    publishing.require_no_model(export_dir)
+    publishing.require_no_model(export_dir, litert.MODEL_FILE)
     require(not stored.network.graph_fault, stored.network.graph_fault)
     publishing.check_finite(stored.network)
     task, network, model = stored
@@ -97,7 +98,7 @@ def export_onnx(
         _write_graph(folder, *onnx_graph.convert(network, reads_segments, int8))
         ModelFolder(folder).describe_input(config, tokenizer.vocabulary, model.metadata)
         _write_tokenizer(folder, tokenizer, task.length)
-        onnx_folder.write_manifest(folder, config, model.shapes, [*network.token_outputs], int8)
+        onnx_folder.write_manifest(folder, model, [*network.token_outputs], int8)
         _check(stored, (weights := OnnxWeights(folder)).session, int8)
         onnx_folder.record_scores(folder, compare(weights))
 

@@ -47,10 +47,14 @@ def warn_of_abstaining(model: ModelSource) -> None:
         )
 
 
-def require_no_model(export_dir: str) -> None:
-    """The model there may be the only copy, and its leftover files would mix with the new ones."""
-    has_config = files.exists(os.path.join(export_dir, huggingface.CONFIG_FILE))
-    if has_config or (files.is_dir(export_dir) and bundle.find_prefix(export_dir)):
+def require_no_model(export_dir: str, other_export: str = MANIFEST_FILE) -> None:
+    """The model there may be the only copy, and its leftover files would mix with the new ones.
+
+    `other_export` marks one in another format, whose labels and tokenizer would be replaced.
+    """
+    marks = (*huggingface.FOLDER_MARKS, other_export)
+    is_marked = any(files.exists(os.path.join(export_dir, mark)) for mark in marks)
+    if is_marked or (files.is_dir(export_dir) and bundle.find_prefix(export_dir)):
         raise BertError(f"{export_dir} already holds a model. Remove it, or choose another folder.")
 
 

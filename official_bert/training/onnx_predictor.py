@@ -104,7 +104,12 @@ class OnnxPredictor(BatchRuntime):
             grids[:, real] = values
         inputs = dict(zip(INPUT_NAMES, grids, strict=True))
         inputs |= {name: batch.targets[name].astype(np.int64) for name in self._targets}
-        found = zip(self._names, session.run(self._names, inputs), strict=True)
+        try:
+            found = zip(self._names, session.run(self._names, inputs), strict=True)
+        except Exception as error:  # ONNX Runtime has no class for a lack of memory
+            if any(words in str(error) for words in ("Failed to allocate", "bad_alloc")):
+                raise MemoryError(str(error)) from error
+            raise
         outputs = {n: one[real] if n in self._token_outputs else one for n, one in found}
         require_finite(outputs.values())
         return outputs

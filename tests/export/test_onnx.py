@@ -4,6 +4,7 @@ import collections
 import json
 import os
 import shutil
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -14,13 +15,16 @@ import official_bert
 from official_bert.batching.examples import Examples
 from official_bert.checkpoints.formats import onnx_folder
 from official_bert.errors import BertError
+from official_bert.export import onnx as onnx_export
 from official_bert.export import onnx_graph
 from official_bert.tasks.tagging.head import FeatureTagging
+from official_bert.tokenization import FullTokenizer
+from official_bert.tokenization.base import Template
 from official_bert.training import onnx_predictor
 from official_bert.training.predictor import Predictor
 from tests.family_support import write_folder
 from tests.samples import WORDS, mini_bert, random_examples
-from tests.support import refusal, run
+from tests.support import MINI_BERT, refusal, run
 from tests.task_support import write_json_lines
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -153,6 +157,13 @@ def test_int8_reports_its_scores_and_ignores_its_batch(root, model, export, tmp_
     assert sizes[0] < 0.5 * sizes[1]
 
 
+def test_a_lack_of_memory_is_explained(export, monkeypatch):
+    fault = Exception("FAIL : Failed to allocate memory for requested buffer of size 2516582400")
+    monkeypatch.setattr(onnxruntime.InferenceSession, "run", mock.Mock(side_effect=fault))
+    with pytest.raises(BertError, match="Out of memory"):
+        official_bert.predict(export, ["a text"])
+
+
 def test_a_mistranslation_is_refused_and_nothing_is_written(model, tmp_path, monkeypatch):
     monkeypatch.setattr(onnx_graph._Operators, "gelu", lambda self, values, form: values)
     with pytest.raises(BertError, match="differ from the model's"):
@@ -168,6 +179,36 @@ def test_what_needs_the_model_itself_is_refused(export, tmp_path):
             method("a")
     flags = {"format": "tf1", "export_dir": tmp_path}
     assert "is an ONNX export" in refusal("export_model", init_checkpoint=export, **flags)
+
+
+@pytest.mark.parametrize("format", ["huggingface", "tf1", "litert"])
+def test_no_other_format_is_written_over_an_export(model, copy, format):
+    with pytest.raises(BertError, match="already holds a model"):
+        model.export(copy, format)
+
+
+@pytest.mark.parametrize("name", ["model.tflite", "modules.json"])
+def test_it_is_not_written_over_another_model(model, tmp_path, name):
+    (tmp_path / name).touch()
+    with pytest.raises(BertError, match="already holds a model"):
+        model.export(tmp_path, "onnx")
+
+
+def test_a_model_that_is_trained_into_its_folder_takes_its_place(copy):
+    shutil.copytree(MINI_BERT, copy, dirs_exist_ok=True)
+    assert onnx_folder.find_export(str(copy)) is None
+    with pytest.raises(BertError, match="trained later"):
+        official_bert.load(copy / "model.onnx")
+
+
+def test_the_tokenizer_of_a_vocab_txt_may_put_cls_last(tmp_path):
+    tokenizer = FullTokenizer(str(MINI_BERT / "vocab.txt"), True)
+    tokenizer.template = Template(cls_last=True)
+    onnx_export._write_tokenizer(str(tmp_path), tokenizer, 16)
+    found = padded_inputs(tmp_path, [("the", "the")])
+    own = Examples.from_segments(tokenizer, [[tokenizer.encode("the")] * 2])
+    np.testing.assert_equal(found["input_ids"][0], own.token_ids)
+    np.testing.assert_equal(found["token_type_ids"][0], own.segment_ids)
 
 
 def _outside(tensor):
@@ -193,6 +234,8 @@ def test_a_graph_may_name_no_other_file_and_no_code(copy, change, message):
     graph = onnx.load(copy / "model.onnx", load_external_data=False)
     change(graph.graph)
     (copy / "model.onnx").write_bytes(graph.SerializeToString())
+    manifest = copy / "onnx_export.json"
+    manifest.write_text(manifest.read_text().replace("graph_crc32c", "unused"))
     with pytest.raises(BertError, match=message):
         official_bert.load(copy)
 
@@ -201,9 +244,13 @@ def test_a_graph_may_name_no_other_file_and_no_code(copy, change, message):
     ("name", "change", "message"),
     [
         ("model.onnx", lambda data: data[:-50], "model.onnx is damaged"),
+        ("model.onnx", lambda data: data.replace(b"Tanh", b"Relu"), "model.onnx is damaged"),
         ("model.onnx.data", lambda data: b"\1" + data[1:], "model.onnx.data is damaged"),
         ("model.onnx.data", None, "model.onnx.data does not exist"),
         ("official_bert.json", None, "no whole official_bert.json"),
+        ("official_bert.json", lambda data: data.replace(b'"LABEL_0",', b""), "count is 2, not 3"),
+        ("official_bert.json", lambda data: data.replace(b"classification", b"tagging"), "not fit"),
+        ("onnx_export.json", None, "with its onnx_export.json"),
         ("vocab.txt", lambda data: b"new\n" + data, "is not the vocabulary"),
         ("onnx_export.json", lambda data: data.replace(b'ion": 1', b'ion": 2'), "version 2"),
         ("onnx_export.json", lambda data: data.replace(b"is_plain", b"x"), "is_plain cannot be"),

@@ -16,7 +16,7 @@ from typing import Any
 import google_crc32c
 import numpy as np
 
-from official_bert.checkpoints.metadata import check_version
+from official_bert.checkpoints.metadata import METADATA_FILE, Metadata, check_version
 from official_bert.errors import BertError, require, require_extra
 from official_bert.io import files, text_files
 
@@ -31,6 +31,8 @@ INPUT_NAMES = ("input_ids", "attention_mask", "token_type_ids")
 CONTRIB_DOMAIN, INT8_PRODUCT = "com.microsoft", "MatMulIntegerToFloat"
 MAX_GRAPH_BYTES = 256 << 20
 
+# Training writes this first, and then replaces the labels and the tokenizer of an export beside it.
+_TRAINING_MARK = "bert_config.json"
 _PROVIDERS = ["CPUExecutionProvider"]
 _MANIFEST_KEYS = {"config": dict, "shapes": dict, "token_outputs": list, "weights_crc32c": int}
 # What every task reads of a config.
@@ -43,7 +45,16 @@ _CONFIG_KEYS = {
 def find_export(path: str) -> str | None:
     """The export that a folder or its graph stands for. Only a local one can be run."""
     folder = (os.path.dirname(path) or ".") if os.path.basename(path) == GRAPH_FILE else path
-    return folder if os.path.isfile(os.path.join(folder, MANIFEST_FILE)) else None
+    if not os.path.isfile(os.path.join(folder, MANIFEST_FILE)):
+        return None
+    if not os.path.isfile(os.path.join(folder, _TRAINING_MARK)):
+        return folder
+    require(
+        folder == path,
+        f"{path} lies beside a {_TRAINING_MARK}, so the labels and the tokenizer there are those "
+        "of a model that was trained later. Export the model again, into a folder of its own.",
+    )
+    return None
 
 
 def _checksum(path: str) -> int:
@@ -60,16 +71,22 @@ def _snapshot(config: Any) -> dict[str, Any]:
     return dataclasses.asdict(config) | {n: v for n, v in values.items() if isinstance(v, int)}
 
 
-def write_manifest(
-    folder: str, config: Any, shapes: Mapping[str, Any], token_outputs: list[str], int8: bool
-) -> None:
-    """Once the weights are written. `shapes` are those of the model that was exported."""
+def _head(metadata: Metadata) -> dict[str, Any]:
+    """What the graph fixes of `official_bert.json`."""
+    return {"task": metadata.task, "label_count": len(metadata.labels or ())}
+
+
+def write_manifest(folder: str, model: Any, token_outputs: list[str], int8: bool) -> None:
+    """Once the graph and the weights of this `ModelSource` are written."""
+    shapes = model.shapes
     content = {
         "format_version": FORMAT_VERSION,
         "int8": int8,
+        **_head(model.metadata),
         "token_outputs": token_outputs,
+        "graph_crc32c": _checksum(os.path.join(folder, GRAPH_FILE)),
         "weights_crc32c": _checksum(os.path.join(folder, WEIGHTS_FILE)),
-        "config": _snapshot(config),
+        "config": _snapshot(model.require_config()),
         "shapes": {n: list(s) for n, s in shapes.items() if not n.startswith("bert/encoder/")},
     }
     text_files.write_json(os.path.join(folder, MANIFEST_FILE), content)
@@ -143,7 +160,7 @@ class OnnxWeights:
         require_extra("onnx", f"The ONNX export {folder}")
         content = text_files.read_json_object(path := os.path.join(folder, MANIFEST_FILE))
         check_version(path, content.get("format_version"), FORMAT_VERSION)
-        self.path, self._checksum = folder, content.get("weights_crc32c")
+        self.path, self._manifest = folder, content
 
         def check(values: Mapping[str, Any], kinds: Mapping[str, type]) -> None:
             for key, kind in kinds.items():
@@ -162,7 +179,16 @@ class OnnxWeights:
         raise self.refusal("give its weights")
 
     def fingerprint(self) -> str:
-        return f"{self._checksum:08x}"
+        return f"{self._manifest['weights_crc32c']:08x}"
+
+    def require_fit(self, metadata: Metadata) -> None:
+        for key, value in _head(metadata).items():
+            own = self._manifest.get(key, value)  # the first exports lack these keys
+            require(
+                own == value,
+                f"{os.path.join(self.path, METADATA_FILE)} does not fit the graph: its "
+                f"{key.replace('_', ' ')} is {value}, not {own}. Copy the export again.",
+            )
 
     def refusal(self, action: str) -> BertError:
         return BertError(
@@ -176,7 +202,9 @@ class OnnxWeights:
         _check_graph(graph := os.path.join(self.path, GRAPH_FILE))
         weights = os.path.join(self.path, WEIGHTS_FILE)
         require(not files.is_pipe(weights), f"{weights} is not a file. Copy it again.")
-        require(_checksum(weights) == self._checksum, f"{weights} is damaged. Copy it again.")
+        for path, key in ((weights, "weights_crc32c"), (graph, "graph_crc32c")):
+            is_whole = key not in self._manifest or _checksum(path) == self._manifest[key]
+            require(is_whole, f"{path} is damaged. Copy it again.")
         return graph
 
     @functools.cached_property
