@@ -255,16 +255,14 @@ def evaluate(model: "Model | Path", data: Any = None, **settings: Any) -> dict[s
         name = "pretraining" if model._source.metadata.objective else model.task  # as for ELECTRA
         if name == "pretraining":
             model._require_network("give its pretraining losses")
-        own = {
-            "do_eval": True,
-            "eval_file": data,
-            "output_dir": os.path.dirname(weights.path) or ".",
-        }
+        is_onnx = model._network is None  # its path is a folder, and a checkpoint's is a prefix
+        folder = weights.path if is_onnx else os.path.dirname(weights.path) or "."
+        own = {"do_eval": True, "eval_file": data, "output_dir": folder}
         task = _inference_task(model, name, own, settings, names)
         task.settings.check()
         task.prepare(None)
         scores = Evaluation(task, task.read_dev(), _runtime(model, task, "eval"))(is_last=True)
-        if model._network is None:  # an ONNX export, which has no step
+        if is_onnx:  # it has no step
             return dict(sorted(scores.items()))
         step = int(weights.read("global_step")) if "global_step" in weights.shapes else 0
         return dict(sorted({**scores, "global_step": step}.items()))

@@ -16,7 +16,9 @@ class FormatSettings(Settings):
         None, "Longer texts are truncated. A model knows its own.", least=3
     )
     archive: bool = setting(False, "For hub: also write the .tar.gz files that hosting needs.")
-    int8: bool = setting(False, "For litert and onnx: int8 weights, in a quarter of the space.")
+    int8: bool = setting(
+        False, "For litert and onnx: int8 weights, in as little as a quarter of the space."
+    )
     eval_file: Source = setting(None, "For onnx: a dev set, to score the export beside the model.")
     task_name: str | None = setting(
         None,

@@ -13,7 +13,7 @@ from typing import Any
 
 from official_bert.checkpoints import source
 from official_bert.checkpoints.folder import ModelFolder, tokenizer_files
-from official_bert.checkpoints.formats import bundle
+from official_bert.checkpoints.formats import bundle, onnx_folder
 from official_bert.checkpoints.formats.bundle import Bundle
 from official_bert.checkpoints.metadata import METADATA_FILE, TEXT_TASKS, check_version
 from official_bert.checkpoints.source import CHECKPOINT_STEM, ModelSource
@@ -63,6 +63,11 @@ class OutputDir(ModelFolder):
             path = settings.given(name, "")
             is_file = files.exists(path) and not files.is_dir(path)
             require(not is_file, f"--{name}={path} is a file. Name a folder.")
+        require(
+            not (settings.do_train and onnx_folder.find_export(self.path)),
+            f"{self.path} holds an ONNX export, whose labels and tokenizer training would replace. "
+            "Use another --output_dir.",
+        )
         self._settings, self._state_stem = settings, os.path.join(self.path, "resume", "state")
         self._stored = {} if settings.overwrite_output_dir else bundle.numbered_bundles(self._stem)
         self.resuming = settings.do_train and bool(self._stored)

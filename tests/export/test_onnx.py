@@ -194,11 +194,18 @@ def test_it_is_not_written_over_another_model(model, tmp_path, name):
         model.export(tmp_path, "onnx")
 
 
-def test_a_model_that_is_trained_into_its_folder_takes_its_place(copy):
-    shutil.copytree(MINI_BERT, copy, dirs_exist_ok=True)
-    assert onnx_folder.find_export(str(copy)) is None
-    with pytest.raises(BertError, match="trained later"):
-        official_bert.load(copy / "model.onnx")
+def test_no_model_is_trained_into_its_folder(copy):
+    rows = [{"text": "a", "label": "x"}, {"text": "b", "label": "y"}]
+    with pytest.raises(BertError, match="holds an ONNX export"):
+        official_bert.train("classification", rows, init_checkpoint=MINI_BERT, output_dir=copy)
+
+
+def test_it_is_not_scored_on_the_held_out_rows_of_the_folder_around_it(copy):
+    label = official_bert.load(copy).labels[0]
+    row = {"text": "a", "text_b": "b", "label": label}
+    (copy.parent / "held_out.jsonl").write_text(json.dumps(row))
+    with pytest.raises(BertError, match="data"):
+        official_bert.evaluate(copy)
 
 
 def test_the_tokenizer_of_a_vocab_txt_may_put_cls_last(tmp_path):

@@ -31,8 +31,6 @@ INPUT_NAMES = ("input_ids", "attention_mask", "token_type_ids")
 CONTRIB_DOMAIN, INT8_PRODUCT = "com.microsoft", "MatMulIntegerToFloat"
 MAX_GRAPH_BYTES = 256 << 20
 
-# Training writes this first, and then replaces the labels and the tokenizer of an export beside it.
-_TRAINING_MARK = "bert_config.json"
 _PROVIDERS = ["CPUExecutionProvider"]
 _MANIFEST_KEYS = {"config": dict, "shapes": dict, "token_outputs": list, "weights_crc32c": int}
 # What every task reads of a config.
@@ -45,16 +43,7 @@ _CONFIG_KEYS = {
 def find_export(path: str) -> str | None:
     """The export that a folder or its graph stands for. Only a local one can be run."""
     folder = (os.path.dirname(path) or ".") if os.path.basename(path) == GRAPH_FILE else path
-    if not os.path.isfile(os.path.join(folder, MANIFEST_FILE)):
-        return None
-    if not os.path.isfile(os.path.join(folder, _TRAINING_MARK)):
-        return folder
-    require(
-        folder == path,
-        f"{path} lies beside a {_TRAINING_MARK}, so the labels and the tokenizer there are those "
-        "of a model that was trained later. Export the model again, into a folder of its own.",
-    )
-    return None
+    return folder if os.path.isfile(os.path.join(folder, MANIFEST_FILE)) else None
 
 
 def _checksum(path: str) -> int:
