@@ -41,6 +41,8 @@ def import_tensorflow_quietly() -> None:
     refuse_after_fork()
     if "tensorflow" in sys.modules:
         return
+    with contextlib.suppress(ImportError):  # only search needs it
+        import sqlite3  # noqa: F401  (TensorFlow 2.20 would give it an SQLite without FTS5)
     os.environ["KERAS_BACKEND"] = "tensorflow"
     if platform.machine() == "x86_64":  # TensorFlow's own default is off for most AVX2 processors
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")

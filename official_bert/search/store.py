@@ -98,6 +98,8 @@ def database_faults(folder: str) -> Iterator[None]:
         yield
     except sqlite3.Error as error:
         remedy = "Check the disk. If the index is damaged, add --overwrite_index_dir."
+        if "no such module: fts5" in str(error):
+            remedy = "Use an SQLite with FTS5. With TensorFlow 2.20, import sqlite3 before it."
         raise BertError(f"{folder} cannot be used: {error}. {remedy}") from error
 
 
