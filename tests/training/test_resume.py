@@ -158,7 +158,7 @@ def test_a_full_disk_stops_and_keeps_the_last_good_state(flags, unbroken, monkey
 
 def test_running_out_of_memory_names_the_flags_that_help(flags, monkeypatch):
     def allocate(*_, **__):
-        raise tf.errors.ResourceExhaustedError(None, None, "OOM when allocating tensor")
+        tf.zeros([1 << 25, 1 << 25])
 
     monkeypatch.setattr(Trainer, "run", allocate)
     error = refusal("run_classifier", **flags)
