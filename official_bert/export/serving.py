@@ -68,6 +68,7 @@ def export_serving(stored: StoredTask, export_dir: str) -> list[str]:
     """Writes the next version in `export_dir`, and returns its folder."""
     publishing.check_finite(stored.network)
     served = Served(stored.network, stored.model)
+    stored.task.require_serving_export()
     signatures = stored.task.signatures(served)
     if not served.takes_text:
         log.warning(

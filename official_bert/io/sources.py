@@ -102,9 +102,8 @@ def log_read(
         roles = {role: [c] if isinstance(c, int) else c or [] for role, c in (used or {}).items()}
         roles["ignored"] = sorted(set(range(len(source.columns))).difference(*roles.values()))
         for role, indices in roles.items():
-            names = [source.columns[index] for index in indices]
-            numbers = f"column{'s' * (len(names) > 1)} {first_few(names)}"
-            if names:
+            if names := [source.columns[index] for index in indices]:
+                numbers = f"column{'s' * (len(names) > 1)} {first_few(names)}"
                 shown = listed(names) if source.has_header else numbers
                 parts.append(f"{role.capitalize()}: {shown}")
     if labels:

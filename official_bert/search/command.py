@@ -71,14 +71,12 @@ def _shown(queries: Mapping[str, str], results: Results) -> Iterator[str]:
 
 
 def run_search(settings: SearchSettings) -> None:
-    for name in ("input_file", "query_file", "qrels_file") if settings.output_file else ():
-        is_input = files.same_path(sources.name_of(settings.given(name)), str(settings.output_file))
-        require(not is_input, f"--output_file is the --{name}. Choose another.")
-    if settings.output_file:
-        is_own = files.same_path(
-            os.path.join(settings.index_dir, RECORD_FILE), settings.output_file
-        )
-        require(not is_own, "--output_file is a file of the index. Choose another.")
+    if output := settings.output_file:
+        inputs = ("input_file", "query_file", "qrels_file")
+        taken = {f"the --{name}": sources.name_of(settings.given(name)) for name in inputs}
+        taken["a file of the index"] = os.path.join(settings.index_dir, RECORD_FILE)
+        for role, path in taken.items():
+            require(not files.same_path(path, output), f"--output_file is {role}. Choose another.")
     queries = {} if settings.query is None else {"1": settings.query}
     if settings.query_file is not None and settings.qrels_file is None:
         queries = read_queries(settings)

@@ -355,7 +355,6 @@ class Task:
 
     def signatures(self, served: Served) -> Signatures:
         """What TF Serving can be asked."""
-        self.require_serving_export()
         raise BertError(
             f"The model has no head that can be served: its task is {self.model.metadata.task}. "
             "Fine-tune it first, or export its encoder with --format=hub."

@@ -134,16 +134,15 @@ class CoreferenceTask(Task):
 
     def training_examples(self, records: Dataset[Document]) -> Examples:
         texts = self.encode(records)
-        widths = [last - first + 1 for text in texts for first, last, _ in text.gold()]
-        if long := sum(width > mentions.MAX_WIDTH for width in widths):
+        gold = [(text, first, last + 1) for text in texts for first, last, _ in text.gold()]
+        if long := sum(stop - first > mentions.MAX_WIDTH for _, first, stop in gold):
             log.info(
-                f"{records.path}: {long:,} of {len(widths):,} mentions have over "
+                f"{records.path}: {long:,} of {len(gold):,} mentions have over "
                 f"{mentions.MAX_WIDTH} pieces. The model never finds one so long."
             )
-        whole = (text.starts_word[[a, b + 1]].all() for text in texts for a, b, _ in text.gold())
-        if cut := len(widths) - sum(whole):
+        if cut := sum(not text.starts_word[[first, stop]].all() for text, first, stop in gold):
             log.warning(
-                f"{records.path}: {cut:,} of {len(widths):,} mentions start or end inside a word, "
+                f"{records.path}: {cut:,} of {len(gold):,} mentions start or end inside a word, "
                 "and the model finds only whole words. Put spaces between the words."
             )
         return stretches.encode(self.tokenizer, texts, self.length)

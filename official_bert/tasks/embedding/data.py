@@ -165,7 +165,8 @@ def _pairs(table: Table, columns: _Columns) -> Iterator[Item]:
     """A list of positives gives a pair for each."""
     assert columns.second is not None
     for row in table:
-        anchor, _ = (_cell(table, row, column) for column in (columns.first, columns.second))
+        anchor = _cell(table, row, columns.first)
+        _cell(table, row, columns.second)  # refuses an empty one
         positives = _listed(table, row, columns.second)
         require(positives, f"{table.where(row)}: there is no positive. Add one, or drop the row.")
         negatives = [text for column in columns.negatives for text in _listed(table, row, column)]

@@ -230,8 +230,8 @@ class RelationsTask(Task):
                 "The model has no label for no relation, so it would relate every two entities. "
                 "Mark two spans with <e1> and <e2>, or train with --no_relation_label."
             )
-        orders = not self.has_directions, len(self._opposites) > 0
-        found = pairs.encode(self.tokenizer, records.records, self.length, *orders)
+        both_orders, turns = not self.has_directions, len(self._opposites) > 0
+        found = pairs.encode(self.tokenizer, records.records, self.length, both_orders, turns)
         both = zip(records.records, found.by_text, strict=True)
         if far := [text.line for text, own in both for _ in text.relations.keys() - own]:
             log.warning(

@@ -14,7 +14,7 @@ from official_bert.checkpoints.source import ModelSource
 from official_bert.errors import BertError, log, require
 from official_bert.io.sources import Dataset
 from official_bert.report.content import Baseline
-from official_bert.tasks.base import Scores, Task
+from official_bert.tasks.base import Scores
 from official_bert.tasks.model import Model, Texts, for_each
 from official_bert.tasks.summarization import data
 from official_bert.tasks.summarization.data import Article, Documents
@@ -24,7 +24,6 @@ from official_bert.tokenization.sentence_ends import sentences_of
 from official_bert.training.runtime import Runtime
 
 if TYPE_CHECKING:
-    from official_bert.export.signatures import Served, Signatures
     from official_bert.modeling import BertModel
     from official_bert.modeling.heads import Network
     from official_bert.training.hardware import Hardware
@@ -164,7 +163,3 @@ class AbstractiveTask(SummarizationTask):
         moved = self.score(dev, answers[half:] + answers[:half])
         found = [Baseline("first sentence", self.lead_scores(dev, "eval", 1), ["eval_rouge1"])]
         return found + [Baseline("wrong sources", moved, [], chance="eval_rouge1")] * bool(half)
-
-    def signatures(self, served: Served) -> Signatures:
-        """Refuses, since the extractive summarizer's do not fit."""
-        return Task.signatures(self, served)
